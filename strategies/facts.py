@@ -1,0 +1,33 @@
+"""What running a program eagerly taught about it. Renderers and reducers read this instead of shape rules."""
+
+from dataclasses import dataclass
+
+from .program import Shape
+
+
+class InvalidProgram(ValueError):
+    """Eager PyTorch refuses the program, or its result is not defined."""
+
+
+@dataclass(frozen=True)
+class ValueFacts:
+    shape: Shape
+    requires_grad: bool
+    # The value that this one was made from and shares memory with.
+    parent: str | None
+    # Its memory is written at some point, through any alias.
+    written: bool
+
+
+@dataclass(frozen=True)
+class Facts:
+    values: dict[str, ValueFacts]
+    # Inputs that a write gave a new autograd history. The caller goes on to use them, so they get a cotangent.
+    rewritten_inputs: tuple[str, ...]
+    # The first out of each Function whose backward will run.
+    differentiated: frozenset[str]
+
+    def lineage(self, name: str) -> list[str]:
+        """`name`, the value it is an alias of, and so on to the one that owns the memory."""
+        parent = self.values[name].parent
+        return [name, *self.lineage(parent)] if parent else [name]

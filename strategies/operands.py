@@ -1,0 +1,122 @@
+"""Chooses the operands of a step among the values so far, and makes a new input when none fits."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from .choices import Choices
+from .facts import InvalidProgram
+from .program import Input, Role, Shape
+from .tracer import Tracer
+
+T = TypeVar("T")
+
+MAX_INPUTS = 8
+SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
+RANKS = {1: 3, 2: 8, 3: 4, 0: 1}
+ROLES: dict[Role, int] = {"input": 4, "parameter": 4, "activation": 2, "constant": 2}
+
+
+class Pool:
+    """The values of the program being drawn."""
+
+    def __init__(self, choices: Choices, tracer: Tracer) -> None:
+        self.choices = choices
+        self.tracer = tracer
+        self.inputs: list[Input] = []
+        # Values that no step has read yet. Preferring them keeps every step alive.
+        self.unread: list[str] = []
+        self._serial = 0
+        self._data_seed = 100 * choices.integer(0, 999)
+
+    def serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def shape(self, name: str) -> Shape:
+        return tuple(self.tracer.values[name].tensor.shape)
+
+    def requires_grad(self, name: str) -> bool:
+        return self.tracer.values[name].tensor.requires_grad
+
+    def new_shape(self) -> Shape:
+        return tuple(self.choices.weighted(SIZES) for _ in range(self.choices.weighted(RANKS)))
+
+    def new_input(self, shape: Shape, role: Role | None = None) -> str:
+        role = role or ("constant" if "backward" in self.tracer.inside else self.choices.weighted(ROLES))
+        transposed = self.choices.chance(15) and len(shape) >= 2
+        spec = Input(f"x{self.serial()}", shape, role, transposed, self._data_seed + len(self.inputs))
+        self.tracer.add_input(spec)
+        self.inputs.append(spec)
+        return spec.name
+
+    def pick(self, names: Sequence[str]) -> str:
+        """Counts back from the newest, so that deleting an earlier step leaves the choice as it was."""
+        if not names:
+            raise InvalidProgram("no value fits")
+        unread = [name for name in names if name in self.unread]
+        among = names if self.choices.chance(30) or not unread else unread
+        return among[-1 - self.choices.one_of([0, 0, 0, 1, 1, 2, 3, 5, 8, 13]) % len(among)]
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        return None
+
+
+class OperandDraw:
+    """The `Draw` that an op's entry is given."""
+
+    def __init__(self, pool: Pool, first: str) -> None:
+        self._pool = pool
+        self._choices = pool.choices
+        self.args = [first]
+        self.shape = pool.shape(first)
+        self.rank = len(self.shape)
+
+    def integer(self, low: int, high: int) -> int:
+        return self._choices.integer(low, high)
+
+    def one_of(self, values: Sequence[T]) -> T:
+        return self._choices.one_of(values)
+
+    def flag(self) -> bool:
+        return self._choices.chance(50)
+
+    def dim(self) -> int:
+        return self.integer(0, self.rank - 1) - (self.rank if self._choices.chance(30) else 0)
+
+    def size(self) -> int:
+        return self._choices.weighted(SIZES)
+
+    def scalar(self) -> int | float:
+        return self.one_of([2, 3, -1, -2, 1] if self._pool.tracer.integers else [2, 3, -1, 0.5, -1.5, 0.3, 1])
+
+    def serial(self) -> int:
+        return self._pool.serial()
+
+    def operand(self, shape: Shape, or_any: Callable[[Shape], bool] | None = None) -> Shape:
+        pool = self._pool
+        shapes = {name: pool.shape(name) for name in pool.tracer.visible}
+        fitting = [name for name, has in shapes.items() if has == shape or (or_any and or_any(has))]
+        if not self._choices.chance(15):
+            fitting = [name for name in fitting if name not in self.args]
+        fresh = (self._choices.chance(20) or not fitting) and len(pool.inputs) < MAX_INPUTS
+        self.args.append(pool.new_input(shape) if fresh else pool.pick(fitting))
+        return pool.shape(self.args[-1])
+
+    def broadcastable(self, grow: bool = True) -> None:
+        def fits(other: Shape) -> bool:
+            joint = _broadcast(self.shape, other)
+            return joint is not None if grow else joint == self.shape
+
+        self.operand(self.one_of([self.shape, self.shape, self.shape[-1:], (*self.shape[:-1], 1)[: self.rank]]), fits)
+
+    def buffer(self) -> None:
+        buffers = self._pool.tracer.buffers
+        free = [name for name, buffer in buffers.items() if buffer.keeper is None]
+        fresh = self._choices.chance(30) or not free
+        self.args.append(self._pool.new_input((1,), "buffer") if fresh else self.one_of(free))

@@ -1,0 +1,114 @@
+"""Ops that move elements into new memory: indexing, scatters, joins and padding."""
+
+from ..program import Options
+from .op import Draw, Op, along_dim, resized, subscript
+
+
+def positions(d: Draw, dim: int, count: int) -> tuple[int, ...]:
+    return tuple(d.integer(0, d.shape[dim] - 1) for _ in range(count))
+
+
+def indices(d: Draw) -> Options:
+    dim = d.dim()
+    return {"dim": dim, "index": positions(d, dim, d.size())}
+
+
+def indices_and_source(d: Draw) -> Options:
+    dim = d.dim()
+    rest = resized(d.shape, dim, 0)
+    source = d.operand(
+        resized(d.shape, dim, d.size()), or_any=lambda shape: len(shape) == d.rank and resized(shape, dim, 0) == rest
+    )
+    return {"dim": dim, "index": positions(d, dim, source[dim])}
+
+
+def index_per_row(d: Draw) -> Options:
+    return {"index": tuple(d.integer(0, d.shape[-1] - 1) for _ in range(d.shape[-2]))}
+
+
+def neighbour(d: Draw) -> Options:
+    dim = d.dim()
+    rest = resized(d.shape, dim, 0)
+    d.operand(d.shape, or_any=lambda shape: len(shape) == d.rank and resized(shape, dim, 0) == rest)
+    return {"dim": dim}
+
+
+def twin(d: Draw) -> Options:
+    d.operand(d.shape)
+    return {"dim": d.integer(0, d.rank)}
+
+
+def one_slice(d: Draw) -> Options:
+    dim = d.dim()
+    d.operand(tuple(size for axis, size in enumerate(d.shape) if axis != dim % d.rank))
+    return {"dim": dim, "at": d.integer(0, d.shape[dim] - 1)}
+
+
+def index_tensor(x: str, index: tuple[int, ...]) -> str:
+    return f"torch.tensor({list(index)}, device={x}.device)"
+
+
+def jax_take(x: str, dim: int, index: tuple[int, ...]) -> str:
+    return subscript(x, dim, f"jnp.array({list(index)})")
+
+
+def jax_index_add(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
+    return f"{jax_take(f'{x}.at', dim, index)}.add({source})"
+
+
+OPS = [
+    Op("flip", "{0}.flip({dim})", "jnp.flip({0}, {dim})", along_dim, min_rank=1, exact=True),
+    Op("index", lambda x, dim, index: subscript(x, dim, str(list(index))), jax_take, indices, min_rank=1, exact=True),
+    Op(
+        "index_select",
+        lambda x, dim, index: f"{x}.index_select({dim}, {index_tensor(x, index)})",
+        jax_take,
+        indices,
+        min_rank=1,
+        exact=True,
+    ),
+    Op(
+        "gather",
+        lambda x, index: f"{x}.gather(-1, {index_tensor(x, index)}.expand({x}.shape[:-1])[..., None])",
+        lambda x, index: f"{x}[..., jnp.arange({len(index)}), jnp.array({list(index)})][..., None]",
+        index_per_row,
+        min_rank=2,
+        exact=True,
+    ),
+    Op(
+        "index_add",
+        lambda x, source, dim, index: f"{x}.index_add({dim}, {index_tensor(x, index)}, {source})",
+        jax_index_add,
+        indices_and_source,
+        min_rank=1,
+        exact=True,
+    ),
+    Op(
+        "select_scatter",
+        "{0}.select_scatter({1}, {dim}, {at})",
+        lambda x, source, dim, at: f"{subscript(f'{x}.at', dim, str(at))}.set({source})",
+        one_slice,
+        min_rank=1,
+        exact=True,
+    ),
+    Op("cat", "torch.cat([{0}, {1}], {dim})", "jnp.concatenate([{0}, {1}], {dim})", neighbour, min_rank=1, exact=True),
+    Op("stack", "torch.stack([{0}, {1}], {dim})", "jnp.stack([{0}, {1}], {dim})", twin, exact=True),
+    Op(
+        "roll",
+        "{0}.roll({shift}, {dim})",
+        "jnp.roll({0}, {shift}, {dim})",
+        lambda d: {"shift": d.one_of([1, -1, 2, 7]), "dim": d.dim()},
+        min_rank=1,
+        exact=True,
+    ),
+    Op(
+        "pad",
+        "F.pad({0}, ({before}, {after}), value={value})",
+        "jax.lax.pad({0}, float({value}), [(0, 0, 0)] * ({0}.ndim - 1) + [({before}, {after}, 0)])",
+        lambda d: {"before": d.one_of([1, 0, 2, -1]), "after": d.one_of([0, 1, -1]), "value": d.scalar()},
+        min_rank=1,
+        exact=True,
+    ),
+    Op("tril", "{0}.tril({k})", "jnp.tril({0}, {k})", lambda d: {"k": d.one_of([0, 1, -1])}, min_rank=2, exact=True),
+    Op("tile", "{0}.tile(2)", "jnp.tile({0}, 2)", min_rank=1, exact=True),
+]
