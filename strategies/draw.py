@@ -208,7 +208,7 @@ class Builder:
 @st.composite
 def _one_step(draw: st.DrawFn, builder: Builder, percent_more: int, forced: bool) -> list[Step] | None:
     """The flag that continues a body shares a span with its step, so Hypothesis can delete both together."""
-    return builder.step() if builder.choices.chance(percent_more) or forced else None
+    return builder.step() if Choices(draw).chance(percent_more) or forced else None
 
 
 @st.composite

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from .ops import OPS
 from .program import (
     Call,
     Checkpoint,
@@ -111,7 +110,7 @@ def tidy(program: Program) -> Program:
                 names[step.out] = numbered("t")
 
     def retag(step: Step) -> list[Step] | None:
-        is_log = isinstance(step, Call) and OPS[step.op].kind == "log"
+        is_log = isinstance(step, Call) and "tag" in step.options
         return [replace(step, options={"tag": next(counters["tag"])})] if is_log else None
 
     number(program.steps)

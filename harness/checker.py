@@ -1,0 +1,173 @@
+"""Runs a program in a subject and has it judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..oracles.caller import rounded, torch_script, trial_data
+from ..oracles.jax_oracle import JaxOracle
+from ..oracles.judge import Evidence, judge
+from ..oracles.observations import observations
+from ..oracles.text import blocks, function
+from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
+from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
+from ..strategies.data import TRIALS
+from ..strategies.program import Program
+from ..strategies.tracer import trace
+from . import failures
+from .pipelines import Rung
+from .processes import Launcher, Subject, SubjectDied
+
+# CPU seconds that make a hang. The slowest honest program takes about a fifth of this.
+_LIMIT = 30
+_LIMIT_WITH_KERNEL_COMPILER = 240
+# Shrinking a hang meets it again and again, on ever smaller programs.
+_IMPATIENT_SHARE = 0.2
+_NOISE_SAMPLES = 24
+# A subject leaks, and its history must stay short enough to replay.
+_PROGRAMS_PER_SUBJECT = 150
+
+
+class Case(NamedTuple):
+    program: Program
+    rung: Rung
+
+
+@dataclass
+class Compiled:
+    """What the compiled run of a case gave."""
+
+    runs: list[Run]
+    reply: dict[str, Any] = field(default_factory=dict)
+
+
+def _observed(value: Any) -> Observed:
+    if isinstance(value, dict):
+        return Tensor(np.array(value["values"], dtype=np.float64).reshape(value["shape"]), value["dtype"])
+    return [_observed(item) for item in value] if isinstance(value, list) else value  # pyright: ignore[reportReturnType]
+
+
+class Checker:
+    """One subject at a time. It never compiles a case twice, until `restart`."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self.impatient = False
+        # The cases that the current subject has run, oldest first.
+        self.history: list[Case] = []
+        self._subject: Subject | None = None
+        self._compiled: dict[tuple[str, Rung], Compiled] = {}
+        self._verdicts: dict[tuple[str, Rung, bool], Verdict] = {}
+
+    def restart(self) -> None:
+        """Forget everything: the next case runs in a process that has run nothing."""
+        self._retire()
+        self.forget()
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._verdicts.clear()
+
+    def _retire(self) -> None:
+        if self._subject:
+            self._subject.close()
+        self._subject, self.history = None, []
+
+    def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
+        return self.check(case, with_jax=symptom.in_eager).showing(symptom)
+
+    def check(self, case: Case, with_jax: bool = True) -> Verdict:
+        key = (case.program.to_json(), case.rung, with_jax)
+        if key not in self._verdicts:
+            self._verdicts[key] = self._judge(case, with_jax)
+        return self._verdicts[key]
+
+    def parts(self, case: Case) -> list[str]:
+        """The passes, decompositions and lowerings that the case goes through."""
+        self.check(case, with_jax=False)
+        compiled = self._compiled.get((case.program.to_json(), case.rung))
+        return compiled.reply.get("parts", []) if compiled else []
+
+    def graphs(self, case: Case) -> list[tuple[str, str]]:
+        return self._compile(case, {**self._job(case.program), "graphs": True}).reply.get("graphs", [])
+
+    def _job(self, program: Program) -> dict[str, Any]:
+        facts = trace(program)
+        script = torch_script(program, facts, lambda name: f"data[{name!r}]")
+        watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
+        data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
+        return {
+            "preludes": [ALL_IMPORTS, *preludes(program)],
+            "source": blocks(model_source(program), function("run", ["model", "data"], script.yielding(watched))),
+            "trials": [{name: array.tolist() for name, array in trial.items()} for trial in data],
+            "dtype": program.dtype,
+            "device": self.launcher.build.device,
+            "compile": None,
+            "noise": None,
+            "graphs": False,
+        }
+
+    def _judge(self, case: Case, with_jax: bool) -> Verdict:
+        if len(self.history) >= _PROGRAMS_PER_SUBJECT:
+            self._retire()
+        program, rung = case
+        job = self._job(program)
+        precise = {**job, "dtype": "float64"}
+        eager = self._run(job, _LIMIT).runs
+        float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
+        key = (program.to_json(), rung)
+        if key not in self._compiled:
+            compiles = rung.backend and not any(run.failure for run in (*eager, *float64))
+            self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
+        compiled = self._compiled[key]
+
+        def noisy(trial: int, dtype: str) -> list[Run]:
+            return self._run({**precise, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT).runs
+
+        facts = trace(program)
+        watched = observations(program, facts)
+        data = [{name: np.array(values) for name, values in trial.items()} for trial in job["trials"]]
+        jax = JaxOracle(program, facts, watched) if with_jax else None
+        verdict = judge(Evidence(program, watched, data, eager, float64, compiled.runs, jax, noisy))
+        _add_proof(verdict, compiled.reply)
+        return verdict
+
+    def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
+        program, rung = case
+        how = {"backend": rung.backend, "compiled_autograd": rung.compiled_autograd, "kernels": rung.kernels}
+        interpreted = rung.kernels == "triton" and self.launcher.build.interpreted
+        limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
+        job = {**job, "compile": {**how, "dynamic": program.settings.dynamic}, "disabled": list(rung.disabled)}
+        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self.impatient else 1))
+        self.history.append(case)
+        return compiled
+
+    def _run(self, job: dict[str, Any], cpu_limit: float) -> Compiled:
+        if self._subject is None:
+            self._subject, self.history = self.launcher.subject(), []
+        try:
+            reply = self._subject.run(job, cpu_limit)
+        except SubjectDied as death:
+            # The history stays until the next job: it may be the cause.
+            self._subject = None
+            return Compiled([Run({}, failures.from_death(death))])
+        runs = [
+            Run(
+                {name: _observed(value) for name, value in trial["values"].items()},
+                trial["error"] and failures.from_exception(trial["error"]),
+            )
+            for trial in reply["trials"]
+        ]
+        return Compiled(runs, reply)
+
+
+def _add_proof(verdict: Verdict, reply: dict[str, Any]) -> None:
+    """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
+    first = reply["trials"][0] if reply else {}
+    forward, backward = first.get("forward", {}), first.get("backward", {})
+    verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
+    verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
+    verdict.triton_kernels = bool(backward.get("triton_kernels"))

@@ -1,0 +1,53 @@
+"""Turns an exception, a crash or a hang in the subject into a Failure that can be recognised again."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+
+from ..oracles.verdict import Failure
+from .processes import SubjectDied
+
+# Numbers, lists, and the names that a graph gives its nodes.
+_VARYING = re.compile(r"\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
+# A dispatcher's frame says nothing about who called it wrongly.
+_PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py"}
+_REFUSALS = {
+    "compiled autograd lacks nested checkpoints": re.compile(
+        r"compiled_autograd\._enable\(\) requires no threads in backwards|[Nn]ested.*compiled autograd"
+    ),
+}
+
+
+def _place(filename: str, function: str) -> str:
+    path = PurePath(filename)
+    generated = "gradsift" in filename and "site-packages" not in filename or filename.startswith("<")
+    return "generated code" if generated else f"{path.name}:{function}"
+
+
+def from_exception(error: dict[str, Any]) -> Failure:
+    line = error["message"].strip().partition("\n")[0][:200]
+    frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
+    site = f"{error['type']}: {_VARYING.sub('_', line)}".rstrip(": ") + (f" in {_place(*frames[-1])}" if frames else "")
+    fragment = max((piece.strip() for piece in _VARYING.split(line)), key=len)
+    if len(fragment) < 12:
+        fragment = error["type"]
+    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error))
+
+
+def _unsupported(error: dict[str, Any]) -> str | None:
+    # A name that a kernel never defined would fail on a GPU too.
+    if error["type"] == "InterpreterError" and "NameError" not in error["message"]:
+        return f"Triton's interpreter: {_VARYING.sub('_', error['message'].replace('(', ' ', 1))[:120]}"
+    return next((reason for reason, text in _REFUSALS.items() if text.search(error["message"])), None)
+
+
+def from_death(death: SubjectDied) -> Failure:
+    before, _, log = death.log.rpartition("gradsift phase: ")
+    phase = "backward" if log.startswith("backward") else "forward"
+    # Where a hang is interrupted is a matter of chance.
+    site = "no answer"
+    if death.kind == "crash":
+        cause = re.search(r"Fatal Python error: (.*)", log)
+        frame = re.search(r'Current thread.*\n\s+File "(.*)", line \d+ in (.*)', log)
+        site = (cause[1] if cause else "the process exited") + (f" in {_place(frame[1], frame[2])}" if frame else "")
+    return Failure(death.kind, phase, site, "", log.partition("\n")[2] if before or log else death.log)

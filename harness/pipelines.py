@@ -1,0 +1,60 @@
+"""Pipelines, and the ladder of cheaper ones that locates a bug. To add a pipeline, add it to PIPELINES."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+Stage = Literal["eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript"]
+
+_STAGES: dict[str | None, Stage] = {
+    None: "eager",
+    "eager": "dynamo",
+    "aot_eager": "aot",
+    "aot_eager_decomp_partition": "decomposition",
+    "inductor": "inductor",
+}
+
+
+class Rung(msgspec.Struct, frozen=True):
+    """One way to run a program. Without a backend nothing is compiled."""
+
+    backend: str | None
+    compiled_autograd: bool = False
+    kernels: Literal["triton", "cpp"] = "cpp"
+    # Passes, decompositions and lowerings that are switched off.
+    disabled: tuple[str, ...] = ()
+
+    @property
+    def stage(self) -> Stage:
+        """What this rung adds to the ones below it."""
+        return "compiled_autograd" if (self.backend, self.compiled_autograd) == ("aot_eager", True) else _STAGES[self.backend]
+
+    @property
+    def label(self) -> str:
+        kernels = f" ({self.kernels})" if self.backend == "inductor" else ""
+        return f"{self.backend or 'no compiler'}{kernels}{' + compiled autograd' if self.compiled_autograd else ''}"
+
+
+EAGER = Rung(None)
+PIPELINES = {
+    "triton": Rung("inductor", True, "triton"),
+    "cpp": Rung("inductor", True, "cpp"),
+    "aot": Rung("aot_eager", True),
+}
+
+
+def ladder(top: Rung) -> list[Rung]:
+    """From the cheapest rung up to `top`, each adding one stage."""
+    rungs = [Rung("eager")]
+    for backend in ("aot_eager", "aot_eager_decomp_partition", "inductor"):
+        kernels = top.kernels if backend == "inductor" else "cpp"
+        rungs += [Rung(backend, False, kernels), Rung(backend, True, kernels)]
+    rungs = [replace(rung, disabled=top.disabled) for rung in rungs]
+    return [rung for rung in rungs[: rungs.index(top) + 1] if top.compiled_autograd or not rung.compiled_autograd]
+
+
+def rung_for(stage: Stage | None, compiled_autograd: bool, top: Rung) -> Rung | None:
+    """None if the pipeline has no such stage."""
+    rungs = [EAGER, *ladder(top)]
+    return next((r for r in rungs if r.stage == stage and r.compiled_autograd == compiled_autograd), None)

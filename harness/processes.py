@@ -1,0 +1,177 @@
+"""Starts subject processes, talks to them, and notices when one crashes or hangs."""
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import msgspec
+import psutil
+
+from .errors import CannotRun
+from .target import Build, Target
+
+# The other interpreter need not have gradsift, and must not import a torch from the working directory.
+_BOOTSTRAP = """\
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)
+spec = importlib.util.spec_from_file_location("gradsift_subject", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+importlib.import_module("gradsift_subject.launcher").main(int(sys.argv[2]))
+"""
+_START_SECONDS = 600
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def cpu_seconds(pid: int | None = None) -> float:
+    """Used so far by a process and all its descendants, living or waited for."""
+    total = 0.0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+@dataclass
+class SubjectDied(Exception):
+    kind: Literal["crash", "hang"]
+    # What it printed during the job, ending with its Python stack.
+    log: str
+
+
+class Launcher:
+    """Starts importing at once; `build` and `subject` wait for that."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._start()
+
+    def _start(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="gradsift-", ignore_cleanup_errors=True)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._control, theirs = socket.socketpair()
+        package = Path(__file__).parent / "subject" / "__init__.py"
+        command = [self.target.python, "-c", _BOOTSTRAP, str(package), str(theirs.fileno())]
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=[theirs.fileno()],
+                    env=self.environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise CannotRun(f"cannot run the interpreter {self.target.python}: {error.strerror}") from error
+        self._channel = Connection(os.dup(self._control.fileno()))
+        self._build: Build | None = None
+        self._spent = False
+        with contextlib.suppress(ConnectionError):
+            self._channel.send({**msgspec.to_builtins(self.target), "scratch": self._scratch.name})
+
+    @property
+    def environment(self) -> dict[str, str]:
+        caches = {"TORCHINDUCTOR_CACHE_DIR": self._scratch.name, "TRITON_CACHE_DIR": self._scratch.name}
+        return {**ONE_THREAD, **os.environ, **caches}
+
+    @property
+    def build(self) -> Build:
+        if self._build is None:
+            try:
+                reply = self._channel.recv() if self._channel.poll(_START_SECONDS) else None
+            except (EOFError, ConnectionError):
+                last_words = _read(self._log).strip().rpartition("\n")[2] or "it printed nothing"
+                reply = f"{self.target.python} stopped while loading torch or a preload: {last_words}"
+            if not isinstance(reply, dict):
+                raise CannotRun(reply or f"{self.target.python} did not load torch within {_START_SECONDS} seconds")
+            self._build = Build(**reply)
+        return self._build
+
+    def subject(self) -> "Subject":
+        if self._spent or (self._build and self._process.poll() is not None):
+            # A launcher that cannot fork has become the last subject, and ends with it.
+            self._control.close()
+            self._start()
+        self._spent = not self.build.forks
+        ours, theirs = socket.socketpair()
+        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with theirs:
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
+        return Subject(Connection(ours.detach()), log, self._scratch)
+
+    def close(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        for resource in (self._channel, self._control, self._log):
+            resource.close()
+        self._scratch.cleanup()
+
+
+def _read(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    return os.pread(log.fileno(), 2**16, max(0, size - 2**16)).decode(errors="replace")
+
+
+class Subject:
+    def __init__(self, channel: Connection, log: IO[bytes], scratch: object) -> None:
+        self._channel, self._log = channel, log
+        # Keeps the cache folder for as long as this subject uses it.
+        self._scratch = scratch
+        self._process = psutil.Process(channel.recv())
+        self._cpu = functools.partial(cpu_seconds, self._process.pid)
+
+    def run(self, job: dict[str, Any], cpu_limit: float) -> dict[str, Any]:
+        """Raises SubjectDied, after which this subject is closed."""
+        self._log.truncate(0)
+        try:
+            self._channel.send(job)
+            if not self._wait(cpu_limit):
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(0.3)
+                raise self._died("hang")
+            reply = self._channel.recv()
+        except (EOFError, ConnectionError, psutil.NoSuchProcess):
+            raise self._died("crash") from None
+        if "internal" in reply:
+            raise RuntimeError(f"the subject could not run a job:\n{reply['internal']}")
+        return reply
+
+    def _wait(self, cpu_limit: float) -> bool:
+        """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like."""
+        if self._channel.poll(1):
+            return True
+        start = last = self._cpu()
+        idle = 0
+        while not self._channel.poll(1):
+            now = self._cpu()
+            idle = idle + 1 if abs(now - last) < 0.015 else 0
+            last = now
+            if now - start > cpu_limit or idle > cpu_limit / 2:
+                return False
+        return True
+
+    def _died(self, kind: Literal["crash", "hang"]) -> SubjectDied:
+        log = _read(self._log)
+        self.close()
+        return SubjectDied(kind, log)
+
+    def close(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in (*self._process.children(recursive=True), self._process):
+                process.kill()
+        self._channel.close()
+        self._log.close()

@@ -1,0 +1,148 @@
+"""Imports PyTorch once, and forks a fresh subject for each socket that it is handed."""
+
+import contextlib
+import faulthandler
+import gc
+import importlib.util
+import os
+import platform
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from .interpreter import interpret_triton_kernels
+from .preload import preload
+
+
+class Unusable(Exception):
+    pass
+
+
+def _last_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def _prepare(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        import numpy  # noqa: F401
+        import torch
+    except ImportError as error:
+        raise Unusable(f"{sys.executable} needs torch and numpy: {error}") from error
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 11):
+        raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.11 or later")
+    has_cuda = request["device"] != "cpu" and torch.cuda.is_available()
+    if request["device"] == "cuda" and not has_cuda:
+        raise Unusable(f"--device cuda: the torch of {sys.executable} sees no GPU")
+    has_triton = importlib.util.find_spec("triton") is not None
+    if request["triton"] and not has_triton:
+        raise Unusable(f"the triton pipeline needs Triton, which {sys.executable} lacks; try --pipeline aot or cpp")
+    interpreted = request["triton"] and not has_cuda
+    if interpreted:
+        interpret_triton_kernels()
+    for path in request["preloads"]:
+        try:
+            preload(path)
+        except (Exception, SystemExit) as error:
+            raise Unusable(f"the preload {path} raised {_last_line(error)}") from error
+    from . import jobs, private  # noqa: F401
+
+    private.configure()
+    private.import_lazy_modules()
+    try:
+        compiler = private.cpp_compiler()
+    except RuntimeError:
+        compiler = None
+    return {
+        "torch": str(torch.__version__),
+        "torch_git": torch.version.git_version,
+        "triton": importlib.import_module("triton").__version__ if has_triton else None,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "device": "cuda" if has_cuda else "cpu",
+        "interpreted": interpreted,
+        "compiler": compiler,
+        # CUDA does not survive a fork, and nor does autograd once a preload has run a backward pass.
+        "forks": not has_cuda and _fork_can_run_backward(),
+    }
+
+
+def _fork_can_run_backward() -> bool:
+    import torch
+
+    pid = os.fork()
+    if pid == 0:
+        signal.alarm(20)
+        try:
+            torch.zeros((), requires_grad=True).backward()
+        except RuntimeError as error:
+            os._exit("fork" in str(error).lower())
+        finally:
+            os._exit(0)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def _serve(channel: int, log: int) -> NoReturn:
+    import numpy
+    import torch
+
+    from .jobs import run_job
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    # Forks would otherwise all draw the same numbers.
+    numpy.random.seed()
+    torch.seed()
+    parent = Connection(channel)
+    parent.send(os.getpid())
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            job = parent.recv()
+            try:
+                reply = run_job(job)
+            except Exception:
+                reply = {"internal": traceback.format_exc()}
+            parent.send(reply)
+    os._exit(0)
+
+
+def _reap(*_: object) -> None:
+    # Waiting, unlike ignoring the signal, adds a subject's CPU time to this process's account.
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def main(descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
+    parent = Connection(os.dup(descriptor))
+    request = parent.recv()
+    try:
+        try:
+            build = _prepare(request)
+        except Unusable as error:
+            parent.send(str(error))
+            return
+        parent.send(build)
+        # The collector would otherwise walk, and so copy, all of PyTorch in every subject.
+        gc.freeze()
+        signal.signal(signal.SIGCHLD, _reap)
+        while descriptors := socket.recv_fds(control, 1, 2)[1]:
+            if not build["forks"] or os.fork() == 0:
+                control.close()
+                parent.close()
+                _serve(*descriptors)
+            for used in descriptors:
+                os.close(used)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        # The parent is gone or done. A subject that hangs would never notice.
+        shutil.rmtree(request["scratch"], ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)

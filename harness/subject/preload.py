@@ -1,0 +1,13 @@
+"""Runs a user's file. A repro that needs this carries a copy of the function."""
+
+
+def preload(path: str) -> None:
+    """Run a file as a module, which Dynamo needs in order to trace its functions."""
+    import pathlib
+    import sys
+    import types
+
+    module = types.ModuleType(f"preload{len(sys.modules)}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    exec(compile(pathlib.Path(path).read_bytes(), path, "exec"), vars(module))

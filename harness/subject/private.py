@@ -1,0 +1,123 @@
+"""Every private name of PyTorch that the subject uses, outside the set-up of Triton's interpreter."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._dynamo.backends.debugging
+import torch._dynamo.compiled_autograd
+import torch._functorch.config
+import torch._inductor.compile_fx
+import torch._inductor.config
+import torch.utils._python_dispatch
+import torch.utils._pytree
+from torch._dynamo.utils import counters
+from torch._inductor.compiler_bisector import CompilerBisector
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from torch._logging._internal import trace_log
+
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+
+_GRAPHS = {
+    "dynamo_output_graph": "dynamo",
+    "aot_inference_graph": "aot_inference",
+    "aot_forward_graph": "aot_forward",
+    "aot_backward_graph": "aot_backward",
+    "compiled_autograd_graph": "compiled_autograd",
+    "inductor_output_code": "kernels",
+}
+
+
+def configure() -> None:
+    # A cached graph would skip the compiler under test.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    torch._inductor.config.compile_threads = 1
+    launch = CachingAutotuner.run
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        counters["gradsift"]["triton_kernels"] += 1
+        return launch(*args, **kwargs)
+
+    CachingAutotuner.run = counted
+
+
+def import_lazy_modules() -> None:
+    """What the first compile would import, so that each forked subject need not."""
+    import torch._dynamo.trace_rules
+    import torch._inductor.codegen.cpp
+    import torch._inductor.codegen.triton
+    import torch._inductor.fx_passes.post_grad
+
+    torch._dynamo.trace_rules.get_torch_obj_rule_map()
+
+
+def cpp_compiler() -> str:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    return get_cpp_compiler()
+
+
+def activity() -> dict[str, int]:
+    return {
+        "graphs": counters["stats"]["unique_graphs"],
+        "captures": counters["compiled_autograd"]["captures"],
+        "triton_kernels": counters["gradsift"]["triton_kernels"],
+    }
+
+
+@contextlib.contextmanager
+def compiling(backend: str, compiled_autograd: bool, kernels: str, dynamic: bool) -> Iterator[Callable[..., Any]]:
+    """Yields `torch.compile` with nothing remembered from an earlier program."""
+    torch._dynamo.reset()
+    torch._inductor.config.cpu_backend = kernels  # pyright: ignore[reportAttributeAccessIssue]
+    compiler = torch.compile(backend=backend, dynamic=dynamic or None)
+    with torch._dynamo.compiled_autograd._enable(compiler) if compiled_autograd else contextlib.nullcontext():
+        yield compiler
+
+
+@contextlib.contextmanager
+def switching_off(disabled: list[str], met: list[str]) -> Iterator[None]:
+    """Turns off the bisector's passes, decompositions and lowerings by name, and lists in `met` all that it asks about.
+
+    The bisector's own search numbers them instead, which does not carry over from one program to another.
+    """
+
+    def is_disabled(backend: str, subsystem: str, describe: Callable[[], str] | None = None) -> bool:
+        if describe is None:
+            return False
+        name = describe()
+        # A lowering is described by its graph node, such as `mul_3`.
+        part = f"{subsystem}:{re.sub(r'_[0-9]+$', '', name) if subsystem == 'lowerings' else name}"
+        if part not in met:
+            met.append(part)
+        return part in disabled
+
+    with mock.patch.object(CompilerBisector, "disable_subsystem", is_disabled):
+        yield
+
+
+@contextlib.contextmanager
+def collecting_graphs(graphs: list[tuple[str, str]]) -> Iterator[None]:
+    class Collector(logging.Handler):
+        def emit(self, record: Any) -> None:
+            graphs.extend((_GRAPHS[key], record.payload) for key in record.metadata if key in _GRAPHS)
+
+    collector = Collector()
+    trace_log.addHandler(collector)
+    try:
+        yield
+    finally:
+        trace_log.removeHandler(collector)
+
+
+def op_name(op: Any) -> str:
+    return op._schema.name.removeprefix("aten::")
+
+
+def mutates(op: Any) -> bool:
+    return op._schema.is_mutable

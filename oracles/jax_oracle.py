@@ -1,0 +1,75 @@
+"""Runs a program's JAX meaning, in float64 on the CPU."""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..strategies.facts import Facts
+from ..strategies.ops import OPS
+from ..strategies.program import Function, Program, calls, walk
+from .caller import Data, cotangent_name, roots
+from .jax_source import IMPORTS, jax_script, preludes
+from .observations import Observation
+from .text import blocks, function
+from .verdict import Observed, Tensor
+
+_STEP = 1e-6
+
+
+@functools.cache
+def _jax() -> ModuleType:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    return jax
+
+
+def _observed(value: Any) -> Observed:
+    if isinstance(value, list):
+        return [item if isinstance(item, int) else _observed(item) for item in value]  # pyright: ignore[reportReturnType]
+    return Tensor(np.asarray(value), "float64")
+
+
+class JaxOracle:
+    def __init__(self, program: Program, facts: Facts, watched: list[Observation]) -> None:
+        self._program, self._facts = program, facts
+        # The log fills while the compiled function runs, so it is read afterwards.
+        self._logs = {o.name: o.jax for o in watched if o.jax and o.kind == "effect"}
+        traced = [(o.phase, o.name, o.jax) for o in watched if o.jax and o.kind != "effect"]
+        script = jax_script(program, facts, lambda name: f"data[{name!r}]")
+        self._scope: dict[str, Any] = {"log": []}
+        jax = _jax()
+        exec(blocks(IMPORTS, *preludes(program, script), function("run", ["data"], script.yielding(traced))), self._scope)
+        # Each program runs three times on tiny arrays, so optimising it would cost more than it saves.
+        options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+        self._compiled = jax.jit(lambda data: list(self._scope["run"](data)), compiler_options=options)
+
+    def run(self, data: Data) -> dict[str, Observed]:
+        self._scope["log"].clear()
+        with _jax().enable_x64():
+            forward, backward = self._compiled(data)
+            _jax().effects_barrier()
+            logs = {name: eval(text, self._scope) for name, text in self._logs.items()}
+            return {name: _observed(value) for name, value in {**forward, **backward, **logs}.items()}
+
+    @property
+    def gradient_is_derivative(self) -> bool:
+        steps = self._program.steps
+        custom = any(isinstance(step, Function) for step, _ in walk(steps))
+        return not custom and not any(OPS[call.op].stops_gradient for call in calls(steps))
+
+    def slopes(self, data: Data, name: str, element: int) -> tuple[float, float]:
+        """Finite differences of the loss on the left and on the right of one element of an input."""
+
+        def loss(shift: float) -> float:
+            moved = data[name].copy()
+            moved.flat[element] += shift
+            values: dict[str, Any] = self.run({**data, name: moved})
+            results = {root: values.get(root) or values[f"{root} after the call"] for root in roots(self._program, self._facts)}
+            return sum(float((result.array * data[cotangent_name(root)]).sum()) for root, result in results.items())
+
+        here = loss(0)
+        return (here - loss(-_STEP)) / _STEP, (loss(_STEP) - here) / _STEP

@@ -1,0 +1,169 @@
+"""Compares compiled, eager and JAX, and says which is the odd one out."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..strategies.data import holds_integers
+from ..strategies.ops import OPS
+from ..strategies.program import Program, calls
+from .caller import Data
+from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, stays_exact
+from .jax_oracle import JaxOracle
+from .observations import Observation
+from .verdict import Failure, Mismatch, Observed, Party, Run, Symptom, Verdict
+
+NONE_AGAINST_ZERO = "None against a zero gradient"
+TIE = "subgradient at an exact tie"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each list has an entry for each trial. `compiled` stops at its first failure, and is empty if nothing compiled."""
+
+    program: Program
+    watched: list[Observation]
+    data: list[Data]
+    eager: list[Run]
+    float64: list[Run]
+    compiled: list[Run]
+    jax: JaxOracle | None
+    # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has.
+    noisy: Callable[[int, str], list[Run]]
+
+
+def judge(evidence: Evidence) -> Verdict:
+    verdict = Verdict()
+    for trial, run in [*enumerate(evidence.eager), *enumerate(evidence.float64)]:
+        if run.failure and run.failure.kind == "error":
+            return Verdict(invalid=run.failure.site)
+        if run.failure:
+            return Verdict([_failed(run.failure, "eager", trial)])
+    for trial in range(len(evidence.data)):
+        _Trial(evidence, trial, verdict).judge()
+    _set_ties_apart(evidence.program, verdict)
+    order = {observation.name: position for position, observation in enumerate(evidence.watched)}
+    verdict.mismatches.sort(key=lambda m: _position(m, order))
+    return verdict
+
+
+def _position(mismatch: Mismatch, order: dict[str, int]) -> tuple[bool, int]:
+    if mismatch.observation:
+        return mismatch.observation.phase == "backward", order[mismatch.observation.name]
+    return mismatch.failure is not None and mismatch.failure.phase == "backward", -1
+
+
+def _failed(failure: Failure, party: Party, trial: int) -> Mismatch:
+    return Mismatch(Symptom(failure.kind, failure.site, party == "eager"), party, trial, failure=failure)
+
+
+def _set_ties_apart(program: Program, verdict: Verdict) -> None:
+    """Integers tie often. A backward that differs only on them has chosen another subgradient."""
+    if not any(OPS[call.op].ties for call in calls(program.steps)):
+        return
+    without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
+    kept = [
+        m
+        for m in verdict.mismatches
+        if m.symptom in without_ties or m.symptom.detail or not m.observation or m.observation.phase == "forward"
+    ]
+    if len(kept) < len(verdict.mismatches):
+        verdict.mismatches = kept
+        verdict.unsettled.add(TIE)
+
+
+class _Trial:
+    def __init__(self, evidence: Evidence, trial: int, verdict: Verdict) -> None:
+        self.evidence, self.trial, self.verdict = evidence, trial, verdict
+        self.dtype = evidence.program.dtype
+        self.eager = evidence.eager[trial].values
+        self.reference = evidence.float64[trial].values
+        self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
+        self.exact = holds_integers(evidence.program, trial) and stays_exact(evidence.program, self.eager, self.reference)
+        self.jax: dict[str, Observed] = {}
+        self.noisy = functools.cache(lambda dtype: evidence.noisy(trial, dtype))
+
+    def judge(self) -> None:
+        if failure := self.compiled.failure:
+            if failure.unsupported:
+                self.verdict.unsupported = failure.unsupported
+            else:
+                self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
+        # After an overflow, what becomes of infinities depends on the order of evaluation.
+        if not _finite(self.eager) or not _finite(self.reference):
+            return
+        if self.evidence.jax:
+            self.jax = self.evidence.jax.run(self.evidence.data[self.trial])
+            if not _finite(self.jax):
+                self.jax, self.verdict.jax_abstained = {}, "JAX's result is not finite"
+        for observation in self.evidence.watched:
+            eager_is_wrong = observation.name in self.jax and self._judge_eager(observation)
+            if observation.name in self.compiled.values and not eager_is_wrong:
+                self._judge_compiled(observation)
+
+    def _judge_eager(self, observation: Observation) -> bool:
+        name = observation.name
+        reference, jax = self.reference[name], self.jax[name]
+        self.verdict.jax_checked |= observation.kind == "gradient"
+        allowed = 0 if self.exact else TOLERANCE["float64"]
+        form = difference_in_form(reference, jax, dtypes=False)
+        if not form:
+            if not differs(reference, jax, allowed, allowed) or self._is_noise(name, jax, "float64"):
+                return False
+            if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
+                self.verdict.jax_abstained = "finite differences do not confirm JAX's gradient"
+                return False
+        compiled = self.compiled.values.get(name, jax)
+        compiled_is_right = not difference_in_form(compiled, jax, dtypes=False) and (
+            form or gap(compiled, jax).max(initial=0) < gap(compiled, reference).max(initial=0)
+        )
+        party: Party = "eager" if compiled_is_right else "both"
+        self._report(observation, Symptom(observation.kind, form or "", in_eager=True), party, (allowed, allowed))
+        return True
+
+    def _judge_compiled(self, observation: Observation) -> None:
+        name = observation.name
+        eager, reference, compiled = self.eager[name], self.reference[name], self.compiled.values[name]
+        if form := difference_in_form(compiled, eager):
+            kind = "metadata" if form in ("shape", "dtype") else observation.kind
+            self._report(observation, Symptom(kind, form), "compiled", (0, 0))
+            return
+        self.verdict.checked |= observation.kind == "gradient" and bool(numbers(reference).any())
+        relative = 0 if self.exact else TOLERANCE[self.dtype]
+        absolute = relative + SLACK * float(gap(eager, reference).max(initial=0))
+        if differs(compiled, reference, absolute, relative):
+            if not self._is_noise(name, compiled, self.dtype):
+                self._report(observation, Symptom(observation.kind), "compiled", (absolute, relative))
+        elif (compiled is None) != (eager is None):
+            self.verdict.unsettled.add(NONE_AGAINST_ZERO)
+
+    def _is_noise(self, name: str, value: Observed, dtype: str) -> bool:
+        if self.exact:
+            return False
+        reference = self.reference[name]
+        moves = [gap(run.values[name], reference).max(initial=0) for run in self.noisy(dtype) if name in run.values]
+        explained = gap(value, reference).max() <= SLACK * max(moves, default=0)
+        self.verdict.ill_conditioned |= bool(explained)
+        return bool(explained)
+
+    def _finite_differences_back_jax(self, observation: Observation) -> bool:
+        oracle = self.evidence.jax
+        if oracle is None or observation.jax is None or not oracle.gradient_is_derivative:
+            return True
+        jax = self.jax[observation.name]
+        distance = gap(self.reference[observation.name], jax)
+        element = int(distance.argmax())
+        left, right = oracle.slopes(self.evidence.data[self.trial], observation.jax.removesuffix("_grad"), element)
+        smooth = abs(left - right) < 1e-3 * (1 + abs(left))
+        return smooth and abs((left + right) / 2 - numbers(jax)[element]) < distance[element] / SLACK
+
+    def _report(self, observation: Observation, symptom: Symptom, party: Party, allowed: tuple[float, float]) -> None:
+        parties = {"eager": self.eager, "compiled": self.compiled.values, "float64": self.reference, "jax": self.jax}
+        values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
+        self.verdict.mismatches.append(Mismatch(symptom, party, self.trial, observation, None, values, allowed))
+
+
+def _finite(values: dict[str, Observed]) -> bool:
+    return all(np.isfinite(numbers(value)).all() for value in values.values())

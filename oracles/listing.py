@@ -1,0 +1,33 @@
+"""A whole program as a script for a person to read."""
+
+import numpy as np
+
+from ..strategies.facts import Facts
+from ..strategies.program import Program
+from ..strategies.tracer import trace
+from .caller import Data, SpellDatum, torch_script, trial_data
+from .text import blocks, function
+from .torch_source import imports, model_source, preludes
+
+_WIDTH = 100
+
+
+def literal(array: np.ndarray) -> str:
+    flat = repr(array.tolist())
+    # Continuation lines need no indentation of their own inside brackets, but read better with it.
+    return flat if len(flat) <= _WIDTH else flat.replace("], [", "],\n        [")
+
+
+def literals(data: Data, dtype: str, device: str = "cpu") -> SpellDatum:
+    where = "" if device == "cpu" else f", device={device!r}"
+    return lambda name: f"torch.tensor({literal(data[name])}, dtype=torch.{dtype}{where})"
+
+
+def model_and_caller(program: Program, facts: Facts, trial: int = 0) -> str:
+    script = torch_script(program, facts, literals(trial_data(program, facts, trial), program.dtype))
+    return blocks(model_source(program), function("run", ["model"], script.until("backward")))
+
+
+def listing(program: Program) -> str:
+    body = blocks(*preludes(program), model_and_caller(program, trace(program)), "run(model)")
+    return blocks(imports(body), body)
