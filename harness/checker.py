@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -34,6 +34,10 @@ _PROGRAMS_PER_SUBJECT = 150
 class Case(NamedTuple):
     program: Program
     rung: Rung
+
+
+class Probe(Protocol):
+    def shows(self, case: Case, symptom: Symptom) -> Mismatch | None: ...
 
 
 @dataclass
@@ -125,7 +129,9 @@ class Checker:
         compiled = self._compiled[key]
 
         def noisy(trial: int, dtype: str) -> list[Run]:
-            return self._run({**precise, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT).runs
+            return self._run(
+                {**precise, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
+            ).runs
 
         facts = trace(program)
         watched = observations(program, facts)

@@ -20,7 +20,7 @@ _REFUSALS = {
 
 def _place(filename: str, function: str) -> str:
     path = PurePath(filename)
-    generated = "gradsift" in filename and "site-packages" not in filename or filename.startswith("<")
+    generated = ("gradsift" in filename and "site-packages" not in filename) or filename.startswith("<")
     return "generated code" if generated else f"{path.name}:{function}"
 
 

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 Stage = Literal["eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript"]
 
-_STAGES: dict[str | None, Stage] = {
+Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor"]
+
+_STAGES: dict[Backend | None, Stage] = {
     None: "eager",
     "eager": "dynamo",
     "aot_eager": "aot",
@@ -19,7 +21,7 @@ _STAGES: dict[str | None, Stage] = {
 class Rung(msgspec.Struct, frozen=True):
     """One way to run a program. Without a backend nothing is compiled."""
 
-    backend: str | None
+    backend: Backend | None
     compiled_autograd: bool = False
     kernels: Literal["triton", "cpp"] = "cpp"
     # Passes, decompositions and lowerings that are switched off.
@@ -28,7 +30,11 @@ class Rung(msgspec.Struct, frozen=True):
     @property
     def stage(self) -> Stage:
         """What this rung adds to the ones below it."""
-        return "compiled_autograd" if (self.backend, self.compiled_autograd) == ("aot_eager", True) else _STAGES[self.backend]
+        return (
+            "compiled_autograd"
+            if (self.backend, self.compiled_autograd) == ("aot_eager", True)
+            else _STAGES[self.backend]
+        )
 
     @property
     def label(self) -> str:

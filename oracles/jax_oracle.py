@@ -23,6 +23,8 @@ def _jax() -> ModuleType:
     import jax
 
     jax.config.update("jax_platforms", "cpu")
+    # For the whole process, because a callback may run on another thread.
+    jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     return jax
 
@@ -42,18 +44,28 @@ class JaxOracle:
         script = jax_script(program, facts, lambda name: f"data[{name!r}]")
         self._scope: dict[str, Any] = {"log": []}
         jax = _jax()
-        exec(blocks(IMPORTS, *preludes(program, script), function("run", ["data"], script.yielding(traced))), self._scope)
+        exec(
+            blocks(IMPORTS, *preludes(program, script), function("run", ["data"], script.yielding(traced))), self._scope
+        )
         # Each program runs three times on tiny arrays, so optimising it would cost more than it saves.
         options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-        self._compiled = jax.jit(lambda data: list(self._scope["run"](data)), compiler_options=options)
+        self._op_by_op = lambda data: list(self._scope["run"](jax.tree.map(jax.numpy.asarray, data)))
+        self._evaluate = jax.jit(self._op_by_op, compiler_options=options)
+
+    def distrust_compiler(self) -> bool:
+        """Run op by op from now on, as a repro does. False if that was so already.
+
+        XLA may compute one value twice with different rounding, which breaks the gradient of `minimum` and its like.
+        """
+        was_compiled, self._evaluate = self._evaluate is not self._op_by_op, self._op_by_op
+        return was_compiled
 
     def run(self, data: Data) -> dict[str, Observed]:
         self._scope["log"].clear()
-        with _jax().enable_x64():
-            forward, backward = self._compiled(data)
-            _jax().effects_barrier()
-            logs = {name: eval(text, self._scope) for name, text in self._logs.items()}
-            return {name: _observed(value) for name, value in {**forward, **backward, **logs}.items()}
+        forward, backward = self._evaluate(data)
+        _jax().effects_barrier()
+        logs = {name: eval(text, self._scope) for name, text in self._logs.items()}
+        return {name: _observed(value) for name, value in {**forward, **backward, **logs}.items()}
 
     @property
     def gradient_is_derivative(self) -> bool:
@@ -68,7 +80,9 @@ class JaxOracle:
             moved = data[name].copy()
             moved.flat[element] += shift
             values: dict[str, Any] = self.run({**data, name: moved})
-            results = {root: values.get(root) or values[f"{root} after the call"] for root in roots(self._program, self._facts)}
+            results = {
+                root: values.get(root) or values[f"{root} after the call"] for root in roots(self._program, self._facts)
+            }
             return sum(float((result.array * data[cotangent_name(root)]).sum()) for root, result in results.items())
 
         here = loss(0)

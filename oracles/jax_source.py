@@ -49,7 +49,9 @@ def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
     cotangents = dict.fromkeys(results, "")
     for root, shape in roots(program, facts).items():
         expanded = program.schedule.cotangents == "expanded"
-        cotangents[root] = f"jnp.full({shape}, {datum(cotangent_name(root))})" if expanded else datum(cotangent_name(root))
+        cotangents[root] = (
+            f"jnp.full({shape}, {datum(cotangent_name(root))})" if expanded else datum(cotangent_name(root))
+        )
     given = ", ".join(text or f"jnp.zeros_like({name})" for name, text in cotangents.items())
     return Script(forward, [f"{tupled([f'{name}_grad' for name in inputs])} = backward(({given},))"])
 
@@ -96,6 +98,7 @@ class _Writer:
             f"{name} = jax.custom_vjp(lambda *args: {name}_forward(*args)[0])",
             f"{name}.defvjp({name}_forward, {name}_backward)",
             f"{tupled(step.outs)} = {name}({', '.join(args)})",
+            *(f"{out} = {same}" for out in step.outs if (same := self._facts.same_object.get(out))),
         ]
 
 

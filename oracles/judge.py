@@ -35,6 +35,12 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> Verdict:
+    verdict = _judge(evidence)
+    disputed = verdict.jax_abstained or any(m.symptom.in_eager and not m.failure for m in verdict.mismatches)
+    return _judge(evidence) if disputed and evidence.jax and evidence.jax.distrust_compiler() else verdict
+
+
+def _judge(evidence: Evidence) -> Verdict:
     verdict = Verdict()
     for trial, run in [*enumerate(evidence.eager), *enumerate(evidence.float64)]:
         if run.failure and run.failure.kind == "error":
@@ -81,7 +87,9 @@ class _Trial:
         self.eager = evidence.eager[trial].values
         self.reference = evidence.float64[trial].values
         self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
-        self.exact = holds_integers(evidence.program, trial) and stays_exact(evidence.program, self.eager, self.reference)
+        self.exact = holds_integers(evidence.program, trial) and stays_exact(
+            evidence.program, self.eager, self.reference
+        )
         self.jax: dict[str, Observed] = {}
         self.noisy = functools.cache(lambda dtype: evidence.noisy(trial, dtype))
 

@@ -63,6 +63,11 @@ class Symptom(msgspec.Struct, frozen=True):
     def is_failure(self) -> bool:
         return self.kind in ("error", "crash", "hang")
 
+    def resembles(self, other: Symptom) -> bool:
+        """Across builds, where the function that raises may have moved."""
+        what, other_what = (symptom.detail.rpartition(" in ")[0] or symptom.detail for symptom in (self, other))
+        return (self.kind, what, self.in_eager) == (other.kind, other_what, other.in_eager)
+
     def can_cause(self, other: Symptom) -> bool:
         numeric = not self.detail and not other.detail and self.in_eager == other.in_eager
         return self == other or (numeric and _SPREAD.index(self.kind) < _SPREAD.index(other.kind))
@@ -96,3 +101,6 @@ class Verdict:
 
     def showing(self, symptom: Symptom) -> Mismatch | None:
         return next((mismatch for mismatch in self.mismatches if mismatch.symptom == symptom), None)
+
+    def resembling(self, symptom: Symptom) -> Mismatch | None:
+        return next((mismatch for mismatch in self.mismatches if mismatch.symptom.resembles(symptom)), None)

@@ -86,7 +86,9 @@ class Builder:
     def call(self, family: str, among: Sequence[str]) -> list[Step]:
         op = self.choices.one_of([op for op in FAMILIES[family] if op.exact or not self.tracer.integers])
         try:
-            operands = OperandDraw(self.pool, self.pool.pick([x for x in among if len(self.pool.shape(x)) >= op.min_rank]))
+            operands = OperandDraw(
+                self.pool, self.pool.pick([x for x in among if len(self.pool.shape(x)) >= op.min_rank])
+            )
             options = op.draw(operands) or {}
             return [self.emit(op, operands.args, options)]
         except InvalidProgram:
@@ -140,8 +142,9 @@ class Builder:
             forward = self.body(55, at_least=0 if self.choices.chance(15) else 1)
         made = [name for name in defined(forward) if name in self.tracer.visible]
         results = (made or [start])[-1:]
-        if self.choices.chance(20) and made:
-            results.append(self.choices.one_of(made))
+        others = made if self.choices.chance(15) else made[:-1]
+        if self.choices.chance(35) and others:
+            results.append(self.choices.one_of(others))
         outs = tuple(f"t{self.pool.serial()}" for _ in results)
         grads = tuple(f"g{self.pool.serial()}" for _ in results)
         args = arguments(Function(tuple(forward), tuple(results), outs, grads, (), ()))
@@ -152,7 +155,9 @@ class Builder:
             backward += self.body(50, at_least=0)
             gradients = self.gradients(args, backward)
         self.flowing = outer
-        step = Function(tuple(forward), tuple(results), outs, grads, tuple(backward), gradients, self.choices.chance(15))
+        step = Function(
+            tuple(forward), tuple(results), outs, grads, tuple(backward), gradients, self.choices.chance(15)
+        )
         self.tracer.close_function(step)
         self.consume([*args, *defined([step])], outs)
         return [step]

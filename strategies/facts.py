@@ -26,6 +26,8 @@ class Facts:
     rewritten_inputs: tuple[str, ...]
     # The first out of each Function whose backward will run.
     differentiated: frozenset[str]
+    # A Function that returns one tensor twice hands out that one object, with the history of its last position.
+    same_object: dict[str, str]
 
     def lineage(self, name: str) -> list[str]:
         """`name`, the value it is an alias of, and so on to the one that owns the memory."""

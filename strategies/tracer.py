@@ -61,7 +61,9 @@ def _evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[in
         source = spell(op.torch, list(scope), call.options)
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            exec(_compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope)
+            exec(
+                _compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope
+            )
     except (RuntimeError, IndexError, KeyError, TypeError, ValueError, NameError) as error:
         raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
     result: torch.Tensor = scope["a0"]
@@ -84,6 +86,7 @@ class Tracer:
         self.inside: list[Region] = []
         self._inputs: dict[str, object] = {}
         self._function_nodes: dict[str, object] = {}
+        self._same_object: dict[str, str] = {}
         self._backward_of: object | None = None
 
     def add_input(self, spec: Input) -> None:
@@ -106,7 +109,9 @@ class Tracer:
         value = self.values[name]
         base = value.tensor._base if value.tensor._base is not None else value.tensor
         protected_leaf = base.is_leaf and base.requires_grad
-        return value.memory.depth == len(self.inside) and not (value.memory.frozen or value.overlapping or protected_leaf)
+        return value.memory.depth == len(self.inside) and not (
+            value.memory.frozen or value.overlapping or protected_leaf
+        )
 
     def call(self, call: Call) -> None:
         op = OPS.get(call.op)
@@ -216,6 +221,8 @@ class Tracer:
             result.memory.frozen |= tensor._base is not None
             self._define(name, Value(tensor, result.memory, result_name, result.overlapping))
             self._hand_out(result)
+        last = {id(tensor): name for name, tensor in zip(step.outs, outs, strict=True)}
+        self._same_object |= {name: last[id(t)] for name, t in zip(step.outs, outs, strict=True) if last[id(t)] != name}
         if outs[0].grad_fn is not None:
             self._function_nodes[step.outs[0]] = outs[0].grad_fn
 
@@ -243,7 +250,7 @@ class Tracer:
             name: ValueFacts(tuple(value.tensor.shape), value.tensor.requires_grad, value.parent, value.memory.written)
             for name, value in self.values.items()
         }
-        return Facts(values, tuple(self.rewritten_inputs()), frozenset(self._function_nodes))
+        return Facts(values, tuple(self.rewritten_inputs()), frozenset(self._function_nodes), self._same_object)
 
     def _hand_out(self, value: Value) -> None:
         value.memory.depth = min(value.memory.depth, len(self.inside))

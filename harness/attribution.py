@@ -1,0 +1,72 @@
+"""Names the stage at fault, and the pass or lowering within it."""
+
+from msgspec.structs import replace
+
+from ..oracles.verdict import Symptom
+from .checker import Case, Checker, Probe
+from .pipelines import EAGER, Rung, ladder
+
+
+def locate(probe: Probe, case: Case, symptom: Symptom) -> Rung | None:
+    """The cheapest rung that shows the symptom. None if not even the case's own does."""
+
+    def shows(rung: Rung) -> bool:
+        return probe.shows(Case(case.program, rung), symptom) is not None
+
+    if symptom.in_eager:
+        return EAGER if shows(EAGER) else None
+    rungs = ladder(case.rung)
+    # One cheap compile says which half of the ladder to climb.
+    middle = [rung for rung in rungs if rung.backend == "aot_eager"][-1:]
+    if middle and middle[0] != case.rung and not shows(middle[0]):
+        rungs = rungs[rungs.index(middle[0]) + 1 :]
+    return next(filter(shows, rungs), None)
+
+
+def without_part(rung: Rung, *parts: str) -> Rung:
+    return replace(rung, disabled=(*rung.disabled, *parts))
+
+
+def is_cured(checker: Checker, case: Case, symptom: Symptom, *parts: str) -> bool:
+    """Switching a part off may break the compiler in another way, which cures nothing."""
+    verdict = checker.check(Case(case.program, without_part(case.rung, *parts)), with_jax=False)
+    broken = verdict.unsupported or any(mismatch.failure for mismatch in verdict.mismatches)
+    return not broken and verdict.showing(symptom) is None
+
+
+def find_culprit(checker: Checker, case: Case, symptom: Symptom) -> str | None:
+    """Through the hooks of `torch._inductor.compiler_bisector`. None unless exactly one part is to blame."""
+    if case.rung.stage not in ("decomposition", "inductor") or symptom.kind in ("crash", "hang"):
+        return None
+    parts = [part for part in checker.parts(case) if part not in case.rung.disabled]
+    if case.rung.stage == "decomposition":
+        suspects = [part for part in parts if part.startswith("decomposition:")]
+    else:
+        passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
+        if passes and is_cured(checker, case, symptom, *passes):
+            while len(passes) > 1:
+                half = passes[: len(passes) // 2]
+                passes = half if is_cured(checker, case, symptom, *half) else passes[len(half) :]
+        else:
+            passes = []
+        suspects = [part for part in parts if part.startswith("lowerings:")]
+        cures = [part for part in suspects if is_cured(checker, case, symptom, part)]
+        # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
+        return cures[0] if len(cures) == 1 else next((p for p in passes if is_cured(checker, case, symptom, p)), None)
+    cures = [part for part in suspects if is_cured(checker, case, symptom, part)]
+    return cures[0] if len(cures) == 1 else None
+
+
+def results_by_rung(checker: Checker, probe: Probe, case: Case, symptom: Symptom, top: Rung) -> dict[str, str]:
+    """`probe` runs on `checker`, which then knows what else there was to see."""
+    results = {}
+    for rung in [EAGER, *ladder(top)] if symptom.in_eager else ladder(top):
+        shown = probe.shows(Case(case.program, rung), symptom)
+        verdict = checker.check(Case(case.program, rung), with_jax=symptom.in_eager)
+        if shown and not (rung.backend and shown.wrong_party == "eager"):
+            results[rung.label] = "shows it"
+        elif other := next((m for m in verdict.mismatches if m is not shown), None):
+            results[rung.label] = f"another mismatch ({other.symptom.kind})"
+        else:
+            results[rung.label] = "unsupported" if verdict.unsupported else "correct"
+    return results

@@ -1,0 +1,41 @@
+"""A bug as triage knows it: enough to recognise it in another program, and to take it out of one."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from ..oracles.verdict import Symptom
+from .patterns import Pattern
+from .pipelines import Rung, Stage
+
+Status = Literal["new", "known", "preexisting", "unsettled", "flaky"]
+
+
+class Bug(msgspec.Struct, frozen=True):
+    signature: str
+    status: Status
+    symptom: Symptom
+    stage: Stage | None
+    needs_compiled_autograd: bool
+    # The first is that of the minimal program. Others are of programs that shrank to the same bug.
+    patterns: tuple[Pattern, ...]
+    # The one pass, decomposition or lowering without which it is gone.
+    culprit: str | None = None
+    # It shows only sometimes, or only after other programs.
+    unsteady: bool = False
+
+    def is_at(self, rung: Rung) -> bool:
+        return (self.stage, self.needs_compiled_autograd) == (rung.stage, rung.compiled_autograd)
+
+    def also_seen_as(self, patterns: tuple[Pattern, ...]) -> "Bug":
+        return replace(self, patterns=tuple(dict.fromkeys([*self.patterns, *patterns])))
+
+
+def signature(symptom: Symptom, stage: Stage | None, culprit: str | None, pattern: Pattern) -> str:
+    """The most telling evidence that there is: who is at fault, else where it failed, else what it needs."""
+    if culprit:
+        return f"{stage} | {symptom.kind if symptom.is_failure else 'wrong result'} | {culprit}"
+    if symptom.is_failure:
+        return f"{stage} | {symptom.kind} | {symptom.detail}"
+    return f"{stage} | {f'{symptom.kind} {symptom.detail}'.strip()} | {'; '.join(pattern) or 'any program'}"

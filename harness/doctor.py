@@ -1,0 +1,61 @@
+"""Checks, by running small programs, that a PyTorch can be tested here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from ..strategies.program import Call, Input, Program, Settings
+from .checker import Case, Checker
+from .finding import Pipeline
+from .pipelines import PIPELINES
+from .processes import Launcher
+from .target import Target
+
+_MODEL = Program(
+    1,
+    (Input("x1", (3, 4)), Input("w1", (4,), "parameter", seed=1)),
+    (
+        Call("mul", ("x1", "w1"), "t1"),
+        Call("tanh", ("t1",), "t2"),
+        Call("sum", ("t2",), "t3", {"dim": 0, "keepdim": False}),
+    ),
+    ("t3",),
+)
+# Inductor passes a 0-d CPU tensor to a kernel by value, where the interpreter would round it to float32.
+_RUNTIME_SCALAR = Program(
+    1,
+    (Input("x1", (3,)), Input("c1", (), "constant", seed=1)),
+    (Call("mul", ("x1", "c1"), "t1"), Call("scale", ("t1",), "t2", {"value": 0.3})),
+    ("t2",),
+    settings=Settings(dynamic=True),
+)
+
+
+def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str, str | None]]:
+    """Yields each check with its problem, if it has one."""
+    with closing(Launcher(target)) as launcher:
+        build, checker = launcher.build, Checker(launcher)
+        yield f"{build.describe()}, Triton {build.triton or 'absent'}, Python {build.python}", None
+        for pipeline in pipelines:
+            if pipeline == "cpp" and build.device == "cuda":
+                continue
+            if pipeline == "cpp" and not build.compiler:
+                yield "cpp", "no C++ compiler; install g++ or set CXX"
+                continue
+            proof = "compiled autograd captured" + (" and Triton kernels ran" if pipeline == "triton" else "")
+            yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, _MODEL, pipeline)
+            if pipeline == "triton":
+                yield "triton: runtime scalars keep float64 precision", _problem(checker, _RUNTIME_SCALAR, pipeline)
+
+
+def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | None:
+    verdict = checker.check(Case(program, PIPELINES[pipeline]))
+    if verdict.mismatches:
+        symptom = verdict.mismatches[0].symptom
+        return symptom.detail or f"wrong {symptom.kind}"
+    missing = {
+        "nothing was compiled and compared": verdict.checked,
+        "JAX did not answer": verdict.jax_checked,
+        "compiled autograd did not capture the backward": verdict.compiled_autograd,
+        "the backward launched no Triton kernel": verdict.triton_kernels or pipeline != "triton",
+    }
+    return verdict.invalid or verdict.unsupported or next((text for text, fine in missing.items() if not fine), None)

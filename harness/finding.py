@@ -1,0 +1,92 @@
+"""A finding as it is stored in `finding.json`. Fields may be added; none is renamed."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ..oracles.verdict import Kind, Party, Symptom
+from ..strategies.program import Program
+from .bugs import Bug, Status
+from .patterns import Pattern
+from .pipelines import PIPELINES, Rung, Stage, rung_for
+
+Pipeline = Literal["triton", "cpp", "aot"]
+
+
+class Reruns(msgspec.Struct, frozen=True):
+    shown: int = 0
+    of: int = 0
+
+
+class Earlier(msgspec.Struct, frozen=True):
+    """A program that must have run in the same process first."""
+
+    program: Program
+    rung: Rung
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    format: Literal[1]
+    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{6,32}\Z")]
+    signature: str
+    title: str
+    kind: Kind
+    stage: Stage | None
+    status: Status
+    state: Literal["open", "fixed", "regressed"] = "open"
+    first_seen: str
+    last_seen: str
+    hits: int = 0
+    pipeline: Pipeline
+    device: str
+    interpreted: bool
+    needs_compiled_autograd: bool
+    wrong_party: Party
+    torch: str
+    torch_git: str
+    steps: int
+    program: Program
+    source: str
+    detail: str = ""
+    culprit: str | None = None
+    patterns: tuple[Pattern, ...] = ()
+    # Whether a wrong result needs Inductor's Triton kernels, and is absent from its C++ ones.
+    needs_triton: bool = False
+    observed: str | None = None
+    values: dict[str, str] = {}
+    stages: dict[str, str] = {}
+    reruns: Reruns = Reruns()
+    history: tuple[Earlier, ...] = ()
+    preloads: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    known_as: str | None = None
+    upstream: str | None = None
+    fully_shrunk: bool = True
+    shrink_cpu_seconds: float = 0
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(self.kind, self.detail, self.wrong_party != "compiled")
+
+    @property
+    def bug(self) -> Bug:
+        needs = self.needs_compiled_autograd
+        unsteady = self.status == "flaky" or bool(self.history)
+        return Bug(self.signature, self.status, self.symptom, self.stage, needs, self.patterns, self.culprit, unsteady)
+
+    @property
+    def uses_triton(self) -> bool:
+        return any(rung.kernels == "triton" for rung in (self.rung, *(earlier.rung for earlier in self.history)))
+
+    @property
+    def rung(self) -> Rung:
+        top = PIPELINES[self.pipeline]
+        return rung_for(self.stage, self.needs_compiled_autograd, top) or top
+
+
+class Dossier(msgspec.Struct, frozen=True):
+    """A finding with the files that go beside it."""
+
+    finding: Finding
+    files: dict[str, bytes]

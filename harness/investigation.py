@@ -1,0 +1,145 @@
+"""Takes a mismatch that nothing explains, and works out a bug: how steady, where, how small, and whose."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from ..oracles.verdict import Mismatch, Symptom
+from ..strategies.program import Program
+from .attribution import locate
+from .bugs import Bug, Status, signature
+from .checker import Case, Checker, Probe
+from .finding import Reruns
+from .pipelines import Rung
+from .processes import cpu_seconds
+from .shrinking import Shrinker, Shrunk
+from .stability import FLAKY_TRIES, FreshProbe, count_reruns, needed_history, shortest_history
+
+SHRINK_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Result:
+    shrunk: Shrunk
+    status: Status
+    located: bool = True
+    history: Sequence[Case] = ()
+    reruns: Reruns = field(default_factory=Reruns)
+    mismatch: Mismatch | None = None
+    cpu_seconds: float = 0
+
+    @property
+    def bug(self) -> Bug:
+        shrunk, rung = self.shrunk, self.shrunk.case.rung
+        stage = rung.stage if self.located else None
+        unsteady = self.status == "flaky" or bool(self.history)
+        if unsteady:
+            # What such a program shrinks to is partly chance.
+            how = "flaky" if self.status == "flaky" else "after other programs"
+            name = f"{how} | {shrunk.symptom.kind} {shrunk.symptom.detail}".strip()
+        else:
+            name = signature(shrunk.symptom, stage, shrunk.culprit, shrunk.patterns[0])
+        needs = rung.compiled_autograd
+        return Bug(name, self.status, shrunk.symptom, stage, needs, shrunk.patterns, shrunk.culprit, unsteady)
+
+
+class Investigator:
+    def __init__(self, bench: Checker, baseline: Checker | None, seconds: float = SHRINK_SECONDS) -> None:
+        self.bench, self.baseline, self._seconds = bench, baseline, seconds
+
+    def on_baseline(self, case: Case, symptom: Symptom) -> bool:
+        return bool(self.baseline and self.baseline.check(case, with_jax=symptom.in_eager).resembling(symptom))
+
+    def investigate(
+        self, case: Case, mismatch: Mismatch, history: Sequence[Case], others: Sequence[Bug]
+    ) -> Result | Bug | None:
+        """An earlier bug if it turns out to be that one. None if it needs a part of the compiler switched off."""
+        symptom, start = mismatch.symptom, cpu_seconds()
+        self.bench.impatient = symptom.kind == "hang"
+        try:
+            unsteady = [bug for bug in others if bug.unsteady and bug.symptom.can_cause(symptom)]
+            rung = locate(self.bench, case, symptom)
+            # A flaky bug passes one test by luck too often.
+            confirmations = range(_RERUNS_BESIDE_A_FLAKY_BUG if unsteady else 1)
+            if rung and all(FreshProbe(self.bench).shows(Case(case.program, rung), symptom) for _ in confirmations):
+                result = self._steady(Case(case.program, rung), symptom, others, start)
+            elif unsteady:
+                return unsteady[0]
+            else:
+                result = self._unsteady(case, symptom, history, others)
+        finally:
+            self.bench.impatient = False
+        if not isinstance(result, Result):
+            return result
+        return replace(
+            result, mismatch=result.mismatch or mismatch, cpu_seconds=result.cpu_seconds or cpu_seconds() - start
+        )
+
+    def _steady(self, case: Case, symptom: Symptom, others: Sequence[Bug], start: float) -> Result | Bug | None:
+        deadline = time.monotonic() + self._seconds
+        shrunk = Shrinker(self.bench, others, deadline, lambda *_: True).shrink(case, symptom)
+        lower = locate(self.bench, shrunk.case, shrunk.symptom) or case.rung
+        # An error lower down may have hidden the symptom in the large program. Otherwise this is another bug.
+        hidden = any(m.failure for m in self.bench.check(Case(case.program, lower), with_jax=False).mismatches)
+        slid_down = lower != case.rung and not hidden
+        old = self.on_baseline(shrunk.case, shrunk.symptom)
+        slid_to_old = old and not self.on_baseline(case, symptom)
+        if slid_down or slid_to_old:
+
+            def same_bug(program: Program, seen: Symptom) -> bool:
+                below = slid_down and self.bench.shows(Case(program, lower), seen)
+                return not below and not (slid_to_old and self.on_baseline(Case(program, case.rung), seen))
+
+            shrunk = Shrinker(self.bench, others, deadline, same_bug).shrink(case, symptom)
+            old = self.on_baseline(shrunk.case, shrunk.symptom)
+        elif lower != case.rung:
+            shrunk = Shrinker(self.bench, others, deadline, lambda *_: True).shrink(
+                Case(shrunk.case.program, lower), shrunk.symptom
+            )
+        shrunk = replace(shrunk, case=Case(shrunk.case.program, _whole(shrunk.case.rung)))
+        if case.rung.disabled and not self.bench.shows(shrunk.case, shrunk.symptom):
+            return None
+        result = Result(shrunk, "preexisting" if old else "new", cpu_seconds=cpu_seconds() - start)
+        for bug in others:
+            if bug.signature == result.bug.signature and bug.status in (result.status, "known"):
+                return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)
+        reruns, mismatch = count_reruns(FreshProbe(self.bench), shrunk.case, shrunk.symptom)
+        if reruns.shown == reruns.of:
+            return replace(result, reruns=reruns, mismatch=mismatch)
+        # It is flaky, or the process that shrank it was spoilt by the candidates before.
+        case, symptom = (shrunk.case, shrunk.symptom) if reruns.shown else (case, symptom)
+        return self._in_fresh_processes(
+            FreshProbe(self.bench, tries=FLAKY_TRIES if reruns.shown else 1), case, symptom, others
+        )
+
+    def _unsteady(self, case: Case, symptom: Symptom, history: Sequence[Case], others: Sequence[Bug]) -> Result:
+        case = Case(case.program, _whole(case.rung))
+        alone = FreshProbe(self.bench, tries=FLAKY_TRIES)
+        if alone.shows(case, symptom):
+            return self._in_fresh_processes(alone, case, symptom, others)
+        needed = needed_history(self.bench, history, case, symptom)
+        if needed is None:
+            return Result(Shrunk(case, symptom, finished=False), "flaky", located=False, reruns=Reruns(0, FLAKY_TRIES))
+        needed = shortest_history(self.bench, needed, case, symptom, time.monotonic() + self._seconds)
+        return self._in_fresh_processes(FreshProbe(self.bench, needed), case, symptom, others)
+
+    def _in_fresh_processes(self, probe: FreshProbe, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Result:
+        rung = locate(probe, case, symptom)
+        shrunk = self._shrink(probe, Case(case.program, _whole(rung or case.rung)), symptom, others)
+        reruns, mismatch = count_reruns(probe, shrunk.case, symptom)
+        status: Status = "new" if reruns.shown == reruns.of else "flaky"
+        if status == "new" and self.baseline and replace(probe, checker=self.baseline).shows(shrunk.case, symptom):
+            status = "preexisting"
+        return Result(shrunk, status, rung is not None, probe.history, reruns, mismatch)
+
+    def _shrink(self, probe: Probe, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Shrunk:
+        return Shrinker(probe, others, time.monotonic() + self._seconds, lambda *_: True).shrink(case, symptom)
+
+
+_RERUNS_BESIDE_A_FLAKY_BUG = 4
+
+
+def _whole(rung: Rung) -> Rung:
+    return msgspec.structs.replace(rung, disabled=())

@@ -1,0 +1,66 @@
+"""What came of one program, and of a whole run."""
+
+from typing import Literal
+
+import msgspec
+
+from .bugs import Bug
+from .finding import Dossier
+
+
+class Outcome(msgspec.Struct):
+    steps: int = 0
+    # Names of the counts in Summary that this program adds to.
+    counted: list[str] = []
+    families: list[str] = []
+    # Why something was set aside, by kind.
+    reasons: list[tuple[str, str]] = []
+    hits: dict[str, Bug] = {}
+    dossiers: list[Dossier] = []
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    """`summary.json`. Fields may be added; none is renamed."""
+
+    format: Literal[1] = 1
+    run: str
+    torch: str
+    torch_git: str
+    seed: int
+    pipelines: tuple[str, ...]
+    device: str
+    interpreted: bool
+    cpu_seconds: float = 0
+    steps: int = 0
+    programs: int = 0
+    invalid: int = 0
+    unsupported: int = 0
+    ill_conditioned: int = 0
+    unsettled: int = 0
+    checked: int = 0
+    compiled_autograd: int = 0
+    triton_kernels: int = 0
+    jax_checked: int = 0
+    internal_errors: int = 0
+    families: dict[str, int] = {}
+    reasons: dict[str, dict[str, int]] = {}
+    # The names of the known findings whose witnesses fail, and of those whose witnesses do not.
+    steering: list[str] = []
+    stale: list[str] = []
+    # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
+    hits: dict[str, int] = {}
+    new: dict[str, float] = {}
+
+    def add(self, outcome: Outcome) -> None:
+        self.programs += 1
+        self.steps += outcome.steps
+        for name in outcome.counted:
+            setattr(self, name, getattr(self, name) + 1)
+        for family in outcome.families:
+            count(self.families, family)
+        for kind, reason in outcome.reasons:
+            count(self.reasons.setdefault(kind, {}), reason)
+
+
+def count(counts: dict[str, int], key: str) -> None:
+    counts[key] = counts.get(key, 0) + 1

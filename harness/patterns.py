@@ -1,0 +1,143 @@
+"""Describes the part of a program that a bug needs.
+
+A site is a step, an input, an output or the program's settings, and has traits such as `write` or `in:backward`.
+A pattern is a list of sets of traits. A program matches if each set is among the traits of one of its sites.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ..strategies.facts import Facts
+from ..strategies.ops import OPS
+from ..strategies.program import (
+    Call,
+    Checkpoint,
+    DType,
+    Function,
+    Input,
+    Program,
+    Region,
+    Step,
+    arguments,
+    defined,
+    saved_for_backward,
+    walk,
+)
+
+# Each item holds the traits of one site, separated by spaces.
+Pattern = tuple[str, ...]
+
+_OF_VALUES = "view detached of_input written no_grad of_checkpoint of_function of_function_alias"
+_OF_FUNCTIONS = "stash stashes_buffer saves several_results returns_twice returns_argument returns_view returns_written"
+TRAITS = frozenset(
+    [
+        *f"view write log tally checkpoint reentrant function {_OF_FUNCTIONS} none_gradient".split(),
+        *["output", "shared", "input", "parameter", "activation", "constant", "transposed"],
+        *["settings", "dynamic", "several_outputs", "cotangents:transposed", "cotangents:expanded"],
+        *(f"op:{name}" for name in OPS),
+        *(f"in:{region}" for region in get_args(Region)),
+        *(f"dtype:{dtype}" for dtype in get_args(DType)),
+        *(f"{prefix}:{trait}" for prefix in ("is", "target") for trait in _OF_VALUES.split()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    # An output is given by its position.
+    place: Step | Input | int | Literal["settings"]
+    traits: frozenset[str]
+
+
+def sites(program: Program, facts: Facts) -> list[Site]:
+    return list(_Describer(program, facts).sites())
+
+
+def matching(wanted: str, found: list[Site]) -> list[Site]:
+    traits = set(wanted.split())
+    return [site for site in found if traits <= site.traits]
+
+
+def matches(pattern: Pattern, found: list[Site]) -> bool:
+    return bool(pattern) and all(matching(wanted, found) for wanted in pattern)
+
+
+def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> Pattern:
+    """What is unusual in a minimal program. Ops other than `telling_ops` are there only as something of their kind."""
+    described = []
+    for site in sites(program, facts):
+        traits = {t for t in site.traits if not t.startswith("op:") or t.removeprefix("op:") in telling_ops}
+        if {t for t in traits if not t.startswith("in:")} - {"input", "output", "settings", "view"}:
+            described.append(" ".join(sorted(traits, key=lambda trait: (":" in trait, trait))))
+    implied = {a for a in described for b in described if set(a.split()) < set(b.split())}
+    return tuple(sorted(set(described) - implied))
+
+
+def _true(**traits: object) -> set[str]:
+    return {name for name, holds in traits.items() if holds}
+
+
+class _Describer:
+    def __init__(self, program: Program, facts: Facts) -> None:
+        self.program, self.facts = program, facts
+        self.roles = {spec.name: spec.role for spec in program.inputs}
+        steps = [step for step, _ in walk(program.steps)]
+        self.makers = {step.out: step for step in steps if isinstance(step, Call)}
+        self.functions = {out: step for step in steps if isinstance(step, Function) for out in step.outs}
+        self.checkpointed = set(defined(step for step in steps if isinstance(step, Checkpoint)))
+
+    def sites(self) -> Iterator[Site]:
+        program = self.program
+        owners = [self.facts.lineage(name)[-1] for name in program.outputs]
+        for position, name in enumerate(program.outputs):
+            traits = _true(output=True, shared=owners.count(owners[position]) > 1)
+            yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
+        for step, inside in walk(program.steps):
+            yield Site(step, frozenset(self.step(step) | {f"in:{region}" for region in inside}))
+        for spec in program.inputs:
+            if spec.role != "buffer":
+                yield Site(spec, frozenset({spec.role} | _true(input=True, transposed=spec.transposed)))
+        traits = _true(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
+        traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
+        yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous"}))
+
+    def value(self, name: str) -> set[str]:
+        lineage = self.facts.lineage(name)
+        views = [self.makers[alias].op for alias in lineage[:-1] if alias in self.makers]
+        functions = [self.functions[alias] for alias in lineage if alias in self.functions]
+        return _true(
+            view=any(op != "detach" for op in views),
+            detached="detach" in views,
+            of_input=lineage[-1] in self.roles,
+            written=self.facts.values[name].written,
+            no_grad=not self.facts.values[name].requires_grad,
+            of_checkpoint=self.checkpointed.intersection(lineage),
+            of_function=functions,
+            of_function_alias=any(set(arguments(function)).intersection(lineage) for function in functions),
+        )
+
+    def step(self, step: Step) -> set[str]:
+        match step:
+            case Checkpoint():
+                return _true(checkpoint=True, reentrant=step.reentrant)
+            case Call():
+                kind = OPS[step.op].kind
+                target = {f"target:{t}" for t in self.value(step.args[0]) - {"written"}} if kind == "write" else set()
+                return {f"op:{step.op}", kind, *target} - {"pure"}
+        args, saved = arguments(step), saved_for_backward(step)
+        lineages = [self.facts.lineage(result) for result in step.results]
+        differentiable = [arg for arg in args if self.facts.values[arg].requires_grad]
+        return _true(
+            function=True,
+            saves=saved,
+            stash=step.stash and saved,
+            stashes_buffer=step.stash and any(self.roles.get(name) == "buffer" for name in saved),
+            several_results=len(step.results) > 1,
+            returns_twice=any(out in self.facts.same_object for out in step.outs)
+            or len(set(step.results)) < len(step.results),
+            returns_argument=any(set(args).intersection(lineage) for lineage in lineages),
+            returns_view=any("view" in self.value(result) for result in step.results if result not in args),
+            returns_written=any(self.facts.values[r].written for r in step.results if r not in args),
+            none_gradient=not set(differentiable) <= set(dict(step.gradients)),
+        )

@@ -1,0 +1,228 @@
+"""Ways to make a program smaller. To add one, write a generator of candidates and list it in a phase below."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from ..strategies.edits import rename, rewrite, swap
+from ..strategies.facts import Facts
+from ..strategies.ops import OPS
+from ..strategies.program import (
+    Call,
+    Checkpoint,
+    Function,
+    Option,
+    Options,
+    Program,
+    Schedule,
+    Settings,
+    calls,
+    count_steps,
+    reads,
+    saved_for_backward,
+    walk,
+)
+from ..strategies.surgery import bypassed, inlined, pruned, visible, without
+
+Reduction = Callable[[Program, Facts], Iterator[Program]]
+Spelled = tuple[str, Options]
+
+# The plainest ops, each with an unrelated twin. A step is replaced only if the bug shows with both, which tells
+# "any op like this will do" from a second bug in the plain op itself.
+STAND_INS: list[tuple[Spelled, Spelled]] = [
+    (("scale", {"value": 2}), ("neg", {})),
+    (("alias", {}), ("movedim", {"first": 0, "second": 0})),
+    (("scale_", {"value": 2}), ("sin_", {})),
+    (("add", {}), ("sub", {})),
+    (("add_", {}), ("sub_", {})),
+    (("tally", {}), ("accumulate", {})),
+    (("sum_all", {}), ("mean_all", {})),
+    (("square", {}), ("cos", {})),
+    (("exp", {}), ("tanh", {})),
+    (("mul", {}), ("div", {})),
+    (("select", {"dim": 0, "at": 1}), ("slice", {"dim": 0, "start": 1, "stop": None, "stride": 1})),
+]
+_BINARY = {"add", "add_", "tally", "mul"}
+_PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
+_DTYPES = ("float64", "float32", "bfloat16", "float16")
+_ROLES = ("input", "constant", "parameter", "activation", "buffer")
+
+
+def size(program: Program) -> tuple[float, ...]:
+    """Every accepted candidate lowers this, so reducing ends."""
+    steps = [step for step, _ in walk(program.steps)]
+    functions = [step for step in steps if isinstance(step, Function)]
+    every_call = calls(program.steps)
+    return (
+        count_steps(program),
+        sum(len(inside) for _, inside in walk(program.steps)),
+        len(program.outputs) + len(program.inputs),
+        sum(len(step.results) + len(step.gradients) + len(saved_for_backward(step)) + step.stash for step in functions),
+        sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
+        sum(step.reentrant for step in steps if isinstance(step, Checkpoint)),
+        _DTYPES.index(program.dtype) + (program.schedule != Schedule()) + (program.settings != Settings()),
+        sum(_ROLES.index(spec.role) + spec.transposed for spec in program.inputs),
+        sum(math.prod(spec.shape) + len(spec.shape) for spec in program.inputs),
+        sum(_option_size(key, option) for call in every_call for key, option in call.options.items()),
+        not program.integers,
+        sum(spec.seed for spec in program.inputs),
+    )
+
+
+def _option_size(key: str, option: Option) -> float:
+    if key == "value":
+        return option != 2
+    return len(option) if isinstance(option, tuple) else abs(option) if isinstance(option, int) else 0
+
+
+def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
+    inputs = tuple(replace(spec, transposed=False) for spec in program.inputs)
+    yield replace(program, inputs=inputs, dtype="float64", schedule=Schedule(), settings=Settings())
+    yield replace(program, settings=Settings())
+    yield replace(program, schedule=Schedule())
+    for dtype in _DTYPES[:3]:
+        yield replace(program, dtype=dtype)
+
+
+def runs_of_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    """Halves, then quarters and so on: first each alone, then the rest without it."""
+    steps = program.steps
+    length = len(steps)
+    while length > 1:
+        length = math.ceil(length / 2)
+        starts = range(0, len(steps), length)
+        for start in starts:
+            yield pruned(without(program, facts, [*steps[:start], *steps[start + length :]]))
+        for start in reversed(starts):
+            yield pruned(without(program, facts, steps[start : start + length]))
+
+
+def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
+    outputs = program.outputs
+    for name in outputs:
+        yield pruned(replace(program, outputs=(name,)))
+    for position in range(len(outputs)):
+        yield pruned(replace(program, outputs=outputs[:position] + outputs[position + 1 :]))
+    for name in (*visible(program), *(spec.name for spec in program.inputs)):
+        yield pruned(replace(program, outputs=(name,)))
+
+
+def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
+    for step, _ in walk(program.steps):
+        if isinstance(step, Call):
+            continue
+        yield pruned(inlined(program, step))
+        if isinstance(step, Checkpoint):
+            yield swap(program, step, replace(step, reentrant=False))
+            yield swap(program, step, *step.steps[:1], replace(step, steps=step.steps[1:]))
+            yield swap(program, step, replace(step, steps=step.steps[:-1]), *step.steps[-1:])
+        else:
+            yield from (pruned(swap(program, step, simpler)) for simpler in _simpler_functions(step))
+            yield from _fewer_results(program, step)
+            # The backward's steps as a model of their own.
+            alone = replace(program, steps=(*step.forward, *step.backward), outputs=tuple(v for _, v in step.gradients))
+            inputs = [replace(program.inputs[0], name=g, shape=facts.values[g].shape, role="input") for g in step.grads]
+            yield pruned(replace(alone, inputs=(*program.inputs, *inputs)))
+
+
+def _simpler_functions(step: Function) -> Iterator[Function]:
+    yield replace(step, stash=False)
+    if step.gradients:
+        yield replace(step, backward=(), gradients=((step.gradients[0][0], step.grads[0]),))
+    for pair in step.gradients:
+        yield replace(step, gradients=tuple(other for other in step.gradients if other != pair))
+
+
+def _fewer_results(program: Program, step: Function) -> Iterator[Program]:
+    for kept in range(len(step.results) if len(step.results) > 1 else 0):
+        out, grad = step.outs[kept], step.grads[kept]
+        single = swap(program, step, replace(step, results=(step.results[kept],), outs=(out,), grads=(grad,)))
+        yield pruned(rename(single, {**dict.fromkeys(step.outs, out), **dict.fromkeys(step.grads, grad)}))
+
+
+def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    for step, _ in reversed(list(walk(program.steps))):
+        if not isinstance(step, Checkpoint):
+            yield from map(pruned, bypassed(program, step))
+        yield pruned(swap(program, step))
+        yield pruned(without(program, facts, [step]))
+        if isinstance(step, Function):
+            # A backward that stops short of the shape its argument has.
+            for inner in calls(step.backward):
+                yield pruned(
+                    swap(program, step, replace(step, gradients=tuple((a, inner.out or g) for a, g in step.gradients)))
+                )
+
+
+def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
+    for position, spec in enumerate(program.inputs):
+        for other in program.inputs[:position]:
+            if other.shape == spec.shape and (other.role == "buffer") == (spec.role == "buffer"):
+                yield rename(program, {spec.name: other.name})
+        changes = [replace(spec, transposed=False), *(replace(spec, role=role) for role in ("input", "constant"))]
+        for changed in changes if spec.role != "buffer" else []:
+            yield replace(program, inputs=tuple(changed if other is spec else other for other in program.inputs))
+
+
+def stand_ins(program: Program) -> Iterator[tuple[Call, Program, Program]]:
+    """Each step, with the programs in which a plain op and its twin take its place."""
+    for call in calls(program.steps):
+        kind = OPS[call.op].kind
+        for pair in STAND_INS:
+            plain = pair[0][0]
+            arity = 2 if plain in _BINARY else 1
+            if OPS[plain].kind not in (kind, "pure" if kind == "view" else kind) or len(call.args) < arity:
+                continue
+            operands = [call.args[:2]] if arity == 2 else [(arg,) for arg in call.args[: 1 if kind == "write" else 3]]
+            for args in operands:
+                first, twin = (swap(program, call, Call(op, args, call.out, options)) for op, options in pair)
+                yield call, pruned(first), pruned(twin)
+
+
+def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
+    def resized(change: Callable[[tuple[int, ...]], tuple[int, ...]], only: str | None = None) -> Program:
+        shapes = [change(s.shape) if s.role != "buffer" and only in (None, s.name) else s.shape for s in program.inputs]
+        pairs = zip(program.inputs, shapes, strict=True)
+        inputs = tuple(replace(s, shape=shape, transposed=s.transposed and len(shape) > 1) for s, shape in pairs)
+        return replace(program, inputs=inputs)
+
+    # Two elements, not one: PyTorch treats a dimension of one specially, and so would a reader.
+    yield resized(lambda shape: (2,) if shape else ())
+    for only in (None, *(spec.name for spec in program.inputs if len(program.inputs) > 1)):
+        yield resized(lambda shape: tuple(min(length, 2) for length in shape), only)
+        yield resized(lambda shape: shape[1:] if len(shape) > 1 else shape, only)
+        yield resized(lambda shape: shape[:-1] if len(shape) > 1 else shape, only)
+    for old in sorted({length for spec in program.inputs for length in spec.shape if length > 2}):
+        for new in range(2, min(old, 4)):
+            yield resized(lambda shape, old=old, new=new: tuple(new if length == old else length for length in shape))
+
+
+def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
+    def plain(key: str, option: Option) -> Option:
+        if isinstance(option, tuple):
+            return (0,)
+        # Other numbers, such as a stride or a power, mean something else at 0.
+        return {"value": 2, "dim": 0, "at": 0, "start": 0, "keepdim": False, "rows": 1, "copies": 2}.get(key, option)
+
+    for call in calls(program.steps):
+        for key, option in call.options.items():
+            yield swap(program, call, replace(call, options={**call.options, key: plain(key, option)}))
+
+
+def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
+    inputs = tuple(replace(spec, seed=seed) for seed, spec in enumerate(program.inputs))
+    yield replace(program, inputs=inputs, integers=True)
+    yield replace(program, integers=True)
+    yield replace(program, inputs=inputs)
+
+
+def exposures(program: Program, facts: Facts) -> Iterator[Program]:
+    """The same steps, observed more directly: as outputs, and without effects."""
+    quiet = rewrite(program, lambda s: [] if isinstance(s, Call) and OPS[s.op].kind in ("log", "tally") else None)
+    watched = [name for name in reads(program.steps) if name in visible(program)]
+    yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
+
+
+STRUCTURE: list[Reduction] = [plain_settings, runs_of_steps, fewer_outputs, fewer_regions, fewer_steps, fewer_inputs]
+DETAIL: list[Reduction] = [smaller_shapes, plainer_options, plainer_values]

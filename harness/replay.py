@@ -1,0 +1,84 @@
+"""Runs stored findings again: on other builds, or to shrink one further."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..oracles.verdict import Mismatch
+from ..strategies.facts import InvalidProgram
+from ..strategies.tracer import trace
+from .checker import Case, Checker
+from .dossier import write_up
+from .errors import CannotRun
+from .finding import Dossier, Finding
+from .folder import store
+from .investigation import Investigator, Result
+from .pipelines import PIPELINES
+from .processes import Launcher
+from .stability import FLAKY_TRIES
+from .target import Build, Target
+
+SHOWS, GONE = "shows", "gone"
+
+
+def _history(finding: Finding) -> list[Case]:
+    return [Case(earlier.program, earlier.rung) for earlier in finding.history]
+
+
+def require_valid(finding: Finding) -> None:
+    try:
+        for program in (finding.program, *(earlier.program for earlier in finding.history)):
+            trace(program)
+    except InvalidProgram as error:
+        raise CannotRun(f"finding {finding.id} holds an invalid program: {error}") from error
+
+
+def _rerun(checker: Checker, finding: Finding) -> Mismatch | str:
+    """The mismatch, or why there is none."""
+    build, case = checker.launcher.build, Case(finding.program, finding.rung)
+    if (case.rung.backend, case.rung.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
+        return "not run: no C++ compiler"
+    answer = GONE
+    for _ in range(3 * FLAKY_TRIES if finding.status == "flaky" else 1):
+        checker.restart()
+        for earlier in _history(finding):
+            checker.check(earlier, with_jax=False)
+            checker.forget()
+        verdict = checker.check(case, with_jax=finding.symptom.in_eager)
+        if mismatch := verdict.resembling(finding.symptom):
+            return mismatch
+        if reason := verdict.invalid or verdict.unsupported:
+            answer = f"not run: {reason}"
+        elif other := next((m for m in verdict.mismatches if m.failure), None):
+            answer = f"not run: another {other.symptom.kind} comes first"
+    return answer
+
+
+def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str]]:
+    with closing(Launcher(target)) as launcher:
+        build, checker = launcher.build, Checker(launcher)
+        answers = [_rerun(checker, finding) for finding in findings]
+        return build, [SHOWS if isinstance(answer, Mismatch) else answer for answer in answers]
+
+
+def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
+    with closing(Launcher(target)) as launcher:
+        bench = Checker(launcher)
+        mismatch = _rerun(bench, finding)
+        if not isinstance(mismatch, Mismatch):
+            hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
+            raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
+        bench.restart()
+        # The stage may have been found on another build, so search the whole pipeline below it.
+        case = Case(finding.program, finding.rung if finding.stage else PIPELINES[finding.pipeline])
+        result = Investigator(bench, None, seconds).investigate(case, mismatch, _history(finding), [])
+        assert isinstance(result, Result)
+        dossier = write_up(bench, result, result.bug, finding.pipeline)
+    kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
+    if finding.status in ("known", "preexisting"):
+        kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}
+    shrunk = replace(dossier.finding, **kept)
+    store(place, Dossier(shrunk, dossier.files))
+    return shrunk

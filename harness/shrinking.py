@@ -1,0 +1,90 @@
+"""From a program that shows a symptom to the smallest one with the same bug, and what that bug is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..oracles.verdict import Symptom
+from ..strategies.program import Program, calls
+from ..strategies.tracer import trace
+from .attribution import find_culprit, is_cured
+from .bugs import Bug
+from .checker import Case, Checker, Probe
+from .patterns import Pattern, matches, pattern_of, sites
+from .pipelines import EAGER, ladder
+from .reducer import Reducer, valid
+from .reductions import exposures
+from .takeout import essential_pattern
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    case: Case
+    symptom: Symptom
+    patterns: tuple[Pattern, ...] = ()
+    culprit: str | None = None
+    finished: bool = True
+
+
+class Shrinker:
+    """`allowed` is a further test of each candidate that still shows the symptom."""
+
+    def __init__(
+        self, probe: Probe, others: Sequence[Bug], deadline: float, allowed: Callable[[Program, Symptom], bool]
+    ) -> None:
+        self._probe, self._others, self._deadline, self._allowed = probe, others, deadline, allowed
+
+    def shrink(self, case: Case, symptom: Symptom) -> Shrunk:
+        rung = case.rung
+        reducer = self._reducer(case, symptom, self._others)
+        program = reducer.reduce(case.program)
+        # Lookups of the culprit and the pattern need answers that do not change.
+        if not isinstance(checker := self._probe, Checker) or symptom.kind == "hang":
+            patterns = (pattern_of(program, trace(program), _ops(program)),)
+            return Shrunk(Case(program, rung), symptom, patterns, finished=not reducer.out_of_time)
+        if cause := self._cause(checker, Case(program, rung), symptom):
+            return self.shrink(*cause)
+        specific = pattern_of(program, trace(program), _ops(program))
+        culprit = find_culprit(checker, Case(program, rung), symptom)
+        # From here on, arriving at the pattern of an earlier finding is how a duplicate is told.
+        known = [bug for bug in self._others if bug.status == "known"]
+        reducer = self._reducer(Case(program, rung), symptom, known, culprit)
+        plainest = reducer.with_plainest_ops(program)
+        if culprit is None and plainest != program:
+            culprit = find_culprit(checker, Case(plainest, rung), symptom)
+        essential = essential_pattern(plainest, reducer.keeps_bug)
+        patterns = tuple(dict.fromkeys([essential, specific] if essential and plainest != program else [essential]))
+        return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time)
+
+    def _reducer(self, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None) -> Reducer:
+        rungs = [replace(rung, disabled=()) for rung in ladder(start.rung)] if start.rung.backend else [EAGER]
+        lookalikes = [bug for bug in bugs if bug.symptom.can_cause(symptom) and any(map(bug.is_at, rungs))]
+        at_start = sites(start.program, trace(start.program))
+        avoided = [pattern for bug in lookalikes for pattern in bug.patterns if not matches(pattern, at_start)]
+
+        def shows(program: Program) -> bool:
+            found, case = sites(program, trace(program)), Case(program, start.rung)
+            if any(matches(pattern, found) for pattern in avoided) or not self._probe.shows(case, symptom):
+                return False
+            if culprit and isinstance(self._probe, Checker) and not is_cured(self._probe, case, symptom, culprit):
+                return False
+            return self._allowed(program, symptom)
+
+        return Reducer(shows, self._deadline)
+
+    def _cause(self, checker: Checker, case: Case, symptom: Symptom) -> tuple[Case, Symptom] | None:
+        """A wrong gradient, state or log may only follow from a wrong value that nothing returned."""
+        if symptom.detail or symptom.kind == "output":
+            return None
+        for exposed in filter(None, map(valid, exposures(case.program, trace(case.program)))):
+            for mismatch in checker.check(Case(exposed, case.rung), with_jax=symptom.in_eager).mismatches:
+                cause = mismatch.symptom
+                earlier = cause != symptom and cause.can_cause(symptom)
+                if earlier and self._reducer(case, cause, self._others).keeps_bug(exposed):
+                    return Case(exposed, case.rung), cause
+        return None
+
+
+def _ops(program: Program) -> set[str]:
+    return {call.op for call in calls(program.steps)}

@@ -1,0 +1,118 @@
+"""Takes a pattern out of a program while changing as little else as it can."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from ..strategies.edits import rename, swap, unused_name
+from ..strategies.facts import Facts
+from ..strategies.ops import OPS
+from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
+from ..strategies.surgery import bridged, copies, inlined
+from ..strategies.tracer import trace
+from .patterns import Pattern, Site, matches, matching, pattern_of, sites
+from .reducer import valid
+from .reductions import stand_ins
+
+
+def take_out(program: Program, pattern: Pattern) -> Program | None:
+    """None if the program does not match, or no valid program is without the pattern."""
+    found = sites(program, trace(program))
+    if not matches(pattern, found):
+        return None
+    # The rarest construct costs the program least.
+    order = sorted(pattern, key=lambda wanted: (len(matching(wanted, found)), -len(wanted.split())))
+    return next(filter(None, (_without_sites(program, wanted) for wanted in order)), None)
+
+
+def _without_sites(program: Program, wanted: str) -> Program | None:
+    def left(candidate: Program) -> list[Site]:
+        return matching(wanted, sites(candidate, trace(candidate)))
+
+    while found := left(program):
+        facts = trace(program)
+        edits = filter(None, (valid(edit) for site in found for edit in _edits(program, facts, site)))
+        if (better := next((edit for edit in edits if len(left(edit)) < len(found)), None)) is None:
+            return None
+        program = better
+    return program
+
+
+def essential_pattern(minimal: Program, keeps_bug: Callable[[Program], bool]) -> Pattern:
+    """The traits of a minimal program that the bug cannot do without."""
+    twins = [(call.op, twin) for call, plain, twin in stand_ins(minimal) if valid(plain) == minimal]
+    # `square` and `exp` stand for ops that save a tensor, which is no trait, so they stay as the nearest description.
+    generic = {op for op, twin in twins if op not in ("square", "exp", "mul") and keeps_bug(twin)}
+    telling = {call.op for call in calls(minimal.steps)} - generic
+
+    def traits(program: Program) -> set[str]:
+        return {trait for site in pattern_of(program, trace(program), telling) for trait in site.split()}
+
+    program = minimal
+    while True:
+        facts, have = trace(program), traits(program)
+        edits = filter(None, (valid(edit) for site in sites(program, facts) for edit in _edits(program, facts, site)))
+        plainer = next((edit for edit in edits if traits(edit) < have and keeps_bug(edit)), None)
+        if plainer is None:
+            return pattern_of(program, facts, telling)
+        program = plainer
+
+
+def _edits(program: Program, facts: Facts, site: Site) -> Iterator[Program]:
+    """Changes that remove some trait of a site, gentlest first."""
+    match place := site.place:
+        case int():
+            before, after = program.outputs[:place], program.outputs[place + 1 :]
+            steps, names = copies(program, [program.outputs[place]])
+            yield replace(program, steps=(*program.steps, *steps), outputs=(*before, *names, *after))
+            yield replace(program, outputs=(*before, *after))
+        case Input():
+            yield from _input_edits(program, place)
+        case Checkpoint():
+            yield swap(program, place, replace(place, reentrant=False))
+            yield inlined(program, place)
+        case Function():
+            yield from _function_edits(program, facts, place)
+        case Call():
+            yield from _call_edits(program, facts, place)
+        case _:
+            yield replace(program, settings=Settings())
+            yield replace(program, schedule=Schedule())
+            yield replace(program, dtype="float64")
+            yield from (replace(program, outputs=(name,)) for name in program.outputs)
+
+
+def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
+    def having(base: Program, changed: Input) -> Program:
+        return replace(base, inputs=tuple(changed if other is spec else other for other in program.inputs))
+
+    yield having(program, replace(spec, transposed=False))
+    yield having(program, replace(spec, role="input"))
+    copy = unused_name(program)
+    renamed = rename(program, {spec.name: copy})
+    yield having(
+        replace(renamed, steps=(Call("clone", (spec.name,), copy), *renamed.steps)), replace(spec, role="input")
+    )
+
+
+def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[Program]:
+    yield swap(program, step, replace(step, stash=False))
+    steps, results = copies(program, step.results)
+    yield swap(program, step, replace(step, forward=(*step.forward, *steps), results=results))
+    given = dict(step.gradients)
+    # An argument has the shape of its own gradient.
+    every = tuple((arg, given.get(arg, arg)) for arg in arguments(step) if facts.values[arg].requires_grad)
+    yield swap(program, step, replace(step, gradients=every))
+    yield inlined(program, step)
+    yield bridged(program, facts, step)
+
+
+def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]:
+    if call.out is None:
+        if OPS[call.op].kind == "log":
+            yield from (swap(program, call, replace(call, op=op.name)) for op in OPS.values() if op.kind == "log")
+        yield swap(program, call)
+        return
+    if facts.values[call.out].shape == facts.values[call.args[0]].shape:
+        yield from (swap(program, call, Call(op, call.args[:1], call.out)) for op in ("clone", "neg"))
+    yield bridged(program, facts, call)

@@ -1,0 +1,54 @@
+"""What a campaign asks of the worker in a pool process. Importing this does not import torch."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from .bugs import Bug
+from .finding import Finding
+from .known import Known
+from .options import Launchers, Options
+from .outcome import Outcome
+from .processes import ONE_THREAD
+from .target import Build
+
+if TYPE_CHECKING:
+    from .worker import Worker
+
+_workers: list[Worker] = []
+
+
+def _worker(options: Options) -> Worker:
+    if not _workers:
+        # Started first, so that the subject imports its torch while this process imports its own.
+        launchers = Launchers(options)
+        os.environ.update(ONE_THREAD)
+        from .worker import Worker
+
+        launchers.ready()
+        _workers.append(Worker(options, launchers))
+    return _workers[0]
+
+
+def start(options: Options) -> Build:
+    return _worker(options).launchers.ready()
+
+
+def activate(options: Options, known: Known) -> Bug | None:
+    return _worker(options).activate(known)
+
+
+def still_shows(options: Options, finding: Finding) -> bool:
+    return _worker(options).still_shows(finding)
+
+
+def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: set[str]) -> Outcome:
+    worker = _worker(options)
+    from ..strategies.seeded import seeded_program
+
+    program = seeded_program(seed, index)
+    if program is None:
+        return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
+    pipeline = options.pipelines[index % len(options.pipelines)]
+    return worker.examine(worker.steer(program, bugs), pipeline, bugs, written)

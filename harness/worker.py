@@ -1,0 +1,133 @@
+"""Draws, checks and triages programs. The same worker runs in a pool process and in a pytest process."""
+
+import random
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from ..oracles.verdict import Mismatch, Verdict
+from ..strategies.facts import InvalidProgram
+from ..strategies.ops import OPS
+from ..strategies.program import Checkpoint, Function, Program, calls, count_steps, walk
+from ..strategies.tracer import trace
+from .bugs import Bug
+from .checker import Case, Checker
+from .dossier import write_up
+from .errors import CannotRun
+from .finding import Dossier, Finding, Pipeline
+from .investigation import Investigator, Result
+from .known import Known
+from .options import Launchers, Options
+from .outcome import Outcome
+from .pipelines import PIPELINES, rung_for
+from .shrinking import Shrunk
+from .stability import FreshProbe
+from .triage import Triage, without_bug
+
+# The rest keep testing what surrounds a known bug, and show whether it is still there.
+_STEERED_SHARE = 0.9
+
+
+@dataclass
+class Worker:
+    options: Options
+    launchers: Launchers
+    _witnessed: dict[str, tuple[Known, Pipeline, Case, Mismatch]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Triage has a subject of its own, so that the history of the other holds only drawn programs.
+        self.checker, self.bench = Checker(self.launchers.main), Checker(self.launchers.main)
+        baseline = self.launchers.baseline and Checker(self.launchers.baseline)
+        self.investigator = Investigator(self.bench, baseline)
+
+    def activate(self, known: Known) -> Bug | None:
+        """None if the witness does not fail on this torch."""
+        entry = known.entry
+        try:
+            trace(entry.program)
+        except InvalidProgram as error:
+            raise CannotRun(f"{known.origin}: the witness is not a valid program: {error}") from error
+        for pipeline in self.options.pipelines:
+            if rung := rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES[pipeline]):
+                case = Case(entry.program, rung)
+                verdict = self.bench.check(case, with_jax=entry.stage == "eager")
+                if mismatch := next((m for m in verdict.mismatches if entry.describes(m.symptom)), None):
+                    signature = known_signature(known)
+                    self._witnessed[signature] = (known, pipeline, case, mismatch)
+                    needs = entry.needs_compiled_autograd
+                    return Bug(signature, "known", mismatch.symptom, entry.stage, needs, entry.patterns, entry.culprit)
+        return None
+
+    def still_shows(self, finding: Finding) -> bool:
+        history = [Case(earlier.program, earlier.rung) for earlier in finding.history]
+        probe = FreshProbe(self.bench, history) if history else self.bench
+        return probe.shows(Case(finding.program, finding.rung), finding.symptom) is not None
+
+    def steer(self, program: Program, bugs: Sequence[Bug]) -> Program:
+        """Depends only on the program and the active known findings, so that a seed stays repeatable."""
+        if random.Random(program.to_json()).random() < _STEERED_SHARE:
+            for bug in bugs:
+                program = (bug.status == "known" and without_bug(program, bug)) or program
+        return program
+
+    def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
+        """`written` holds the signatures of the known bugs that need no write-up."""
+        case = Case(program, PIPELINES[pipeline])
+        verdict = self.checker.check(case)
+        outcome = _outcome(program, verdict)
+        for found in Triage(self.investigator).explain(case, verdict, self.checker.history[:-1], bugs):
+            if isinstance(found, Result):
+                outcome.dossiers.append(write_up(self.bench, found, found.bug, pipeline))
+                found = outcome.dossiers[-1].finding.bug
+            elif found.status == "known" and found.signature not in {*written, *outcome.hits}:
+                outcome.dossiers.append(self._write_up_known(found))
+            outcome.hits[found.signature] = found
+        if any(bug.unsteady for bug in outcome.hits.values()):
+            self.checker.restart()
+            self.bench.restart()
+        for checker in filter(None, (self.checker, self.bench, self.investigator.baseline)):
+            checker.forget()
+        return outcome
+
+    def _write_up_known(self, bug: Bug) -> Dossier:
+        if bug.signature not in self._witnessed:
+            self.activate(next(known for known in self.options.known if known_signature(known) == bug.signature))
+        known, pipeline, case, mismatch = self._witnessed[bug.signature]
+        entry = known.entry
+        result = Result(Shrunk(case, bug.symptom, bug.patterns, bug.culprit), "known", mismatch=mismatch)
+        extra = {"title": entry.title, "known_as": entry.name, "upstream": entry.upstream or None}
+        return write_up(self.bench, result, bug, pipeline, **extra)
+
+
+def known_signature(known: Known) -> str:
+    return known.entry.signature or f"known | {known.entry.name}"
+
+
+def _outcome(program: Program, verdict: Verdict) -> Outcome:
+    steps = [step for step, _ in walk(program.steps)]
+    kinds = {OPS[call.op].kind for call in calls(program.steps)}
+    families = {
+        "view": "view" in kinds,
+        "write": "write" in kinds,
+        "checkpoint": any(isinstance(step, Checkpoint) for step in steps),
+        "function": any(isinstance(step, Function) for step in steps),
+        "effect": not kinds.isdisjoint({"log", "tally"}),
+    }
+    flags = (
+        "invalid",
+        "unsupported",
+        "ill_conditioned",
+        "checked",
+        "compiled_autograd",
+        "triton_kernels",
+        "jax_checked",
+    )
+    reasons = {"invalid": verdict.invalid, "unsupported": verdict.unsupported, "jax_abstained": verdict.jax_abstained}
+    return Outcome(
+        steps=count_steps(program),
+        counted=[flag for flag in (*flags, "unsettled") if getattr(verdict, flag)],
+        families=[family for family, present in families.items() if present],
+        reasons=[
+            *((k, v) for k, v in reasons.items() if v),
+            *(("unsettled", why) for why in sorted(verdict.unsettled)),
+        ],
+    )
