@@ -25,7 +25,9 @@ def _place(filename: str, function: str) -> str:
 
 
 def from_exception(error: dict[str, Any]) -> Failure:
-    line = error["message"].strip().partition("\n")[0][:200]
+    # Dynamo gives every op that fails on fake tensors the same first line.
+    inner = re.search(r"fake tensors: .*: got \w+\(['\"](.*)", error["message"])
+    line = (inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0])[:200]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
     site = f"{error['type']}: {_VARYING.sub('_', line)}".rstrip(": ") + (f" in {_place(*frames[-1])}" if frames else "")
     fragment = max((piece.strip() for piece in _VARYING.split(line)), key=len)

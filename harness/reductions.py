@@ -17,8 +17,10 @@ from ..strategies.program import (
     Program,
     Schedule,
     Settings,
+    arguments,
     calls,
     count_steps,
+    defined,
     reads,
     saved_for_backward,
     walk,
@@ -58,7 +60,7 @@ def size(program: Program) -> tuple[float, ...]:
         count_steps(program),
         sum(len(inside) for _, inside in walk(program.steps)),
         len(program.outputs) + len(program.inputs),
-        sum(len(step.results) + len(step.gradients) + len(saved_for_backward(step)) + step.stash for step in functions),
+        sum(_function_size(step) for step in functions),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
         sum(step.reentrant for step in steps if isinstance(step, Checkpoint)),
         _DTYPES.index(program.dtype) + (program.schedule != Schedule()) + (program.settings != Settings()),
@@ -68,6 +70,12 @@ def size(program: Program) -> tuple[float, ...]:
         not program.integers,
         sum(spec.seed for spec in program.inputs),
     )
+
+
+def _function_size(step: Function) -> int:
+    """A backward that passes the cotangent on is plainer than one that returns None."""
+    arguments_and_nones = 2 * len(arguments(step)) - len(step.gradients)
+    return len(step.results) + arguments_and_nones + 2 * len(saved_for_backward(step)) + step.stash
 
 
 def _option_size(key: str, option: Option) -> float:
@@ -128,8 +136,10 @@ def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
 
 def _simpler_functions(step: Function) -> Iterator[Function]:
     yield replace(step, stash=False)
-    if step.gradients:
-        yield replace(step, backward=(), gradients=((step.gradients[0][0], step.grads[0]),))
+    for arg in arguments(step):
+        yield replace(step, backward=(), gradients=((arg, step.grads[0]),))
+        for value in (*step.grads, *defined(step.backward)):
+            yield replace(step, gradients=((arg, value),))
     for pair in step.gradients:
         yield replace(step, gradients=tuple(other for other in step.gradients if other != pair))
 
@@ -147,12 +157,6 @@ def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
             yield from map(pruned, bypassed(program, step))
         yield pruned(swap(program, step))
         yield pruned(without(program, facts, [step]))
-        if isinstance(step, Function):
-            # A backward that stops short of the shape its argument has.
-            for inner in calls(step.backward):
-                yield pruned(
-                    swap(program, step, replace(step, gradients=tuple((a, inner.out or g) for a, g in step.gradients)))
-                )
 
 
 def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:

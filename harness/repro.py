@@ -85,7 +85,7 @@ class Repro:
         head += ["", *imports(body)]
         if self.mismatch.symptom.in_eager and not failure:
             head += [*jax_source.IMPORTS, "", 'jax.config.update("jax_enable_x64", True)']
-        return blocks(head, *self._set_up(cases), body)
+        return "\n".join([*head, "", blocks(*self._set_up(cases), body)])
 
     def _set_up(self, cases: Sequence[Case]) -> list[str]:
         parts = []

@@ -99,10 +99,11 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
     yield swap(program, step, replace(step, stash=False))
     steps, results = copies(program, step.results)
     yield swap(program, step, replace(step, forward=(*step.forward, *steps), results=results))
-    given = dict(step.gradients)
-    # An argument has the shape of its own gradient.
-    every = tuple((arg, given.get(arg, arg)) for arg in arguments(step) if facts.values[arg].requires_grad)
-    yield swap(program, step, replace(step, gradients=every))
+    # Where no cotangent fits, the argument itself has the shape of its gradient.
+    cotangents = {facts.values[grad].shape: grad for grad in step.grads}
+    args = [arg for arg in arguments(step) if facts.values[arg].requires_grad]
+    every = {arg: cotangents.get(facts.values[arg].shape, arg) for arg in args} | dict(step.gradients)
+    yield swap(program, step, replace(step, gradients=tuple(every.items())))
     yield inlined(program, step)
     yield bridged(program, facts, step)
 

@@ -51,7 +51,7 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
     from . import jobs, private  # noqa: F401
 
     private.configure()
-    private.import_lazy_modules()
+    private.warm_up(interpreted)
     try:
         compiler = private.cpp_compiler()
     except RuntimeError:

@@ -46,14 +46,18 @@ def configure() -> None:
     CachingAutotuner.run = counted
 
 
-def import_lazy_modules() -> None:
-    """What the first compile would import, so that each forked subject need not."""
+def warm_up(triton: bool) -> None:
+    """What the first compile would import and hash, so that each forked subject need not."""
     import torch._dynamo.trace_rules
     import torch._inductor.codegen.cpp
     import torch._inductor.codegen.triton
     import torch._inductor.fx_passes.post_grad
 
     torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    if triton:
+        from triton.runtime.cache import triton_key
+
+        triton_key()
 
 
 def cpp_compiler() -> str:
