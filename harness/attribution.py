@@ -49,7 +49,12 @@ def find_culprit(checker: Checker, case: Case, symptom: Symptom) -> str | None:
                 passes = half if is_cured(checker, case, symptom, *half) else passes[len(half) :]
         else:
             passes = []
-        suspects = [part for part in parts if part.startswith("lowerings:")]
+        # Switching a lowering off reschedules a graph, which may by chance put an effect right.
+        suspects = [
+            part
+            for part in parts
+            if part.startswith("lowerings:") and not (symptom.kind == "effect" and symptom.detail)
+        ]
         cures = [part for part in suspects if is_cured(checker, case, symptom, part)]
         # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
         return cures[0] if len(cures) == 1 else next((p for p in passes if is_cured(checker, case, symptom, p)), None)

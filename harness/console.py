@@ -28,7 +28,7 @@ def finding_block(finding: Finding, place: Path) -> str:
     facts += [f"showed in {finding.reruns.shown} of {finding.reruns.of} reruns"] if finding.status == "flaky" else []
     facts += ["awaits a GPU"] if finding.interpreted and finding.needs_triton else []
     parties = ("jax", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
-    values = [f"{who + ':':<10}{finding.values[who][:110]}" for who in parties if who in finding.values]
+    values = [f"{who + ':':<10}{finding.values[who][:160]}" for who in parties if who in finding.values]
     return "\n  ".join([f"{label} {finding.id}: {finding.title}", ", ".join(facts), *values, str(place / "repro.py")])
 
 

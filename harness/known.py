@@ -32,6 +32,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     patterns: tuple[Pattern, ...] = ()
     culprit: str | None = None
     signature: str | None = None
+    # Off for a bug that is much rarer than its pattern, where steering would cost more than it saves.
+    steer: bool = True
     witness: str
 
     @property

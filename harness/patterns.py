@@ -32,7 +32,7 @@ _OF_VALUES = "view detached of_input written no_grad of_checkpoint of_function o
 _OF_FUNCTIONS = "stash stashes_buffer saves several_results returns_twice returns_argument returns_view returns_written"
 TRAITS = frozenset(
     [
-        *f"view write log tally checkpoint reentrant function {_OF_FUNCTIONS} none_gradient".split(),
+        *f"view write log follows_ordered tally checkpoint reentrant function {_OF_FUNCTIONS} none_gradient".split(),
         *["output", "shared", "input", "parameter", "activation", "constant", "transposed"],
         *["settings", "dynamic", "several_outputs", "cotangents:transposed", "cotangents:expanded"],
         *(f"op:{name}" for name in OPS),
@@ -93,8 +93,13 @@ class _Describer:
         for position, name in enumerate(program.outputs):
             traits = _true(output=True, shared=owners.count(owners[position]) > 1)
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
+        ordered_in_backward: set[bool] = set()
         for step, inside in walk(program.steps):
-            yield Site(step, frozenset(self.step(step) | {f"in:{region}" for region in inside}))
+            traits = self.step(step) | {f"in:{region}" for region in inside}
+            if isinstance(step, Call) and OPS[step.op].ordered:
+                traits |= _true(follows_ordered=("backward" in inside) in ordered_in_backward)
+                ordered_in_backward.add("backward" in inside)
+            yield Site(step, frozenset(traits))
         for spec in program.inputs:
             if spec.role != "buffer":
                 yield Site(spec, frozenset({spec.role} | _true(input=True, transposed=spec.transposed)))

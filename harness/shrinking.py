@@ -54,6 +54,9 @@ class Shrinker:
         if culprit is None and plainest != program:
             culprit = find_culprit(checker, Case(plainest, rung), symptom)
         essential = essential_pattern(plainest, reducer.keeps_bug)
+        if symptom.kind == "effect" and symptom.detail:
+            # The effect that went astray is known. What else the program needs only sways scheduling and pruning.
+            essential = specific = tuple(site for site in essential if "log" in site.split())
         patterns = tuple(dict.fromkeys([essential, specific] if essential and plainest != program else [essential]))
         return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time)
 

@@ -8,7 +8,7 @@ from ..strategies.edits import rename, swap, unused_name
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
 from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
-from ..strategies.surgery import bridged, copies, inlined
+from ..strategies.surgery import bridged, copies, fresh_names, inlined
 from ..strategies.tracer import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
@@ -104,6 +104,12 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
     args = [arg for arg in arguments(step) if facts.values[arg].requires_grad]
     every = {arg: cotangents.get(facts.values[arg].shape, arg) for arg in args} | dict(step.gradients)
     yield swap(program, step, replace(step, gradients=tuple(every.items())))
+    # None may have mattered only as a gradient that is not the derivative.
+    scaled = [
+        Call("scale", (g,), name, {"value": 3}) for g, name in zip(every.values(), fresh_names(program), strict=False)
+    ]
+    gradients = tuple((arg, call.out or arg) for arg, call in zip(every, scaled, strict=True))
+    yield swap(program, step, replace(step, backward=(*step.backward, *scaled), gradients=gradients))
     yield inlined(program, step)
     yield bridged(program, facts, step)
 

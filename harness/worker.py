@@ -65,8 +65,10 @@ class Worker:
     def steer(self, program: Program, bugs: Sequence[Bug]) -> Program:
         """Depends only on the program and the active known findings, so that a seed stays repeatable."""
         if random.Random(program.to_json()).random() < _STEERED_SHARE:
+            steered = {known_signature(known) for known in self.options.known if known.entry.steer}
             for bug in bugs:
-                program = (bug.status == "known" and without_bug(program, bug)) or program
+                if bug.status == "known" and bug.signature in steered:
+                    program = without_bug(program, bug) or program
         return program
 
     def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:

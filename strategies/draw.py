@@ -202,8 +202,10 @@ class Builder:
         outputs = [name for name in dict.fromkeys(self.pool.unread) if name in visible]
         while len(outputs) < 6 and self.choices.chance(20):
             outputs.append(self.pool.pick(visible))
-        if not steps or not any(map(self.pool.requires_grad, outputs)):
-            steps += self.scaled(self.pool.inputs[0].name)
+        if not steps or not self.tracer.gradient_flows(outputs):
+            # Something overwrote or cut off every path, so return the last value from before that as well.
+            live = next((name for name in reversed(visible) if self.tracer.gradient_flows([name])), None)
+            steps += self.scaled(live or self.pool.new_input((2,), "input"))
             outputs += defined(steps[-1:])
         while unreached := [name for name in self.tracer.unreached_functions(outputs) if name not in outputs]:
             outputs.append(unreached[-1])

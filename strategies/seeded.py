@@ -17,7 +17,11 @@ def _keep(program: Program) -> None:
     _drawn.append(program)
 
 
+def seeded_bytes(seed: int, index: int) -> bytes:
+    return random.Random(f"{seed} {index}").randbytes(_BYTES)
+
+
 def seeded_program(seed: int, index: int) -> Program | None:
     """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
-    _keep.hypothesis.fuzz_one_input(random.Random(f"{seed} {index}").randbytes(_BYTES))  # pyright: ignore[reportFunctionMemberAccess]
+    _keep.hypothesis.fuzz_one_input(seeded_bytes(seed, index))  # pyright: ignore[reportFunctionMemberAccess]
     return _drawn.pop() if _drawn else None

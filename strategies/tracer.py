@@ -40,8 +40,23 @@ class _Attach(torch.autograd.Function):
     """Gives results that were computed without gradients the history that a Function's outputs have."""
 
     @staticmethod
-    def forward(ctx: Any, results: list[torch.Tensor], *args: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, results: list[torch.Tensor], given: list[bool], *args: torch.Tensor) -> Any:
+        ctx.shapes = [arg.shape if has_gradient else None for arg, has_gradient in zip(args, given, strict=True)]
         return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
+        """Only says whether anything flows."""
+        flow = sum(grad.abs().sum() for grad in grads)
+        return (
+            None,
+            None,
+            *(None if shape is None else flow * torch.rand(shape, generator=_seeded()) for shape in ctx.shapes),
+        )
+
+
+def _seeded() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,6 +99,7 @@ class Tracer:
         # Names that steps here may read, oldest first. Inputs are visible everywhere.
         self.visible: list[str] = []
         self.inside: list[Region] = []
+        self._leaves: list[torch.Tensor] = []
         self._inputs: dict[str, object] = {}
         self._function_nodes: dict[str, object] = {}
         self._same_object: dict[str, str] = {}
@@ -95,7 +111,8 @@ class Tracer:
         tensor = torch.from_numpy(input_data(spec, 0, self.integers)).clone()
         if spec.transposed:
             tensor = tensor.mT.contiguous().mT
-        tensor.requires_grad_(spec.requires_grad)
+        if spec.requires_grad:
+            self._leaves.append(tensor.requires_grad_())
         if spec.role == "activation":
             with torch.enable_grad():
                 tensor = tensor.clone()
@@ -211,7 +228,10 @@ class Tracer:
         for name in saved_for_backward(step):
             self.values[name].memory.frozen = True
         results = [self.values[name] for name in step.results]
-        outs: Any = _Attach.apply([value.tensor for value in results], *(self.values[name].tensor for name in args))
+        given = [arg in dict(step.gradients) for arg in args]
+        outs: Any = _Attach.apply(
+            [value.tensor for value in results], given, *(self.values[name].tensor for name in args)
+        )
         local = set(defined([step]))
         self.visible = [name for name in self.visible if name not in local]
         for name, result_name, result, tensor in zip(step.outs, step.results, results, outs, strict=True):
@@ -228,6 +248,14 @@ class Tracer:
 
     def rewritten_inputs(self) -> list[str]:
         return [name for name, history in self._inputs.items() if self.values[name].tensor.grad_fn is not history]
+
+    def gradient_flows(self, outputs: Iterable[str]) -> bool:
+        roots = [tensor for name in outputs if (tensor := self.values[name].tensor).requires_grad]
+        cotangents = [torch.rand(root.shape, generator=_seeded(), dtype=root.dtype) + 1 for root in roots]
+        grads = (
+            torch.autograd.grad(roots, self._leaves, cotangents, retain_graph=True, allow_unused=True) if roots else ()
+        )
+        return any(grad is not None and bool(grad.abs().max() > 1e-6) for grad in grads)
 
     def unreached_functions(self, outputs: Iterable[str]) -> list[str]:
         """Compiled, such a Function's backward may run on zeros where eager skips it, which is unsettled."""

@@ -5,8 +5,9 @@ from typing import Any
 
 def interpret_triton_kernels() -> None:
     """Run Inductor's Triton kernels in Triton's interpreter. Call it before Triton is imported."""
+    import ctypes
     import os
-    import types
+    from types import SimpleNamespace
 
     os.environ["TRITON_INTERPRET"] = "1"
     import numpy as np
@@ -15,12 +16,13 @@ def interpret_triton_kernels() -> None:
     import triton
     import triton.language as tl
     from torch._inductor.runtime.triton_helpers import libdevice
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
     from triton.backends.compiler import GPUTarget
     from triton.runtime import interpreter
 
     torch._inductor.config.cpu_backend = "triton"
     torch._inductor.config.compile_threads = 1
-    no_gpu: Any = types.SimpleNamespace(
+    no_gpu: Any = SimpleNamespace(
         get_current_target=lambda: GPUTarget("cuda", 90, 32),
         get_current_device=lambda: 0,
         get_current_stream=lambda device=None: 0,
@@ -60,11 +62,32 @@ def interpret_triton_kernels() -> None:
     builder.cast_impl = cast  # pyright: ignore
     builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)  # pyright: ignore
 
-    # It would round a float argument to float32, where a GPU is passed a float64.
-    plain_argument = interpreter._implicit_cvt
-    interpreter._implicit_cvt = lambda arg: (
-        tl.tensor(Handle(np.array([arg]), tl.float64), tl.float64) if isinstance(arg, float) else plain_argument(arg)
-    )
+    plain_atomic = builder.create_atomic_rmw
+
+    def atomic(self: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        if values.dtype.scalar != tl.bfloat16:
+            return plain_atomic(self, op, pointers, values, mask, *rest)
+        # Inductor's only atomic is an addition, whose result it never reads.
+        for at, value in zip(pointers.data[mask.data], cast(self, values, tl.float32).data[mask.data], strict=True):
+            cell = torch.frombuffer((ctypes.c_uint16 * 1).from_address(int(at)), dtype=torch.bfloat16)
+            cell += float(value)
+        return values
+
+    builder.create_atomic_rmw = atomic  # pyright: ignore
+
+    # It would round every float argument to float32, where a GPU is passed what the kernel's signature says.
+    plain_run, plain_argument = CachingAutotuner.run, interpreter._implicit_cvt
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        types = dict(enumerate(self.triton_meta["signature"].values()))
+        typed = (np.float32(a) if isinstance(a, float) and types[i] != "fp64" else a for i, a in enumerate(args))
+        return plain_run(self, *typed, **kwargs)
+
+    def argument(value: Any) -> Any:
+        dtype = {float: tl.float64, np.float32: tl.float32}.get(type(value))
+        return plain_argument(value) if dtype is None else tl.tensor(Handle(np.array([value]), dtype), dtype)
+
+    CachingAutotuner.run, interpreter._implicit_cvt = run, argument  # pyright: ignore
 
     # Triton 3.6 makes loop bounds in a way that numpy 2.4 refuses.
     plain_patch = interpreter._patch_lang_tensor

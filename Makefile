@@ -1,0 +1,24 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: fuzz test lint planted
+
+# Exit code 1 means that a bug was found, which is a success here.
+fuzz: $(VENV)/installed
+	$(VENV)/bin/gradsift fuzz --max-time 45 || [ $$? -eq 1 ]
+
+test: $(VENV)/installed
+	$(VENV)/bin/pytest -n auto
+
+lint: $(VENV)/installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
+
+planted: $(VENV)/installed
+	$(VENV)/bin/python ci/planted.py
+
+$(VENV)/installed: pyproject.toml ci/constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint ci/constraints.txt --editable '.[test,lint]'
+	touch $@

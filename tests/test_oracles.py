@@ -1,0 +1,137 @@
+"""Each false alarm that has been met is a case here."""
+
+import pytest
+from models import call, chain, function, program
+
+from gradsift.harness.checker import Case
+from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
+from gradsift.oracles.judge import NONE_AGAINST_ZERO, TIE
+from gradsift.oracles.verdict import Symptom
+from gradsift.strategies.ops import OPS
+from gradsift.strategies.program import Checkpoint, Function, Input, Schedule, calls
+from gradsift.strategies.seeded import seeded_program
+
+AOT = Rung("aot_eager")
+
+# Changes what a traced model computes, as a faulty compiler would.
+REWRITE = """
+import torch
+from torch._dynamo.output_graph import OutputGraph
+
+compile_graph = OutputGraph.call_user_compiler
+
+def rewritten(self, module, *args):
+    for node in module.graph.nodes:
+        if node.target in REPLACEMENTS:
+            node.op, node.target = "call_function", REPLACEMENTS[node.target]
+    module.recompile()
+    return compile_graph(self, module, *args)
+
+OutputGraph.call_user_compiler = rewritten
+REPLACEMENTS = {
+    "sin": lambda x: x.sin() * 1.0001,
+    "cos": lambda x: x.cos() * (1 + torch.finfo(x.dtype).eps),
+    "atan": lambda x: x.atan().detach() + 0 * x,
+    "erf": lambda x: x.erf().float(),
+    "expm1": lambda x: x.expm1() * (1 + 2**-52 * x.requires_grad),
+    torch.maximum: lambda a, b: torch.where(a >= b, a, b),
+    "square": lambda x: x.square() + 2**-16,
+}
+"""
+
+
+def test_jax_agrees_with_eager_on_every_op(checker):
+    unseen = set(OPS)
+    for index in range(600):
+        drawn = seeded_program(0, index)
+        ops = {step.op for step in calls(drawn.steps)} if drawn else set()
+        if index < 25 or ops & unseen:
+            verdict = checker.check(Case(drawn, EAGER))
+            assert not verdict.mismatches and not verdict.jax_abstained, index
+            unseen -= ops if verdict.jax_checked else set()
+        if index > 25 and not unseen:
+            break
+    assert not unseen
+
+
+AGREEING = {
+    "write through a view of a view": program(
+        call("t1 = sin x1"),
+        call("t2 = transpose t1", first=0, second=1),
+        call("t3 = select t2", dim=0, at=1),
+        call("t4 = select t1", dim=0, at=0),
+        call("scale_ t3", value=3),
+        outputs="t1 t4",
+    ),
+    "write through detach": program(
+        call("t1 = neg x1"), call("t2 = detach t1"), call("add_ t2 w1"), outputs="t1 t2", inputs=("x1", "w1")
+    ),
+    "one tensor returned twice": program(
+        Function((call("t1 = neg x1"),), ("t1", "t1"), ("t2", "t3"), ("g1", "g2"), (), (("x1", "g1"),)), outputs="t2"
+    ),
+    "a log keeps float64": program(call("t1 = sin x1"), call("record t1", tag=1), outputs="t1"),
+    "XLA rounds one value in two ways": program(
+        call("t1 = mul x2 x1"),
+        call("t2 = transpose t1", first=1, second=0),
+        call("t3 = add t2 x2"),
+        call("t4 = minimum x3 t3"),
+        call("t5 = add_buffer t4 buf1"),
+        outputs="t4 t5",
+        inputs=(Input("x1", (5,)), "buf1", Input("x2", (1, 5), seed=1), Input("x3", (5, 5), seed=2)),
+    ),
+    "kinks at zero": chain("abs", "relu", integers=True),
+}
+
+
+@pytest.mark.parametrize("name", AGREEING)
+def test_jax_agrees_with_eager(checker, name):
+    verdict = checker.check(Case(AGREEING[name], EAGER))
+    assert verdict.jax_checked and not verdict.mismatches and not verdict.jax_abstained
+
+
+def test_an_effect_that_eager_recomputes_is_no_mismatch(checker):
+    block = Checkpoint((call("t1 = sin x1"), call("tally t1 buf1"), call("record t1", tag=1), call("t2 = cos t1")))
+    verdict = checker.check(Case(program(block, outputs="t2", inputs=("x1", "buf1")), AOT))
+    assert verdict.checked and not verdict.mismatches
+
+
+def test_none_against_zero_is_unsettled(checker):
+    ignoring = function([call("t1 = add x1 x2")], "t1", "t2", [], {"x1": "g1"})
+    model = program(call("t3 = sin x3"), call("t4 = detach t3"), ignoring, outputs="t2 t4", inputs=("x1", "x2", "x3"))
+    verdict = checker.check(Case(model, AOT))
+    assert not verdict.mismatches
+    assert verdict.unsettled <= {NONE_AGAINST_ZERO}
+
+
+def test_precision_rules(planted):
+    checker = planted(REWRITE).checker
+
+    def verdict(model):
+        return checker.check(Case(model, Rung("eager")))
+
+    def first(model):
+        return next((mismatch.symptom for mismatch in verdict(model).mismatches), None)
+
+    assert first(chain("sin")) == first(chain("sin", dtype="float32")) == Symptom("output")
+    assert first(chain("sin", dtype="bfloat16")) is None
+    assert first(chain("cos")) is first(chain("cos", dtype="float32")) is None
+    assert first(chain("atan", schedule=Schedule("expanded"))) == Symptom("gradient")
+    assert verdict(chain("atan")).mismatches[0].wrong_party == "compiled"
+    assert first(chain("erf")) == Symptom("metadata", "dtype")
+    # Too small for float32's tolerance, but integers allow none.
+    assert first(chain("square", dtype="float32")) is None
+    assert first(chain("square", dtype="float32", integers=True)) == Symptom("output")
+
+    # A few ulps carry the difference over relu's kink, and either side of it is right.
+    steps = [call("t1 = expm1 x1"), call("t2 = expm1 c1"), call("t3 = sub t1 t2"), call("t4 = relu t3")]
+    kink = verdict(program(*steps, outputs="t4", inputs=("x1", Input("c1", (2, 3), "constant"))))
+    assert kink.ill_conditioned and not kink.mismatches
+
+    tied = program(call("t1 = maximum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(7, 7), integers=True)
+    assert not verdict(tied).mismatches and verdict(tied).unsettled == {TIE}
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_low_precision_passes_through_the_interpreter(checker, dtype):
+    verdict = checker.check(Case(chain("tanh", "square", "sum_all", dtype=dtype), PIPELINES["triton"]))
+    assert verdict.checked and verdict.triton_kernels and not verdict.mismatches
