@@ -112,6 +112,8 @@ class Campaign:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
         rungs = [rung for name in self._options.pipelines for rung in ladder(PIPELINES[name])]
         stored = [f for f in self._folder.findings.values() if f.status == "new" and f.state != "fixed"]
+        for accepted in (finding for finding in stored if finding.signature in self._bugs):
+            self._folder.update(replace(accepted, status="known"))
         stored = [f for f in stored if f.signature not in self._bugs and (f.stage == "eager" or f.rung in rungs)]
         for finding, future in [(finding, self._ask(tasks.still_shows, finding)) for finding in stored]:
             if future.result():

@@ -143,8 +143,8 @@ class Checker:
 
     def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
         program, rung = case
-        how = {"backend": rung.backend, "compiled_autograd": rung.compiled_autograd, "kernels": rung.kernels}
         interpreted = rung.kernels == "triton" and self.launcher.build.interpreted
+        how = {"backend": rung.backend, "compiled_autograd": rung.compiled_autograd, "interpreted": interpreted}
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
         job = {**job, "compile": {**how, "dynamic": program.settings.dynamic}, "disabled": list(rung.disabled)}
         compiled = self._run(job, limit * (_IMPATIENT_SHARE if self.impatient else 1))

@@ -89,7 +89,8 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if any(known.entry.name == entry.name for known in earlier):
         return "an earlier entry has the same name"
     if rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES["triton"]) is None:
-        return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {str(entry.needs_compiled_autograd).lower()}"
+        needs = str(entry.needs_compiled_autograd).lower()
+        return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {needs}"
     if not (entry.patterns or entry.culprit or entry.signature):
         return "it needs patterns, a culprit or a signature, or it would excuse every program"
     if not all(pattern and all(site.split() for site in pattern) for pattern in entry.patterns):

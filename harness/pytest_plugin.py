@@ -52,7 +52,7 @@ def _options(config: pytest.Config) -> Options:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "live: a property of the PyTorch under test, not of gradsift")
-    if config.getoption("gradsift_max_examples") < 1:
+    if config.option.gradsift_max_examples < 1:
         raise pytest.UsageError("gradsift: --gradsift-max-examples must be at least 1")
 
 

@@ -78,8 +78,14 @@ class Worker:
         outcome = _outcome(program, verdict)
         for found in Triage(self.investigator).explain(case, verdict, self.checker.history[:-1], bugs):
             if isinstance(found, Result):
-                outcome.dossiers.append(write_up(self.bench, found, found.bug, pipeline))
-                found = outcome.dossiers[-1].finding.bug
+                dossier = write_up(self.bench, found, found.bug, pipeline)
+                if dossier.finding.kind == "hang" and dossier.finding.status != found.status:
+                    # The repro waits longer than a subject is given, and saw it end.
+                    outcome.counted.append("unsupported")
+                    outcome.reasons.append(("unsupported", "a compile that is slow, but ends"))
+                    break
+                outcome.dossiers.append(dossier)
+                found = dossier.finding.bug
             elif found.status == "known" and found.signature not in {*written, *outcome.hits}:
                 outcome.dossiers.append(self._write_up_known(found))
             outcome.hits[found.signature] = found

@@ -26,8 +26,8 @@ class Script:
     def until(self, phase: Phase) -> list[str]:
         return [*self.forward, *self.backward] if phase == "backward" else self.forward
 
-    def yielding(self, watched: Sequence[tuple[Phase, str, str]]) -> list[str]:
-        """A generator's body. After each phase it yields the expressions watched there, by name."""
+    def yielding(self, watched: Sequence[tuple[str, str, str]]) -> list[str]:
+        """A generator's body. After each phase it yields the expressions watched in that phase, by name."""
 
         def report(phase: Phase) -> str:
             return "yield {" + ", ".join(f"{name!r}: {text}" for when, name, text in watched if when == phase) + "}"

@@ -21,7 +21,7 @@ TIE = "subgradient at an exact tie"
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each list has an entry for each trial. `compiled` stops at its first failure, and is empty if nothing compiled."""
+    """Lists go by trial. `compiled` stops at its first failure, and is empty if nothing was compiled."""
 
     program: Program
     watched: list[Observation]

@@ -21,6 +21,7 @@ from .program import (
     Layout,
     Options,
     Program,
+    Role,
     Schedule,
     Settings,
     Step,
@@ -42,6 +43,7 @@ FEATURES = {
 }
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
+FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
 MAX_DEPTH = 3
 
 
@@ -228,7 +230,7 @@ def draw_program(draw: st.DrawFn, max_steps: int) -> Program:
     builder = Builder(choices, max_steps, integers)
     try:
         with torch.enable_grad():
-            role = choices.one_of(["input", "input", "activation"])
+            role = choices.weighted(FIRST_ROLES)
             builder.pool.new_input(builder.pool.new_shape(), role)
             steps = builder.body(92, at_least=1)
             outputs = builder.outputs(steps)

@@ -11,7 +11,7 @@ _BYTES = 4096
 _drawn: list[Program] = []
 
 
-@settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(programs())
 def _keep(program: Program) -> None:
     _drawn.append(program)

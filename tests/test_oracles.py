@@ -1,7 +1,7 @@
 """Each false alarm that has been met is a case here."""
 
 import pytest
-from models import call, chain, function, program
+from models import call, chain, program
 
 from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
@@ -35,6 +35,7 @@ REPLACEMENTS = {
     "erf": lambda x: x.erf().float(),
     "expm1": lambda x: x.expm1() * (1 + 2**-52 * x.requires_grad),
     torch.maximum: lambda a, b: torch.where(a >= b, a, b),
+    "detach": lambda x: x.detach() + 0 * x,
     "square": lambda x: x.square() + 2**-16,
 }
 """
@@ -95,14 +96,6 @@ def test_an_effect_that_eager_recomputes_is_no_mismatch(checker):
     assert verdict.checked and not verdict.mismatches
 
 
-def test_none_against_zero_is_unsettled(checker):
-    ignoring = function([call("t1 = add x1 x2")], "t1", "t2", [], {"x1": "g1"})
-    model = program(call("t3 = sin x3"), call("t4 = detach t3"), ignoring, outputs="t2 t4", inputs=("x1", "x2", "x3"))
-    verdict = checker.check(Case(model, AOT))
-    assert not verdict.mismatches
-    assert verdict.unsettled <= {NONE_AGAINST_ZERO}
-
-
 def test_precision_rules(planted):
     checker = planted(REWRITE).checker
 
@@ -126,6 +119,9 @@ def test_precision_rules(planted):
     steps = [call("t1 = expm1 x1"), call("t2 = expm1 c1"), call("t3 = sub t1 t2"), call("t4 = relu t3")]
     kink = verdict(program(*steps, outputs="t4", inputs=("x1", Input("c1", (2, 3), "constant"))))
     assert kink.ill_conditioned and not kink.mismatches
+
+    unused = verdict(program(call("t1 = detach x2"), call("t2 = add x1 t1"), outputs="t2", inputs=("x1", "x2")))
+    assert not unused.mismatches and unused.unsettled == {NONE_AGAINST_ZERO}
 
     tied = program(call("t1 = maximum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(7, 7), integers=True)
     assert not verdict(tied).mismatches and verdict(tied).unsettled == {TIE}

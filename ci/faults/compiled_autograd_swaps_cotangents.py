@@ -8,7 +8,8 @@ proxy_call_backward = AutogradCompilerInstance.proxy_call_backward
 def swapped(self, cotangents, *args):
     cotangents = list(cotangents)
     shapes = [None if cotangent is None else str(cotangent.shape) for cotangent in cotangents]
-    for i, j in [(i, j) for j, shape in enumerate(shapes) for i in range(j) if shape and shape == shapes[i]][:1]:
+    pairs = [(i, j) for j, shape in enumerate(shapes) for i in range(j) if shape and shape == shapes[i]]
+    for i, j in pairs[:1]:
         cotangents[i], cotangents[j] = cotangents[j], cotangents[i]
     return proxy_call_backward(self, cotangents, *args)
 

@@ -75,10 +75,10 @@ def activity() -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def compiling(backend: str, compiled_autograd: bool, kernels: str, dynamic: bool) -> Iterator[Callable[..., Any]]:
+def compiling(backend: str, compiled_autograd: bool, interpreted: bool, dynamic: bool) -> Iterator[Callable[..., Any]]:
     """Yields `torch.compile` with nothing remembered from an earlier program."""
     torch._dynamo.reset()
-    torch._inductor.config.cpu_backend = kernels  # pyright: ignore[reportAttributeAccessIssue]
+    torch._inductor.config.cpu_backend = "triton" if interpreted else "cpp"
     compiler = torch.compile(backend=backend, dynamic=dynamic or None)
     with torch._dynamo.compiled_autograd._enable(compiler) if compiled_autograd else contextlib.nullcontext():
         yield compiler

@@ -1,0 +1,84 @@
+import re
+
+import pytest
+from models import STORED, chain
+from msgspec.structs import replace
+
+from gradsift.harness import known
+from gradsift.harness.errors import CannotRun
+from gradsift.harness.folder import one_finding
+from gradsift.harness.patterns import matches, sites
+from gradsift.strategies.tracer import trace
+
+ENTRY = f"""format = 1
+
+[[known]]
+name = "mine"  # ours
+kind = "gradient"
+stage = "aot"
+patterns = [["op:erf"]]
+witness = '{chain("erf").to_json()}'
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "known.toml"
+
+
+def test_every_shipped_witness_has_its_own_pattern():
+    for shipped in known.load(None):
+        witness = shipped.entry.program
+        assert any(matches(pattern, sites(witness, trace(witness))) for pattern in shipped.entry.patterns), (
+            shipped.origin
+        )
+
+
+def test_a_users_file_is_read_on_top_however_it_was_saved(file):
+    file.write_bytes(b"\xef\xbb\xbf" + ENTRY.replace("\n", "\r\n").encode())
+    assert [each.entry.name for each in known.load(str(file))] == [
+        *(each.entry.name for each in known.load(None)),
+        "mine",
+    ]
+    assert known.load("none") == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"gradient"', '"gradients"', "entry 1 ('mine'): Invalid enum value 'gradients'"),
+        ("op:erf", "op:erff", "entry 1 ('mine'): there is no trait 'op:erff'; did you mean 'op:erf'?"),
+        ("patterns", "pattern", "entry 1 ('mine'): Object contains unknown field `pattern`"),
+        ('[["op:erf"]]', "[]", "entry 1 ('mine'): it needs patterns"),
+        ('[["op:erf"]]', "[[]]", "entry 1 ('mine'): a pattern is empty"),
+        ('"outputs"', '"results"', "entry 1 ('mine'): the witness is not a program"),
+        (
+            '"aot"',
+            '"compiled_autograd"',
+            "no pipeline has stage compiled_autograd with needs_compiled_autograd = false",
+        ),
+        ('"mine"', "mine", "line 4"),
+        ("format = 1", "format = 2", "needs a newer gradsift"),
+    ],
+)
+def test_a_mistake_names_the_file_the_entry_and_the_cause(file, old, new, cause):
+    file.write_text(ENTRY.replace(old, new))
+    with pytest.raises(CannotRun, match=f"{re.escape(str(file))}.*{re.escape(cause)}"):
+        known.load(str(file))
+
+
+def test_accepting_keeps_what_the_user_wrote_and_adds_a_finding_once(file):
+    finding = replace(one_finding(STORED)[1], title='a "title"\nwith [[known]] in it')
+    file.write_text(ENTRY)
+    assert known.accept(finding, file)
+    assert not known.accept(finding, file)
+    assert file.read_text().startswith(ENTRY)
+    entry = known.load(str(file))[-1].entry
+    assert (entry.title, entry.program, entry.patterns) == (finding.title, finding.program, finding.patterns)
+
+
+def test_accepting_leaves_a_broken_file_alone(file):
+    file.write_text("format = ")
+    with pytest.raises(CannotRun):
+        known.accept(one_finding(STORED)[1], file)
+    assert file.read_text() == "format = "

@@ -1,0 +1,52 @@
+import pytest
+from models import call, chain, program
+
+from gradsift.harness.checker import Case
+from gradsift.harness.pipelines import PIPELINES, Rung, ladder, rung_for
+from gradsift.strategies.program import Input, Settings
+
+MODEL = chain("sin", "square")
+
+
+@pytest.mark.parametrize(("pipeline", "kernels"), [("triton", True), ("cpp", False), ("aot", False)])
+def test_each_pipeline_proves_what_ran(checker, pipeline, kernels):
+    verdict = checker.check(Case(MODEL, PIPELINES[pipeline]))
+    assert verdict.checked and verdict.jax_checked and verdict.compiled_autograd and not verdict.mismatches
+    assert verdict.triton_kernels == kernels
+
+
+def test_without_compiled_autograd_nothing_is_captured(checker):
+    verdict = checker.check(Case(MODEL, Rung("inductor", False, "triton")))
+    assert verdict.triton_kernels and not verdict.compiled_autograd
+
+
+def test_an_uncompiled_backward_counts_no_kernels(planted):
+    uncompiled = """
+from torch._dynamo.compiled_autograd import AutogradCompilerInstance
+start = AutogradCompilerInstance.__init__
+AutogradCompilerInstance.__init__ = lambda self, compiler_fn: start(self, lambda graph: graph)
+"""
+    verdict = planted(uncompiled, pipeline="triton").checker.check(Case(MODEL, PIPELINES["triton"]))
+    assert verdict.checked and not verdict.compiled_autograd and not verdict.triton_kernels
+
+
+def test_a_fallback_to_eager_checks_nothing_and_a_subject_that_cannot_fork_still_runs(planted):
+    worker = planted("import torch\ntorch.ones(1, requires_grad=True).backward()\ntorch._dynamo.config.disable = True")
+    verdict = worker.checker.check(Case(MODEL, Rung("aot_eager")))
+    assert verdict.jax_checked and not verdict.checked and not verdict.mismatches
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_the_interpreter_passes_runtime_scalars_as_a_gpu_would(checker, dtype):
+    steps = [call("t1 = sqrt c1"), call("t2 = mul x1 t1"), call("t3 = index t2", dim=0, index=(1, 1, 0))]
+    model = program(
+        *steps, outputs="t3", inputs=("x1", Input("c1", (), "constant")), dtype=dtype, settings=Settings(True)
+    )
+    verdict = checker.check(Case(model, PIPELINES["triton"]))
+    assert verdict.checked and not verdict.mismatches and not verdict.unsupported
+
+
+def test_every_stage_has_one_rung_on_the_ladder():
+    rungs = ladder(PIPELINES["triton"])
+    assert [rung_for(rung.stage, rung.compiled_autograd, rungs[-1]) for rung in rungs] == rungs
+    assert [rung.stage for rung in ladder(PIPELINES["aot"])] == ["dynamo", "aot", "compiled_autograd"]

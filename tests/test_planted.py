@@ -1,0 +1,50 @@
+"""The whole job through the command line: faults planted in real PyTorch are found with no hint of where to look."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from models import FAULTS
+
+CASES = {
+    "lowering_wrong_sigmoid": ("triton", {"stage": "inductor", "culprit": "lowerings:sigmoid", "needs_triton": False}),
+    "compiled_autograd_drops_effect": (
+        "aot",
+        {"stage": "compiled_autograd", "kind": "effect", "needs_compiled_autograd": True},
+    ),
+    "shared_wrong_derivative": ("aot", {"stage": "eager", "kind": "gradient", "wrong_party": "both"}),
+}
+
+
+def exit_code(script):
+    return subprocess.run([sys.executable, script], capture_output=True).returncode
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path):
+    pipeline, expected = CASES[name]
+    fault = tmp_path / 'it\'s a "fault".py'
+    shutil.copy(FAULTS / f"{name}.py", fault)
+    options = ["--seed=0", "--workers=1", "--max-failures=1", "--max-examples=200", "--device=cpu", "--out=out"]
+    result = gradsift("fuzz", "--preload", fault.name, "--pipeline", pipeline, *options)
+    assert (result.returncode, result.stderr) == (1, "")
+
+    (found,) = json.loads((tmp_path / "out/summary.json").read_text())["new"]
+    place = tmp_path / "out/findings" / found
+    finding = json.loads((place / "finding.json").read_text())
+    assert {key: finding[key] for key in expected} == expected
+    assert finding["steps"] <= 4 and finding["hits"] == 1
+    assert f"out/findings/{found}/repro.py" in result.stdout
+    assert finding["source"].partition("def run")[0] in (place / "repro.py").read_text()
+    assert finding["stage"] == "eager" or any(place.glob("graphs/*aot_backward.py"))
+
+    script = re.sub(r"# Set-up begins.*# Set-up ends", "", (place / "repro.py").read_text(), flags=re.DOTALL)
+    assert sum(bool(line) for line in script.splitlines()) <= 50
+    assert exit_code(place / "repro.py") == 1
+    fault.write_text("")
+    assert exit_code(place / "repro.py") == 0
+    fault.unlink()
+    assert exit_code(place / "repro.py") == 125

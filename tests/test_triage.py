@@ -1,0 +1,131 @@
+"""Faults planted in real PyTorch, met in programs written for them."""
+
+import sys
+
+import pytest
+from models import FAULTS, call, chain, program
+
+from gradsift.harness import checker as checking
+from gradsift.harness import known
+from gradsift.harness.options import make_options
+from gradsift.harness.worker import Worker
+from gradsift.strategies.program import calls
+
+# Runs `fault(ops)` on the names of the ops in each model that AOTAutograd is given, and doubles those it returns.
+IN_AOT = """
+import ctypes, os, random, time, torch
+from torch._dynamo.backends.common import AotAutograd
+
+compile_graph = AotAutograd.__call__
+
+def faulty(self, module, *args, **kwargs):
+    wrong = fault({node.target for node in module.graph.nodes if node.op == "call_method"}) or ()
+    for node in module.graph.nodes:
+        if node.op == "call_method" and node.target in wrong:
+            node.op, node.target = "call_function", lambda x, op=node.target: 2 * getattr(x, op)()
+    module.recompile()
+    return compile_graph(self, module, *args, **kwargs)
+
+AotAutograd.__call__ = faulty
+"""
+
+
+def examine(worker, model, bugs=()):
+    outcome = worker.examine(model, worker.options.pipelines[0], list(bugs), set())
+    return outcome, [dossier.finding for dossier in outcome.dossiers]
+
+
+def ops_of(finding):
+    return [step.op for step in calls(finding.program.steps)]
+
+
+def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tmp_path):
+    worker = planted(IN_AOT + "def fault(ops): return {'erf', 'atan'}")
+    outcome, findings = examine(worker, chain("sin", "erf", "cos", "atan", "neg"))
+    assert sorted(map(ops_of, findings)) == [["atan"], ["erf"]]
+    assert {(f.status, f.stage, f.needs_compiled_autograd, f.wrong_party) for f in findings} == {
+        ("new", "aot", False, "compiled")
+    }
+    assert all(finding.reruns.shown == finding.reruns.of > 1 for finding in findings)
+
+    repeat, written = examine(worker, chain("tanh", "square", "erf"), outcome.hits.values())
+    erf = next(finding for finding in findings if ops_of(finding) == ["erf"])
+    assert (list(repeat.hits), written) == ([erf.signature], [])
+
+    known.accept(erf, tmp_path / "known.toml")
+    options = make_options(pipelines=["aot"], known_file=str(tmp_path / "known.toml"))
+    informed = Worker(options, worker.launchers)
+    bug = informed.activate(options.known[-1])
+    outcome = informed.examine(chain("erf", "atan"), "aot", [bug], {bug.signature})
+    assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
+    assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
+    steered = [informed.steer(chain("erf", "sin", shape=(size,)), [bug]) for size in range(1, 41)]
+    assert 28 <= sum("erf" not in each.to_json() for each in steered) < 40
+
+
+def test_a_segfault_is_a_finding_and_the_worker_goes_on(planted):
+    worker = planted(IN_AOT + "def fault(ops): 'erf' in ops and ctypes.string_at(0)")
+    _, (finding,) = examine(worker, chain("sin", "erf"))
+    assert (finding.kind, finding.status, finding.stage, ops_of(finding)) == ("crash", "new", "aot", ["erf"])
+    assert "checked" in examine(worker, chain("sin"))[0].counted
+
+
+@pytest.mark.parametrize("hang", ["time.sleep(1000)", "any(iter(int, 1))"], ids=["idle", "busy"])
+def test_a_hang_is_noticed(planted, monkeypatch, hang):
+    worker = planted(IN_AOT + f"def fault(ops): 'erf' in ops and {hang}")
+    monkeypatch.setattr(checking, "_LIMIT", 5)
+    rung = checking.Rung("aot_eager")
+    (mismatch,) = worker.checker.check(checking.Case(chain("erf"), rung)).mismatches
+    assert mismatch.symptom.kind == "hang"
+    assert worker.checker.check(checking.Case(chain("sin"), rung)).checked
+
+
+def test_a_fault_in_some_processes_is_flaky_with_its_rate(planted, tmp_path):
+    every_other_process = f"""
+unlucky = []
+def fault(ops):
+    if not unlucky:
+        with open({str(tmp_path / "processes")!r}, "ab") as processes:
+            unlucky.append(processes.tell() % 2 == 0)
+            processes.write(b".")
+    return {{'erf'}} if unlucky[0] else None
+"""
+    _, (finding,) = examine(planted(IN_AOT + every_other_process), chain("erf", shape=(2,), integers=True))
+    assert finding.status == "flaky"
+    assert 0 < finding.reruns.shown < finding.reruns.of
+
+
+def test_a_fault_that_needs_an_earlier_program_gets_it_in_its_repro(planted):
+    after_atan = """
+seen = set()
+def fault(ops):
+    armed = 'atan' in seen
+    seen.update(ops)
+    return armed and {'erf'}
+"""
+    worker = planted(IN_AOT + after_atan)
+    for innocent in (chain("sin"), chain("atan", shape=(2,), integers=True), chain("cos")):
+        assert not examine(worker, innocent)[0].hits
+    outcome, (finding,) = examine(worker, chain("erf", shape=(2,), integers=True))
+    assert finding.status == "new"
+    assert [[step.op for step in calls(earlier.program.steps)] for earlier in finding.history] == [["atan"]]
+    assert b".atan()" in outcome.dossiers[0].files["repro.py"]
+
+
+def test_only_what_the_baseline_lacks_is_new(planted, tmp_path):
+    branch = tmp_path / "branch-python"
+    branch.write_text(f'#!/bin/sh\nON_BRANCH=1 exec "{sys.executable}" "$@"\n')
+    branch.chmod(0o755)
+    fault = "def fault(ops): return {'erf', 'atan'} if 'ON_BRANCH' in os.environ else {'erf'}"
+    _, findings = examine(planted(IN_AOT + fault, python=str(branch), baseline=sys.executable), chain("erf", "atan"))
+    assert {finding.status: ops_of(finding) for finding in findings} == {"preexisting": ["erf"], "new": ["atan"]}
+
+
+def test_a_bug_in_triton_code_alone_carries_the_interpreter(planted):
+    worker = planted(FAULTS / "triton_minimum_is_maximum.py", pipeline="triton")
+    model = program(call("t1 = minimum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(2,))
+    outcome, (finding,) = examine(worker, model)
+    files = outcome.dossiers[0].files
+    assert (finding.status, finding.culprit, finding.needs_triton) == ("new", "lowerings:minimum", True)
+    assert b"TRITON_INTERPRET" in files["repro.py"]
+    assert b"awaits confirmation on a GPU" in files["report.md"]
