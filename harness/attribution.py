@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ..oracles.verdict import Symptom
+from ..oracles.verdict import Mismatch, Symptom
 from .checker import Case, Checker, Probe
 from .pipelines import EAGER, Rung, ladder
 
@@ -21,6 +21,15 @@ def locate(probe: Probe, case: Case, symptom: Symptom) -> Rung | None:
     if middle and middle[0] != case.rung and not shows(middle[0]):
         rungs = rungs[rungs.index(middle[0]) + 1 :]
     return next(filter(shows, rungs), None)
+
+
+def first_error(checker: Checker, case: Case) -> tuple[Rung, Mismatch] | None:
+    """Later stages reword an error, so this is the cheapest rung that raises at all."""
+    for rung in ladder(case.rung):
+        for mismatch in checker.check(Case(case.program, rung), with_jax=False).mismatches:
+            if mismatch.symptom.kind == "error":
+                return rung, mismatch
+    return None
 
 
 def without_part(rung: Rung, *parts: str) -> Rung:

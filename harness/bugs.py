@@ -1,5 +1,6 @@
 """A bug as triage knows it: enough to recognise it in another program, and to take it out of one."""
 
+from collections.abc import Set
 from typing import Literal
 
 import msgspec
@@ -24,6 +25,12 @@ class Bug(msgspec.Struct, frozen=True):
     culprit: str | None = None
     # It shows only sometimes, or only after other programs.
     unsteady: bool = False
+    # One cause can raise many errors. A known finding may insist on this part of the message.
+    error_text: str = ""
+
+    def can_cause(self, symptom: Symptom) -> bool:
+        another_error = self.symptom.kind == symptom.kind == "error" and self.error_text in symptom.detail
+        return another_error or self.symptom.can_cause(symptom)
 
     def is_at(self, rung: Rung) -> bool:
         return (self.stage, self.needs_compiled_autograd) == (rung.stage, rung.compiled_autograd)
@@ -32,10 +39,14 @@ class Bug(msgspec.Struct, frozen=True):
         return replace(self, patterns=tuple(dict.fromkeys([*self.patterns, *patterns])))
 
 
-def signature(symptom: Symptom, stage: Stage | None, culprit: str | None, pattern: Pattern) -> str:
+def signature(symptom: Symptom, stage: Stage | None, culprit: str | None, pattern: Pattern, any_op: Set[str]) -> str:
     """The most telling evidence that there is: who is at fault, else where it failed, else what it needs."""
     if culprit:
         return f"{stage} | {symptom.kind if symptom.is_failure else 'wrong result'} | {culprit}"
     if symptom.is_failure:
         return f"{stage} | {symptom.kind} | {symptom.detail}"
-    return f"{stage} | {f'{symptom.kind} {symptom.detail}'.strip()} | {'; '.join(pattern) or 'any program'}"
+    vague = {f"op:{op}" for op in any_op}
+    needs = {" ".join("any saving op" if trait in vague else trait for trait in site.split()) for site in pattern}
+    # A second output is one of many ways to keep a second value alive.
+    needs -= {"settings several_outputs"}
+    return f"{stage} | {f'{symptom.kind} {symptom.detail}'.strip()} | {'; '.join(sorted(needs)) or 'any program'}"

@@ -40,7 +40,7 @@ class Result:
             how = "flaky" if self.status == "flaky" else "after other programs"
             name = f"{how} | {shrunk.symptom.kind} {shrunk.symptom.detail}".strip()
         else:
-            name = signature(shrunk.symptom, stage, shrunk.culprit, shrunk.patterns[0])
+            name = signature(shrunk.symptom, stage, shrunk.culprit, shrunk.patterns[0], shrunk.interchangeable)
         needs = rung.compiled_autograd
         return Bug(name, self.status, shrunk.symptom, stage, needs, shrunk.patterns, shrunk.culprit, unsteady)
 

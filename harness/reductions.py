@@ -1,5 +1,6 @@
 """Ways to make a program smaller. To add one, write a generator of candidates and list it in a phase below."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -45,6 +46,7 @@ STAND_INS: list[tuple[Spelled, Spelled]] = [
     (("mul", {}), ("div", {})),
     (("select", {"dim": 0, "at": 1}), ("slice", {"dim": 0, "start": 1, "stop": None, "stride": 1})),
 ]
+SAVING_STAND_INS = {"square", "exp", "mul"}
 _BINARY = {"add", "add_", "tally", "mul"}
 _PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
 _DTYPES = ("float64", "float32", "bfloat16", "float16")
@@ -169,19 +171,23 @@ def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
             yield replace(program, inputs=tuple(changed if other is spec else other for other in program.inputs))
 
 
-def stand_ins(program: Program) -> Iterator[tuple[Call, Program, Program]]:
-    """Each step, with the programs in which a plain op and its twin take its place."""
-    for call in calls(program.steps):
-        kind = OPS[call.op].kind
+def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
+    """A plain op's name, and the programs in which it and its twin take the place of one step."""
+    for step, _ in walk(program.steps):
+        if isinstance(step, Call):
+            kind, operands, out = OPS[step.op].kind, step.args, step.out
+        elif isinstance(step, Function) and len(step.outs) == 1:
+            kind, operands, out = "pure", tuple(arguments(step)), step.outs[0]
+        else:
+            continue
         for pair in STAND_INS:
             plain = pair[0][0]
-            arity = 2 if plain in _BINARY else 1
-            if OPS[plain].kind not in (kind, "pure" if kind == "view" else kind) or len(call.args) < arity:
+            if OPS[plain].kind not in (kind, "pure" if kind == "view" else kind):
                 continue
-            operands = [call.args[:2]] if arity == 2 else [(arg,) for arg in call.args[: 1 if kind == "write" else 3]]
-            for args in operands:
-                first, twin = (swap(program, call, Call(op, args, call.out, options)) for op, options in pair)
-                yield call, pruned(first), pruned(twin)
+            for args in dict.fromkeys(itertools.combinations(operands, 2 if plain in _BINARY else 1)):
+                if out or args[0] == operands[0]:
+                    first, twin = (swap(program, step, Call(op, args, out, options)) for op, options in pair)
+                    yield plain, pruned(first), pruned(twin)
 
 
 def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:

@@ -15,7 +15,7 @@ from .patterns import Pattern, matches, pattern_of, sites
 from .pipelines import EAGER, ladder
 from .reducer import Reducer, valid
 from .reductions import exposures
-from .takeout import essential_pattern
+from .takeout import essential_pattern, interchangeable_ops
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Shrunk:
     patterns: tuple[Pattern, ...] = ()
     culprit: str | None = None
     finished: bool = True
+    # Ops in the first pattern that any other op of their sort could replace.
+    interchangeable: frozenset[str] = frozenset()
 
 
 class Shrinker:
@@ -54,11 +56,12 @@ class Shrinker:
         if culprit is None and plainest != program:
             culprit = find_culprit(checker, Case(plainest, rung), symptom)
         essential = essential_pattern(plainest, reducer.keeps_bug)
+        anyhow = frozenset(interchangeable_ops(plainest, reducer.keeps_bug))
         if symptom.kind == "effect" and symptom.detail:
             # The effect that went astray is known. What else the program needs only sways scheduling and pruning.
             essential = specific = tuple(site for site in essential if "log" in site.split())
         patterns = tuple(dict.fromkeys([essential, specific] if essential and plainest != program else [essential]))
-        return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time)
+        return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time, anyhow)
 
     def _reducer(self, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None) -> Reducer:
         rungs = [replace(rung, disabled=()) for rung in ladder(start.rung)] if start.rung.backend else [EAGER]

@@ -12,7 +12,7 @@ from ..strategies.surgery import bridged, copies, fresh_names, inlined
 from ..strategies.tracer import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
-from .reductions import stand_ins
+from .reductions import SAVING_STAND_INS, stand_ins
 
 
 def take_out(program: Program, pattern: Pattern) -> Program | None:
@@ -38,12 +38,15 @@ def _without_sites(program: Program, wanted: str) -> Program | None:
     return program
 
 
+def interchangeable_ops(minimal: Program, keeps_bug: Callable[[Program], bool]) -> set[str]:
+    """The plain ops of a minimal program whose twins do as well."""
+    return {op for op, plain, twin in stand_ins(minimal) if valid(plain) == minimal and keeps_bug(twin)}
+
+
 def essential_pattern(minimal: Program, keeps_bug: Callable[[Program], bool]) -> Pattern:
     """The traits of a minimal program that the bug cannot do without."""
-    twins = [(call.op, twin) for call, plain, twin in stand_ins(minimal) if valid(plain) == minimal]
-    # `square` and `exp` stand for ops that save a tensor, which is no trait, so they stay as the nearest description.
-    generic = {op for op, twin in twins if op not in ("square", "exp", "mul") and keeps_bug(twin)}
-    telling = {call.op for call in calls(minimal.steps)} - generic
+    # To take out every op that saves a tensor would take out other bugs too, so a pattern names the one that it has.
+    telling = {call.op for call in calls(minimal.steps)} - (interchangeable_ops(minimal, keeps_bug) - SAVING_STAND_INS)
 
     def traits(program: Program) -> set[str]:
         return {trait for site in pattern_of(program, trace(program), telling) for trait in site.split()}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..oracles.verdict import Symptom, Verdict
+from ..oracles.verdict import Mismatch, Symptom, Verdict
 from ..strategies.program import Program
-from .attribution import is_cured, locate, without_part
+from .attribution import first_error, is_cured, locate, without_part
 from .bugs import Bug
 from .checker import Case
 from .investigation import Investigator, Result
@@ -38,14 +38,12 @@ class Triage:
             mismatch = next((m for m in verdict.mismatches if not (m.failure and case.rung.disabled)), None)
             if mismatch is None:
                 return
-            recognised, rest = self._recognise(case, mismatch.symptom, bugs)
-            found = recognised or self._investigator.investigate(rest or case, mismatch, history, bugs)
+            found, rest = self._account_for(case, mismatch, history, bugs)
             if found is None:
                 return
             yield found
             bug = found.bug if isinstance(found, Result) else found
             bugs = [*(other for other in bugs if other.signature != bug.signature), bug]
-            rest = rest if recognised else self._without(case, bug)
             if rest is None or bug.unsteady:
                 return
             case = rest
@@ -64,30 +62,46 @@ class Triage:
             return Case(case.program, replace(case.rung, compiled_autograd=False))
         return None
 
-    def _recognise(self, case: Case, symptom: Symptom, bugs: Sequence[Bug]) -> tuple[Bug | None, Case | None]:
-        """A bug and the case without it; or no bug, and the case without any that only looked like the cause."""
-        suspects = [bug for bug in bugs if bug.symptom.can_cause(symptom) and not bug.unsteady]
-        if any(bug.status == "preexisting" for bug in suspects) and not self._investigator.on_baseline(case, symptom):
-            suspects = [bug for bug in suspects if bug.status != "preexisting"]
-        if not suspects:
-            return None, case
-        # A failure's site is its identity. For a wrong result the stage must agree.
-        rung = case.rung if symptom.is_failure else locate(self._bench, case, symptom)
-        if rung is None:
-            return None, case
-        suspects = [bug for bug in suspects if symptom.is_failure or bug.is_at(rung)]
-        program = case.program
-        for bug in suspects:
-            if symptom.is_failure and bug.status != "known":
+    def _account_for(
+        self, case: Case, mismatch: Mismatch, history: Sequence[Case], bugs: Sequence[Bug]
+    ) -> tuple[Bug | Result | None, Case | None]:
+        """The bug behind a mismatch, and the case without it."""
+        symptom, program = mismatch.symptom, case.program
+        steady = [bug for bug in bugs if not bug.unsteady]
+        if any(bug.status == "preexisting" for bug in steady) and not self._investigator.on_baseline(case, symptom):
+            steady = [bug for bug in steady if bug.status != "preexisting"]
+        if bug := self._same_failure(case, symptom, steady):
+            return bug, self._without(case, bug)
+        rung = None
+        if symptom.kind == "error":
+            rung, mismatch = first_error(self._bench, case) or (None, mismatch)
+        elif not symptom.is_failure:
+            rung = locate(self._bench, case, symptom)
+        if rung:
+            symptom = mismatch.symptom
+            if bug := self._same_failure(Case(program, rung), symptom, steady):
                 return bug, self._without(case, bug)
-            if lighter := without_bug(program, bug):
-                if not self._bench.shows(Case(lighter, rung), symptom):
-                    return bug, Case(without_bug(case.program, bug) or lighter, case.rung)
-                program = lighter
-        cleaned = Case(program, case.rung)
-        for bug in suspects:
-            # The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program.
-            blamed = bug.culprit and is_cured(self._bench, Case(program, rung), symptom, bug.culprit)
-            if blamed or (bug.status != "known" and not bug.culprit and not all(bug.patterns)):
-                return bug, self._past(cleaned, bug)
-        return None, cleaned
+            suspects = [bug for bug in steady if bug.can_cause(symptom) and bug.is_at(rung)]
+            for bug in suspects:
+                if lighter := without_bug(program, bug):
+                    if not self._bench.shows(Case(lighter, rung), symptom):
+                        return bug, Case(without_bug(case.program, bug) or lighter, case.rung)
+                    program = lighter
+            for bug in suspects:
+                # The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program.
+                blamed = bug.culprit and is_cured(self._bench, Case(program, rung), symptom, bug.culprit)
+                everywhere = not (bug.culprit or all(bug.patterns) or symptom.is_failure) and bug.status != "known"
+                if blamed or everywhere:
+                    return bug, self._past(Case(program, case.rung), bug)
+        found = self._investigator.investigate(Case(program, rung or case.rung), mismatch, history, bugs)
+        return found, found and self._without(case, found.bug if isinstance(found, Result) else found)
+
+    def _same_failure(self, case: Case, symptom: Symptom, bugs: Sequence[Bug]) -> Bug | None:
+        """A failure's site is its identity, but excuses nothing unless it goes with the known pattern."""
+        for bug in (bug for bug in bugs if symptom.is_failure and bug.symptom == symptom):
+            if bug.status != "known":
+                return bug
+            lighter = without_bug(case.program, bug)
+            if lighter and not self._bench.shows(Case(lighter, case.rung), symptom):
+                return bug
+        return None

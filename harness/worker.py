@@ -4,6 +4,8 @@ import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ..oracles.verdict import Mismatch, Verdict
 from ..strategies.facts import InvalidProgram
 from ..strategies.ops import OPS
@@ -54,7 +56,8 @@ class Worker:
                     signature = known_signature(known)
                     self._witnessed[signature] = (known, pipeline, case, mismatch)
                     needs = entry.needs_compiled_autograd
-                    return Bug(signature, "known", mismatch.symptom, entry.stage, needs, entry.patterns, entry.culprit)
+                    bug = Bug(signature, "known", mismatch.symptom, entry.stage, needs, entry.patterns, entry.culprit)
+                    return replace(bug, error_text=entry.detail)
         return None
 
     def still_shows(self, finding: Finding) -> bool:

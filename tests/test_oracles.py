@@ -80,6 +80,13 @@ AGREEING = {
         outputs="t4 t5",
         inputs=(Input("x1", (5,)), "buf1", Input("x2", (1, 5), seed=1), Input("x3", (5, 5), seed=2)),
     ),
+    "an underflow to zero in one library only": program(
+        call("t1 = pow x1", power=3),
+        call("t2 = gelu t1", approximate="none"),
+        call("t3 = masked_fill t2", value=2),
+        outputs="t3",
+        integers=True,
+    ),
     "kinks at zero": chain("abs", "relu", integers=True),
 }
 

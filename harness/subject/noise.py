@@ -8,6 +8,47 @@ from .private import DispatchMode, mutates, op_name
 
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
+_EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
+# A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
+_KEEPS_ZEROS = set(
+    [
+        "abs",
+        "add",
+        "addcmul",
+        "addmm",
+        "bmm",
+        "cat",
+        "constant_pad_nd",
+        "cumsum",
+        "div",
+        "fill",
+        "flip",
+        "gather",
+        "index",
+        "index_add",
+        "index_put",
+        "index_select",
+        "leaky_relu",
+        "masked_fill",
+        "max",
+        "mean",
+        "mm",
+        "mul",
+        "mv",
+        "neg",
+        "pow",
+        "prod",
+        "relu",
+        "repeat",
+        "roll",
+        "select_scatter",
+        "stack",
+        "sub",
+        "sum",
+        "tril",
+        "zero",
+    ]
+)
 _ULPS = 2
 
 
@@ -17,22 +58,21 @@ class RoundingNoise(DispatchMode):
         self._size = _ULPS * torch.finfo(dtype).eps
         self._generator = torch.Generator().manual_seed(seed)
 
-    def _nudged(self, value: Any) -> Any:
+    def _nudged(self, value: Any, near_zero_too: bool = False) -> Any:
         if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
             return value
-        jitter = 2 * torch.rand(value.shape, generator=self._generator, dtype=torch.float64) - 1
+        uniform = torch.rand(value.shape, generator=self._generator, dtype=torch.float64).to(value.device)
+        scale = value.abs().clamp(min=1) if near_zero_too else value
         # A clone keeps the strides, on which later views depend.
-        return value.clone().mul_((1 + self._size * jitter).to(value.device))
+        return value.clone().add_(self._size * (2 * uniform - 1) * scale)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if op.is_view or op_name(op) in _EXACT or torch.Tag.inplace_view in op.tags:
+        kwargs, name = kwargs or {}, op_name(op)
+        if op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        if mutates(op):
-            result = op(args[0], *map(self._nudged, args[1:]), **kwargs)
-            args[0].copy_(self._nudged(args[0]))
-            return result
-        if torch.Tag.pointwise in op.tags and op_name(op) in ("eq", "ne", "lt", "le", "gt", "ge"):
-            return op(*args, **kwargs)
-        result = op(*map(self._nudged, args), **kwargs)
-        return result.copy_(self._nudged(result)) if isinstance(result, torch.Tensor) else result
+        kept = 1 if mutates(op) else 0
+        result = op(*args[:kept], *map(self._nudged, args[kept:]), **kwargs)
+        changed = args[0] if mutates(op) else result
+        if isinstance(changed, torch.Tensor) and changed.is_floating_point():
+            changed.copy_(self._nudged(changed, near_zero_too=name.rstrip("_") not in _KEEPS_ZEROS))
+        return result
