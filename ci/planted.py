@@ -16,9 +16,9 @@ from pathlib import Path
 
 import click
 
-from gradsift.harness.finding import Finding
+from gradsift.harness.finding import SHOWS, Finding
 from gradsift.harness.folder import find_findings
-from gradsift.harness.replay import SHOWS, replay
+from gradsift.harness.replay import replay
 from gradsift.harness.target import Target
 
 FAULTS = {path.stem: path for path in sorted(Path(__file__).with_name("faults").glob("*.py"))}

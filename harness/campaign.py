@@ -20,7 +20,7 @@ from . import tasks
 from .bugs import Bug
 from .errors import CannotRun
 from .files import write_atomically
-from .finding import Finding
+from .finding import GONE, Finding
 from .folder import Folder, write_json
 from .options import Options
 from .outcome import Outcome, Summary, count
@@ -115,10 +115,11 @@ class Campaign:
         for accepted in (finding for finding in stored if finding.signature in self._bugs):
             self._folder.update(replace(accepted, status="known"))
         stored = [f for f in stored if f.signature not in self._bugs and (f.stage == "eager" or f.rung in rungs)]
-        for finding, future in [(finding, self._ask(tasks.still_shows, finding)) for finding in stored]:
-            if future.result():
-                self._bugs[finding.signature] = finding.bug
-            elif (finding.preloads, finding.device) == (self._options.target.preloads, build.device):
+        for finding, future in [(finding, self._ask(tasks.recheck, finding)) for finding in stored]:
+            answer: Bug | str = future.result()
+            if isinstance(answer, Bug):
+                self._bugs[finding.signature] = answer
+            elif (answer, finding.preloads, finding.device) == (GONE, self._options.target.preloads, build.device):
                 self._folder.update(replace(finding, state="fixed"))
 
     def _search(self, summary: Summary, workers: int) -> None:
@@ -160,7 +161,8 @@ class Campaign:
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
             count(summary.hits, folder.findings[signature].id)
-            self._bugs[signature] = bug if bug.status == "known" else folder.findings[signature].bug
+            stored = folder.findings[signature].bug
+            self._bugs[signature] = bug if bug.status == "known" else replace(stored, symptom=bug.symptom)
         if outcome.dossiers or summary.programs % 20 == 0:
             self._save(summary)
 

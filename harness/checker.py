@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -59,12 +61,20 @@ class Checker:
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
-        self.impatient = False
+        self._impatient = False
         # The cases that the current subject has run, oldest first.
         self.history: list[Case] = []
         self._subject: Subject | None = None
         self._compiled: dict[tuple[str, Rung], Compiled] = {}
         self._verdicts: dict[tuple[str, Rung, bool], Verdict] = {}
+
+    @contextmanager
+    def impatient_if(self, symptom: Symptom) -> Iterator[None]:
+        before, self._impatient = self._impatient, symptom.kind == "hang"
+        try:
+            yield
+        finally:
+            self._impatient = before
 
     def restart(self) -> None:
         """Forget everything: the next case runs in a process that has run nothing."""
@@ -147,7 +157,7 @@ class Checker:
         how = {"backend": rung.backend, "compiled_autograd": rung.compiled_autograd, "interpreted": interpreted}
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
         job = {**job, "compile": {**how, "dynamic": program.settings.dynamic}, "disabled": list(rung.disabled)}
-        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self.impatient else 1))
+        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1))
         self.history.append(case)
         return compiled
 

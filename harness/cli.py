@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from .errors import CannotRun
+from .finding import GONE, SHOWS
 from .pipelines import PIPELINES
 
 _DEFAULT_SECONDS = 300
@@ -123,9 +124,9 @@ def replay(path: Path, pythons: tuple[str, ...], device: str | None, preloads: t
     if not preloads and (stored := sorted({path for finding in findings for path in finding.preloads})):
         click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
     answers = {answer for _, column in columns for answer in column}
-    if answers.isdisjoint({replaying.SHOWS, replaying.GONE}):
+    if answers.isdisjoint({SHOWS, GONE}):
         raise CannotRun("no finding could be run")
-    return int(replaying.SHOWS in answers)
+    return int(SHOWS in answers)
 
 
 @gradsift.command()

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from ..oracles.listing import model_and_caller
-from ..oracles.verdict import Mismatch
+from ..strategies.data import TRIALS
 from ..strategies.program import count_steps
 from ..strategies.tracer import trace
 from . import report
@@ -20,7 +20,9 @@ from .finding import Dossier, Earlier, Finding, Pipeline, Reruns
 from .folder import now
 from .investigation import Result
 from .pipelines import PIPELINES
+from .processes import Launcher
 from .repro import Repro, run_script
+from .repro_body import Body
 from .stability import FreshProbe
 
 
@@ -28,22 +30,16 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     case, mismatch, launcher = result.shrunk.case, result.mismatch, bench.launcher
     assert mismatch is not None
     title = overrides.pop("title", None) or report.title(bug, case.program)
-    bench.impatient = bug.symptom.kind == "hang"
     probe = FreshProbe(bench, result.history) if bug.unsteady else bench
-    stages = results_by_rung(bench, probe, case, bug.symptom, PIPELINES[pipeline])
+    with bench.impatient_if(bug.symptom):
+        stages = results_by_rung(bench, probe, case, bug.symptom, PIPELINES[pipeline])
+    if bug.symptom.in_eager:
+        # Only a compiled run tells whether compiled code shares eager's mistake.
+        mismatch = probe.shows(Case(case.program, PIPELINES[pipeline]), bug.symptom) or mismatch
     graphs = bench.graphs(case) if case.rung.backend and bug.symptom.kind not in ("crash", "hang") else []
-    plain = Repro(
-        title,
-        case,
-        mismatch,
-        launcher.build.device,
-        launcher.build.interpreted,
-        launcher.target.preloads,
-        result.history,
-    )
-    variants = [plain] if result.status == "flaky" else _variants(bench, plain, mismatch)
-    working = next((repro for repro in variants if run_script(launcher, repro.script()) == 1), None)
-    bench.impatient = False
+    body = Body(case, mismatch, launcher.build.device, runs_jax=launcher.build.has_jax)
+    plain = Repro(title, body, launcher.build.interpreted, launcher.target.preloads, result.history)
+    working = _first_that_shows(launcher, [plain] if result.status == "flaky" else _variants(launcher, plain))
     if working is None and result.status != "known":
         # A mismatch is ours until a standalone script shows it.
         bug = replace(result, status="flaky").bug
@@ -63,7 +59,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         device=launcher.build.device,
         interpreted=launcher.build.interpreted and pipeline == "triton",
         needs_compiled_autograd=bug.needs_compiled_autograd,
-        needs_triton=repro.case.rung.kernels == "triton",
+        needs_triton=repro.body.case.rung.kernels == "triton",
         wrong_party=mismatch.wrong_party,
         torch=launcher.build.torch,
         torch_git=launcher.build.torch_git,
@@ -91,16 +87,23 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     return Dossier(finding, files)
 
 
-def _variants(bench: Checker, plain: Repro, mismatch: Mismatch) -> Iterator[Repro]:
+def _variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
     """Scripts that may show the bug, simplest first."""
-    program, rung = plain.case
-    if (
-        plain.interpreted
-        and rung.kernels == "triton"
-        and bench.launcher.build.compiler
-        and mismatch.symptom.kind != "hang"
-    ):
-        yield replace(plain, case=Case(program, msgspec.structs.replace(rung, kernels="cpp")))
+    body, (program, rung) = plain.body, plain.body.case
+    if plain.interpreted and rung.kernels == "triton" and launcher.build.compiler:
+        yield replace(plain, body=replace(body, case=Case(program, msgspec.structs.replace(rung, kernels="cpp"))))
     yield plain
-    if mismatch.trial or plain.history:
-        yield replace(plain, calls=3)
+    if body.mismatch.trial or plain.history:
+        yield replace(plain, body=replace(body, calls=TRIALS))
+
+
+def _first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
+    broken = []
+    for repro in repros:
+        run = run_script(launcher, repro.script())
+        if run.returncode == 1:
+            return repro
+        broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")
+    if all(broken):
+        raise RuntimeError(f"a repro cannot run:\n{broken[-1]}")
+    return None

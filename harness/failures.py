@@ -11,17 +11,18 @@ from .processes import SubjectDied
 _VARYING = re.compile(r"\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
 # A dispatcher's frame says nothing about who called it wrongly.
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py"}
-_REFUSALS = {
-    "compiled autograd lacks nested checkpoints": re.compile(
-        r"compiled_autograd\._enable\(\) requires no threads in backwards|[Nn]ested.*compiled autograd"
-    ),
-}
+IDLE = "no answer, and idle"
 
 
 def _place(filename: str, function: str) -> str:
-    path = PurePath(filename)
-    generated = ("gradsift" in filename and "site-packages" not in filename) or filename.startswith("<")
-    return "generated code" if generated else f"{path.name}:{function}"
+    # Models, graphs and kernels have names that differ from one program to the next.
+    generated = filename.startswith("<") or any(part.startswith("gradsift-") for part in PurePath(filename).parts[-3:])
+    return "generated code" if generated else f"{PurePath(filename).name}:{function}"
+
+
+def is_specific(site: str) -> bool:
+    """Whether it names a function, so that another failure there is the same bug."""
+    return re.search(r" in \S+\.py:", site) is not None
 
 
 def from_exception(error: dict[str, Any]) -> Failure:
@@ -40,14 +41,14 @@ def _unsupported(error: dict[str, Any]) -> str | None:
     # A name that a kernel never defined would fail on a GPU too.
     if error["type"] == "InterpreterError" and "NameError" not in error["message"]:
         return f"Triton's interpreter: {_VARYING.sub('_', error['message'].replace('(', ' ', 1))[:120]}"
-    return next((reason for reason, text in _REFUSALS.items() if text.search(error["message"])), None)
+    return None
 
 
 def from_death(death: SubjectDied) -> Failure:
     before, _, log = death.log.rpartition("gradsift phase: ")
     phase = "backward" if log.startswith("backward") else "forward"
     # Where a hang is interrupted is a matter of chance.
-    site = "no answer"
+    site = IDLE if death.idle else "no answer, and busy"
     if death.kind == "crash":
         cause = re.search(r"Fatal Python error: (.*)", log)
         frame = re.search(r'Current thread.*\n\s+File "(.*)", line \d+ in (.*)', log)

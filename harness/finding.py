@@ -12,6 +12,8 @@ from .patterns import Pattern
 from .pipelines import PIPELINES, Rung, Stage, rung_for
 
 Pipeline = Literal["triton", "cpp", "aot"]
+# What replaying one says, unless it could not be run.
+SHOWS, GONE = "shows", "gone"
 
 
 class Reruns(msgspec.Struct, frozen=True):

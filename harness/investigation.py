@@ -10,7 +10,7 @@ from ..oracles.verdict import Mismatch, Symptom
 from ..strategies.program import Program
 from .attribution import locate
 from .bugs import Bug, Status, signature
-from .checker import Case, Checker, Probe
+from .checker import Case, Checker
 from .finding import Reruns
 from .pipelines import Rung
 from .processes import cpu_seconds
@@ -48,6 +48,8 @@ class Result:
 class Investigator:
     def __init__(self, bench: Checker, baseline: Checker | None, seconds: float = SHRINK_SECONDS) -> None:
         self.bench, self.baseline, self._seconds = bench, baseline, seconds
+        # Reruns have a checker of their own, so that the bench keeps its warm subject and all that it has compiled.
+        self._fresh = Checker(bench.launcher)
 
     def on_baseline(self, case: Case, symptom: Symptom) -> bool:
         return bool(self.baseline and self.baseline.check(case, with_jax=symptom.in_eager).resembling(symptom))
@@ -57,20 +59,19 @@ class Investigator:
     ) -> Result | Bug | None:
         """An earlier bug if it turns out to be that one. None if it needs a part of the compiler switched off."""
         symptom, start = mismatch.symptom, cpu_seconds()
-        self.bench.impatient = symptom.kind == "hang"
-        try:
-            unsteady = [bug for bug in others if bug.unsteady and bug.symptom.can_cause(symptom)]
+        unsteady = {bug.status == "flaky": bug for bug in others if bug.unsteady and bug.symptom.can_cause(symptom)}
+        flaky, stateful = unsteady.get(True), unsteady.get(False)
+        with self.bench.impatient_if(symptom), self._fresh.impatient_if(symptom):
             rung = locate(self.bench, case, symptom)
             # A flaky bug passes one test by luck too often.
-            confirmations = range(_RERUNS_BESIDE_A_FLAKY_BUG if unsteady else 1)
-            if rung and all(FreshProbe(self.bench).shows(Case(case.program, rung), symptom) for _ in confirmations):
+            confirmations = range(FLAKY_TRIES if flaky else 1)
+            if rung and all(FreshProbe(self._fresh).shows(Case(case.program, rung), symptom) for _ in confirmations):
                 result = self._steady(Case(case.program, rung), symptom, others, start)
-            elif unsteady:
-                return unsteady[0]
             else:
-                result = self._unsteady(case, symptom, history, others)
-        finally:
-            self.bench.impatient = False
+                result = self._unsteady(
+                    Case(case.program, _whole(case.rung)), symptom, history, others, flaky, stateful
+                )
+        self._fresh.restart()
         if not isinstance(result, Result):
             return result
         return replace(
@@ -79,7 +80,7 @@ class Investigator:
 
     def _steady(self, case: Case, symptom: Symptom, others: Sequence[Bug], start: float) -> Result | Bug | None:
         deadline = time.monotonic() + self._seconds
-        shrunk = Shrinker(self.bench, others, deadline, lambda *_: True).shrink(case, symptom)
+        shrunk = Shrinker(self.bench, others, deadline).shrink(case, symptom)
         lower = locate(self.bench, shrunk.case, shrunk.symptom) or case.rung
         # An error lower down may have hidden the symptom in the large program. Otherwise this is another bug.
         hidden = any(m.failure for m in self.bench.check(Case(case.program, lower), with_jax=False).mismatches)
@@ -95,9 +96,7 @@ class Investigator:
             shrunk = Shrinker(self.bench, others, deadline, same_bug).shrink(case, symptom)
             old = self.on_baseline(shrunk.case, shrunk.symptom)
         elif lower != case.rung:
-            shrunk = Shrinker(self.bench, others, deadline, lambda *_: True).shrink(
-                Case(shrunk.case.program, lower), shrunk.symptom
-            )
+            shrunk = Shrinker(self.bench, others, deadline).shrink(Case(shrunk.case.program, lower), shrunk.symptom)
         shrunk = replace(shrunk, case=Case(shrunk.case.program, _whole(shrunk.case.rung)))
         if case.rung.disabled and not self.bench.shows(shrunk.case, shrunk.symptom):
             return None
@@ -105,40 +104,46 @@ class Investigator:
         for bug in others:
             if bug.signature == result.bug.signature and bug.status in (result.status, "known"):
                 return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)
-        reruns, mismatch = count_reruns(FreshProbe(self.bench), shrunk.case, shrunk.symptom)
+        reruns, mismatch = count_reruns(FreshProbe(self._fresh), shrunk.case, shrunk.symptom)
         if reruns.shown == reruns.of:
             return replace(result, reruns=reruns, mismatch=mismatch)
         # It is flaky, or the process that shrank it was spoilt by the candidates before.
         case, symptom = (shrunk.case, shrunk.symptom) if reruns.shown else (case, symptom)
         return self._in_fresh_processes(
-            FreshProbe(self.bench, tries=FLAKY_TRIES if reruns.shown else 1), case, symptom, others
+            FreshProbe(self._fresh, tries=FLAKY_TRIES if reruns.shown else 1), case, symptom, others
         )
 
-    def _unsteady(self, case: Case, symptom: Symptom, history: Sequence[Case], others: Sequence[Bug]) -> Result:
-        case = Case(case.program, _whole(case.rung))
-        alone = FreshProbe(self.bench, tries=FLAKY_TRIES)
+    def _unsteady(
+        self,
+        case: Case,
+        symptom: Symptom,
+        history: Sequence[Case],
+        others: Sequence[Bug],
+        flaky: Bug | None,
+        stateful: Bug | None,
+    ) -> Result | Bug:
+        """`flaky` and `stateful` are the earlier bugs of each sort that have this symptom, and so this signature."""
+        alone = FreshProbe(self._fresh, tries=FLAKY_TRIES)
         if alone.shows(case, symptom):
-            return self._in_fresh_processes(alone, case, symptom, others)
-        needed = needed_history(self.bench, history, case, symptom)
+            return flaky or self._in_fresh_processes(alone, case, symptom, others)
+        if stateful and history:
+            return stateful
+        needed = needed_history(self._fresh, history, case, symptom)
         if needed is None:
-            return Result(Shrunk(case, symptom, finished=False), "flaky", located=False, reruns=Reruns(0, FLAKY_TRIES))
-        needed = shortest_history(self.bench, needed, case, symptom, time.monotonic() + self._seconds)
-        return self._in_fresh_processes(FreshProbe(self.bench, needed), case, symptom, others)
+            never_again = Reruns(0, FLAKY_TRIES)
+            return flaky or Result(Shrunk(case, symptom, finished=False), "flaky", located=False, reruns=never_again)
+        needed = shortest_history(self._fresh, needed, case, symptom, time.monotonic() + self._seconds)
+        return self._in_fresh_processes(FreshProbe(self._fresh, needed), case, symptom, others)
 
     def _in_fresh_processes(self, probe: FreshProbe, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Result:
         rung = locate(probe, case, symptom)
-        shrunk = self._shrink(probe, Case(case.program, _whole(rung or case.rung)), symptom, others)
+        shrinker = Shrinker(probe, others, time.monotonic() + self._seconds)
+        shrunk = shrinker.shrink(Case(case.program, _whole(rung or case.rung)), symptom)
         reruns, mismatch = count_reruns(probe, shrunk.case, symptom)
         status: Status = "new" if reruns.shown == reruns.of else "flaky"
         if status == "new" and self.baseline and replace(probe, checker=self.baseline).shows(shrunk.case, symptom):
             status = "preexisting"
         return Result(shrunk, status, rung is not None, probe.history, reruns, mismatch)
-
-    def _shrink(self, probe: Probe, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Shrunk:
-        return Shrinker(probe, others, time.monotonic() + self._seconds, lambda *_: True).shrink(case, symptom)
-
-
-_RERUNS_BESIDE_A_FLAKY_BUG = 4
 
 
 def _whole(rung: Rung) -> Rung:

@@ -28,13 +28,17 @@ from ..strategies.program import (
 # Each item holds the traits of one site, separated by spaces.
 Pattern = tuple[str, ...]
 
+_OF_PLACES = """
+    view write log follows_ordered tally checkpoint reentrant
+    function saves stash stashes_buffer several_results none_gradient
+    returns_twice returns_argument returns_view returns_written
+    output shared input parameter activation constant transposed odd_shape
+    settings dynamic several_outputs cotangents:transposed cotangents:expanded
+"""
 _OF_VALUES = "view detached of_input written no_grad of_checkpoint of_function of_function_alias"
-_OF_FUNCTIONS = "stash stashes_buffer saves several_results returns_twice returns_argument returns_view returns_written"
 TRAITS = frozenset(
     [
-        *f"view write log follows_ordered tally checkpoint reentrant function {_OF_FUNCTIONS} none_gradient".split(),
-        *["output", "shared", "input", "parameter", "activation", "constant", "transposed"],
-        *["settings", "dynamic", "several_outputs", "cotangents:transposed", "cotangents:expanded"],
+        *_OF_PLACES.split(),
         *(f"op:{name}" for name in OPS),
         *(f"in:{region}" for region in get_args(Region)),
         *(f"dtype:{dtype}" for dtype in get_args(DType)),
@@ -68,6 +72,7 @@ def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> 
     described = []
     for site in sites(program, facts):
         traits = {t for t in site.traits if not t.startswith("op:") or t.removeprefix("op:") in telling_ops}
+        traits.discard("odd_shape")
         if {t for t in traits if not t.startswith("in:")} - {"input", "output", "settings", "view"}:
             described.append(" ".join(sorted(traits, key=lambda trait: (":" in trait, trait))))
     implied = {a for a in described for b in described if set(a.split()) < set(b.split())}
@@ -102,7 +107,8 @@ class _Describer:
             yield Site(step, frozenset(traits))
         for spec in program.inputs:
             if spec.role != "buffer":
-                yield Site(spec, frozenset({spec.role} | _true(input=True, transposed=spec.transposed)))
+                traits = _true(input=True, transposed=spec.transposed, odd_shape=spec.shape != (2,))
+                yield Site(spec, frozenset({spec.role} | traits))
         traits = _true(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
         traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
         yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous"}))

@@ -48,6 +48,7 @@ class SubjectDied(Exception):
     kind: Literal["crash", "hang"]
     # What it printed during the job, ending with its Python stack.
     log: str
+    idle: bool = False
 
 
 class Launcher:
@@ -103,14 +104,13 @@ class Launcher:
     def subject(self) -> "Subject":
         if self._spent or (self._build and self._process.poll() is not None):
             # A launcher that cannot fork has become the last subject, and ends with it.
-            self._control.close()
             self._start()
         self._spent = not self.build.forks
         ours, theirs = socket.socketpair()
         log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with theirs:
             socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
-        return Subject(Connection(ours.detach()), log, self._scratch)
+        return Subject(Connection(ours.detach()), log, (self._scratch, self._control))
 
     def close(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -127,10 +127,10 @@ def _read(log: IO[bytes]) -> str:
 
 
 class Subject:
-    def __init__(self, channel: Connection, log: IO[bytes], scratch: object) -> None:
+    def __init__(self, channel: Connection, log: IO[bytes], lifelines: object) -> None:
         self._channel, self._log = channel, log
-        # Keeps the cache folder for as long as this subject uses it.
-        self._scratch = scratch
+        # Its launcher's socket and cache folder must last as long as it does.
+        self._lifelines = lifelines
         self._process = psutil.Process(channel.recv())
         self._cpu = functools.partial(cpu_seconds, self._process.pid)
 
@@ -139,10 +139,7 @@ class Subject:
         self._log.truncate(0)
         try:
             self._channel.send(job)
-            if not self._wait(cpu_limit):
-                self._process.send_signal(signal.SIGUSR1)
-                time.sleep(0.3)
-                raise self._died("hang")
+            self._wait(cpu_limit)
             reply = self._channel.recv()
         except (EOFError, ConnectionError, psutil.NoSuchProcess):
             raise self._died("crash") from None
@@ -150,10 +147,10 @@ class Subject:
             raise RuntimeError(f"the subject could not run a job:\n{reply['internal']}")
         return reply
 
-    def _wait(self, cpu_limit: float) -> bool:
+    def _wait(self, cpu_limit: float) -> None:
         """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like."""
         if self._channel.poll(1):
-            return True
+            return
         start = last = self._cpu()
         idle = 0
         while not self._channel.poll(1):
@@ -161,13 +158,15 @@ class Subject:
             idle = idle + 1 if abs(now - last) < 0.015 else 0
             last = now
             if now - start > cpu_limit or idle > cpu_limit / 2:
-                return False
-        return True
+                # It answers this signal with its stack.
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(0.3)
+                raise self._died("hang", idle=idle > 0)
 
-    def _died(self, kind: Literal["crash", "hang"]) -> SubjectDied:
+    def _died(self, kind: Literal["crash", "hang"], idle: bool = False) -> SubjectDied:
         log = _read(self._log)
         self.close()
-        return SubjectDied(kind, log)
+        return SubjectDied(kind, log, idle)
 
     def close(self) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -190,6 +190,10 @@ def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
                     yield plain, pruned(first), pruned(twin)
 
 
+def with_plain_shapes(program: Program) -> Program:
+    return replace(program, inputs=tuple(replace(spec, shape=(2,), transposed=False) for spec in program.inputs))
+
+
 def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
     def resized(change: Callable[[tuple[int, ...]], tuple[int, ...]], only: str | None = None) -> Program:
         shapes = [change(s.shape) if s.role != "buffer" and only in (None, s.name) else s.shape for s in program.inputs]

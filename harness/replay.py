@@ -12,15 +12,13 @@ from ..strategies.tracer import trace
 from .checker import Case, Checker
 from .dossier import write_up
 from .errors import CannotRun
-from .finding import Dossier, Finding
+from .finding import GONE, SHOWS, Dossier, Finding
 from .folder import store
 from .investigation import Investigator, Result
 from .pipelines import PIPELINES
 from .processes import Launcher
 from .stability import FLAKY_TRIES
 from .target import Build, Target
-
-SHOWS, GONE = "shows", "gone"
 
 
 def _history(finding: Finding) -> list[Case]:
@@ -35,7 +33,7 @@ def require_valid(finding: Finding) -> None:
         raise CannotRun(f"finding {finding.id} holds an invalid program: {error}") from error
 
 
-def _rerun(checker: Checker, finding: Finding) -> Mismatch | str:
+def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
     """The mismatch, or why there is none."""
     build, case = checker.launcher.build, Case(finding.program, finding.rung)
     if (case.rung.backend, case.rung.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
@@ -59,14 +57,14 @@ def _rerun(checker: Checker, finding: Finding) -> Mismatch | str:
 def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str]]:
     with closing(Launcher(target)) as launcher:
         build, checker = launcher.build, Checker(launcher)
-        answers = [_rerun(checker, finding) for finding in findings]
+        answers = [rerun(checker, finding) for finding in findings]
         return build, [SHOWS if isinstance(answer, Mismatch) else answer for answer in answers]
 
 
 def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
     with closing(Launcher(target)) as launcher:
         bench = Checker(launcher)
-        mismatch = _rerun(bench, finding)
+        mismatch = rerun(bench, finding)
         if not isinstance(mismatch, Mismatch):
             hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")

@@ -14,7 +14,7 @@ from .checker import Case, Checker, Probe
 from .patterns import Pattern, matches, pattern_of, sites
 from .pipelines import EAGER, ladder
 from .reducer import Reducer, valid
-from .reductions import exposures
+from .reductions import exposures, with_plain_shapes
 from .takeout import essential_pattern, interchangeable_ops
 
 
@@ -33,7 +33,11 @@ class Shrinker:
     """`allowed` is a further test of each candidate that still shows the symptom."""
 
     def __init__(
-        self, probe: Probe, others: Sequence[Bug], deadline: float, allowed: Callable[[Program, Symptom], bool]
+        self,
+        probe: Probe,
+        others: Sequence[Bug],
+        deadline: float,
+        allowed: Callable[[Program, Symptom], bool] = lambda *_: True,
     ) -> None:
         self._probe, self._others, self._deadline, self._allowed = probe, others, deadline, allowed
 
@@ -56,6 +60,9 @@ class Shrinker:
         if culprit is None and plainest != program:
             culprit = find_culprit(checker, Case(plainest, rung), symptom)
         essential = essential_pattern(plainest, reducer.keeps_bug)
+        if not essential and not reducer.keeps_bug(with_plain_shapes(plainest)):
+            # An empty pattern would claim every program.
+            essential = ("input odd_shape",)
         anyhow = frozenset(interchangeable_ops(plainest, reducer.keeps_bug))
         if symptom.kind == "effect" and symptom.detail:
             # The effect that went astray is known. What else the program needs only sways scheduling and pruning.

@@ -26,6 +26,7 @@ class Build(msgspec.Struct, frozen=True):
     device: str
     interpreted: bool
     compiler: str | None
+    has_jax: bool
     forks: bool
 
     def describe(self) -> str:

@@ -39,8 +39,8 @@ def activate(options: Options, known: Known) -> Bug | None:
     return _worker(options).activate(known)
 
 
-def still_shows(options: Options, finding: Finding) -> bool:
-    return _worker(options).still_shows(finding)
+def recheck(options: Options, finding: Finding) -> Bug | str:
+    return _worker(options).recheck(finding)
 
 
 def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: set[str]) -> Outcome:

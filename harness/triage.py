@@ -9,6 +9,7 @@ from ..strategies.program import Program
 from .attribution import first_error, is_cured, locate, without_part
 from .bugs import Bug
 from .checker import Case
+from .failures import is_specific
 from .investigation import Investigator, Result
 from .takeout import take_out
 
@@ -33,12 +34,14 @@ class Triage:
     ) -> Iterator[Bug | Result]:
         """Yields each earlier bug that the case hits, and a Result for each that is not among `bugs`."""
         bugs = list(bugs)
+        with_jax = any(mismatch.symptom.in_eager for mismatch in verdict.mismatches)
         for _ in range(_MAX_BUGS_PER_PROGRAM):
             # With a part switched off, the compiler may fail for that reason alone.
             mismatch = next((m for m in verdict.mismatches if not (m.failure and case.rung.disabled)), None)
             if mismatch is None:
                 return
-            found, rest = self._account_for(case, mismatch, history, bugs)
+            with self._bench.impatient_if(mismatch.symptom):
+                found, rest = self._account_for(case, mismatch, history, bugs)
             if found is None:
                 return
             yield found
@@ -47,7 +50,7 @@ class Triage:
             if rest is None or bug.unsteady:
                 return
             case = rest
-            verdict = self._bench.check(case, with_jax=mismatch.symptom.in_eager or mismatch.symptom.is_failure)
+            verdict = self._bench.check(case, with_jax)
             history = self._bench.history[:-1]
 
     def _without(self, case: Case, bug: Bug) -> Case | None:
@@ -72,10 +75,9 @@ class Triage:
             steady = [bug for bug in steady if bug.status != "preexisting"]
         if bug := self._same_failure(case, symptom, steady):
             return bug, self._without(case, bug)
-        rung = None
         if symptom.kind == "error":
             rung, mismatch = first_error(self._bench, case) or (None, mismatch)
-        elif not symptom.is_failure:
+        else:
             rung = locate(self._bench, case, symptom)
         if rung:
             symptom = mismatch.symptom
@@ -98,7 +100,7 @@ class Triage:
 
     def _same_failure(self, case: Case, symptom: Symptom, bugs: Sequence[Bug]) -> Bug | None:
         """A failure's site is its identity, but excuses nothing unless it goes with the known pattern."""
-        for bug in (bug for bug in bugs if symptom.is_failure and bug.symptom == symptom):
+        for bug in (bug for bug in bugs if is_specific(symptom.detail) and bug.symptom == symptom):
             if bug.status != "known":
                 return bug
             lighter = without_bug(case.program, bug)

@@ -21,8 +21,8 @@ from .known import Known
 from .options import Launchers, Options
 from .outcome import Outcome
 from .pipelines import PIPELINES, rung_for
+from .replay import require_valid, rerun
 from .shrinking import Shrunk
-from .stability import FreshProbe
 from .triage import Triage, without_bug
 
 # The rest keep testing what surrounds a known bug, and show whether it is still there.
@@ -60,10 +60,11 @@ class Worker:
                     return replace(bug, error_text=entry.detail)
         return None
 
-    def still_shows(self, finding: Finding) -> bool:
-        history = [Case(earlier.program, earlier.rung) for earlier in finding.history]
-        probe = FreshProbe(self.bench, history) if history else self.bench
-        return probe.shows(Case(finding.program, finding.rung), finding.symptom) is not None
+    def recheck(self, finding: Finding) -> Bug | str:
+        """The finding's bug as it shows on this torch, or why it does not."""
+        require_valid(finding)
+        answer = rerun(self.bench, finding)
+        return replace(finding.bug, symptom=answer.symptom) if isinstance(answer, Mismatch) else answer
 
     def steer(self, program: Program, bugs: Sequence[Bug]) -> Program:
         """Depends only on the program and the active known findings, so that a seed stays repeatable."""
@@ -79,6 +80,8 @@ class Worker:
         case = Case(program, PIPELINES[pipeline])
         verdict = self.checker.check(case)
         outcome = _outcome(program, verdict)
+        # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
+        demoted: dict[str, Bug] = {}
         for found in Triage(self.investigator).explain(case, verdict, self.checker.history[:-1], bugs):
             if isinstance(found, Result):
                 dossier = write_up(self.bench, found, found.bug, pipeline)
@@ -88,9 +91,12 @@ class Worker:
                     outcome.reasons.append(("unsupported", "a compile that is slow, but ends"))
                     break
                 outcome.dossiers.append(dossier)
+                if dossier.finding.status != found.status:
+                    demoted[found.bug.signature] = dossier.finding.bug
                 found = dossier.finding.bug
             elif found.status == "known" and found.signature not in {*written, *outcome.hits}:
                 outcome.dossiers.append(self._write_up_known(found))
+            found = demoted.get(found.signature, found)
             outcome.hits[found.signature] = found
         if any(bug.unsteady for bug in outcome.hits.values()):
             self.checker.restart()

@@ -38,7 +38,7 @@ class Failure:
     # A piece of the traceback that is the same for every program with this failure.
     fragment: str
     traceback: str
-    # Why this is a stated limit of PyTorch or of Triton's interpreter, if it is.
+    # Why this is a limit of Triton's interpreter, if it is.
     unsupported: str | None = None
 
 

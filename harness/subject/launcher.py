@@ -10,9 +10,10 @@ import shutil
 import signal
 import socket
 import sys
+import threading
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 from .interpreter import interpret_triton_kernels
 from .preload import preload
@@ -65,6 +66,7 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         "device": "cuda" if has_cuda else "cpu",
         "interpreted": interpreted,
         "compiler": compiler,
+        "has_jax": importlib.util.find_spec("jax") is not None,
         # CUDA does not survive a fork, and nor does autograd once a preload has run a backward pass.
         "forks": not has_cuda and _fork_can_run_backward(),
     }
@@ -85,7 +87,7 @@ def _fork_can_run_backward() -> bool:
     return os.waitpid(pid, 0)[1] == 0
 
 
-def _serve(channel: int, log: int) -> NoReturn:
+def _serve(channel: int, log: int) -> None:
     import numpy
     import torch
 
@@ -109,7 +111,6 @@ def _serve(channel: int, log: int) -> NoReturn:
             except Exception:
                 reply = {"internal": traceback.format_exc()}
             parent.send(reply)
-    os._exit(0)
 
 
 def _reap(*_: object) -> None:
@@ -119,30 +120,39 @@ def _reap(*_: object) -> None:
             pass
 
 
+def _end(scratch: str) -> None:
+    """The parent is gone or done, which a subject that hangs would never notice."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
 def main(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     parent = Connection(os.dup(descriptor))
     request = parent.recv()
     try:
-        try:
-            build = _prepare(request)
-        except Unusable as error:
-            parent.send(str(error))
-            return
+        build = _prepare(request)
         parent.send(build)
         # The collector would otherwise walk, and so copy, all of PyTorch in every subject.
         gc.freeze()
         signal.signal(signal.SIGCHLD, _reap)
         while descriptors := socket.recv_fds(control, 1, 2)[1]:
-            if not build["forks"] or os.fork() == 0:
-                control.close()
-                parent.close()
+            if not build["forks"]:
+                threading.Thread(target=lambda: control.recv(1) or _end(request["scratch"]), daemon=True).start()
                 _serve(*descriptors)
+                break
+            if os.fork() == 0:
+                try:
+                    control.close()
+                    parent.close()
+                    _serve(*descriptors)
+                finally:
+                    os._exit(0)
             for used in descriptors:
                 os.close(used)
+    except Unusable as error:
+        parent.send(str(error))
     except Exception:
         traceback.print_exc()
     finally:
-        # The parent is gone or done. A subject that hangs would never notice.
-        shutil.rmtree(request["scratch"], ignore_errors=True)
-        os.killpg(0, signal.SIGKILL)
+        _end(request["scratch"])

@@ -1,0 +1,165 @@
+"""The part of a repro that runs the model and decides: one form for each sort of symptom."""
+
+from dataclasses import dataclass
+
+from ..oracles import jax_source
+from ..oracles.caller import Data, Phase, SpellDatum, rounded, torch_script, trial_data
+from ..oracles.listing import literal, literals
+from ..oracles.observations import Observation
+from ..oracles.text import blocks, function, indented
+from ..oracles.torch_source import model_source, preludes
+from ..oracles.verdict import Failure, Mismatch, Observed, Tensor
+from ..strategies.tracer import trace
+from .checker import Case
+from .failures import IDLE
+
+# A repro waits longer than a subject is given. A busy hang is measured in CPU seconds, which load does not stretch.
+_BUSY = "signal.setitimer(signal.ITIMER_PROF, 60)"
+_IDLE = "signal.alarm({seconds})"
+
+
+@dataclass(frozen=True)
+class Body:
+    case: Case
+    mismatch: Mismatch
+    device: str
+    # Some bugs show only from the second call on.
+    calls: int = 1
+    # Without JAX beside the torch under test, the script carries JAX's answer.
+    runs_jax: bool = True
+
+    def source(self) -> str:
+        failure, observation = self.mismatch.failure, self.mismatch.observation
+        if failure:
+            ending = self._error(failure) if failure.kind == "error" else self._death(failure)
+            return blocks(model_source(self.case.program), self._run(failure.phase), ending)
+        assert observation is not None
+        compare = self._against_jax if self.mismatch.symptom.in_eager else self._against_eager
+        return blocks(model_source(self.case.program), *compare(observation))
+
+    def earlier(self, case: Case, prefix: str, times: int) -> str:
+        facts = trace(case.program)
+        datum = literals(trial_data(case.program, facts, 0), case.program.dtype, self.device)
+        run = function(f"{prefix}run", ["model"], torch_script(case.program, facts, datum).until("backward"))
+        attempt = [
+            "try:",
+            *indented(self._compiled(case, f"{prefix}run(compiler({prefix}model))")),
+            "except Exception as error:",
+            '    print("the earlier program raised", type(error))',
+            "torch._dynamo.reset()",
+        ]
+        attempt = attempt if times == 1 else [f"for _ in range({times}):", *indented(attempt)]
+        comment = "# The bug shows only after this has run in the same process."
+        return blocks(model_source(case.program, prefix), run, [comment, *attempt])
+
+    @property
+    def _data(self) -> Data:
+        return trial_data(self.case.program, trace(self.case.program), self.mismatch.trial)
+
+    def _run(self, phase: Phase, datum: SpellDatum | None = None, *parameters: str) -> list[str]:
+        program, observation = self.case.program, self.mismatch.observation
+        datum = datum or literals(self._data, program.dtype, self.device)
+        lines = torch_script(program, trace(program), datum).until(phase)
+        if observation:
+            lines = [*_emptied(observation), *lines, f"return {observation.torch}"]
+        return function("run", ["model", *parameters], lines)
+
+    def _compiled(self, case: Case, statement: str) -> list[str]:
+        lines = [statement] if self.calls == 1 else [f"for _ in range({self.calls}):", f"    {statement}"]
+        if case.rung.compiled_autograd:
+            lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
+        dynamic = ", dynamic=True" if case.program.settings.dynamic else ""
+        return [f'compiler = torch.compile(backend="{case.rung.backend}"{dynamic})', *lines]
+
+    def _error(self, failure: Failure) -> list[str]:
+        return [
+            "run(model)",
+            'print("expected: no error, as in eager")',
+            "try:",
+            *indented(self._compiled(self.case, "run(compiler(model))")),
+            "except Exception as error:",
+            f"    if {failure.fragment!r} not in traceback.format_exc():",
+            "        raise",
+            '    print(f"actual:   {type(error).__name__}: {error}")',
+            "    sys.exit(1)",
+            'print("actual:   no error")',
+        ]
+
+    def _death(self, failure: Failure) -> list[str]:
+        idle = _IDLE.format(seconds=300 if self.case.rung.backend == "inductor" else 60)
+        timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else _BUSY]
+        compiled = self._compiled(self.case, "run(compiler(model))") if self.case.rung.backend else []
+        return [*timer, "run(model)", *compiled]
+
+    def _against_eager(self, observation: Observation) -> list[list[str]]:
+        dtype = self.case.program.dtype
+        actual = self._compiled(self.case, "actual = run(compiler(model))")
+        if dtype == "float64" or self.mismatch.symptom.detail:
+            ending = ["expected = run(model)", *actual, *self._verdict(observation, "eager", "compiled")]
+            return [self._run(observation.phase), ending]
+        typed = literals(self._data, dtype, self.device)
+        run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype)", f"dtype=torch.{dtype}")
+        ending = ["expected = run(model, torch.float64)", *actual, 'print("eager:", run(model))']
+        return [run, [*ending, *self._verdict(observation, "float64", "compiled", ".double()")]]
+
+    def _against_jax(self, observation: Observation) -> list[str | list[str]]:
+        program = self.case.program
+        data = rounded(self._data, program.dtype)
+        run = self._run(observation.phase, literals(data, "float64", self.device))
+        ending = ["actual = run(model)", *self._verdict(observation, "JAX", "eager")]
+        if not self.runs_jax:
+            return [run, [f"expected = {self._typed(self.mismatch.values['jax'])}", *ending]]
+        script = jax_source.jax_script(program, trace(program), lambda name: f"jnp.array({literal(data[name])})")
+        value = f"{observation.jax}"
+        if observation.kind != "effect":
+            value = self._tensor(f"{value}.tolist()")
+        elif self.mismatch.symptom.detail != "order":
+            value = f"[{self._tensor('logged.tolist()')} for logged in {value}]"
+        barrier = ["jax.effects_barrier()"] if observation.kind == "effect" else []
+        lines = [*_emptied(observation), *script.until(observation.phase), *barrier, f"return {value}"]
+        return [
+            run,
+            *(text for text in jax_source.preludes(program, script) if text not in preludes(program)),
+            function("run_jax", [], ['jax.config.update("jax_enable_x64", True)', *lines]),
+            ["expected = run_jax()", *ending],
+        ]
+
+    def _tensor(self, numbers: str) -> str:
+        where = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"torch.tensor({numbers}, dtype=torch.float64{where})"
+
+    def _typed(self, value: Observed | int) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._typed, value))}]"
+        return self._tensor(literal(value.array)) if isinstance(value, Tensor) else repr(value)
+
+    def _verdict(self, observation: Observation, right: str, wrong: str, widen: str = "") -> list[str]:
+        return [
+            f'print("expected ({right}):", expected)',
+            f'print("actual ({wrong}):", actual)',
+            f"sys.exit(0 if {self._agreement(observation, widen)} else 1)",
+        ]
+
+    def _agreement(self, observation: Observation, widen: str) -> str:
+        """An expression that holds when `actual` is right."""
+        detail, values = self.mismatch.symptom.detail, self.mismatch.values
+        absolute, relative = (f"{max(limit, 1e-9):.2g}" for limit in self.mismatch.tolerance)
+
+        def agree(actual: str, expected: str) -> str:
+            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative}, atol={absolute})"
+            return f"{actual}.{detail} == {expected}.{detail}" if detail else close
+
+        if detail in ("lost", "repeated"):
+            return "len(actual) == len(expected)"
+        if detail and detail not in ("shape", "dtype"):
+            return "actual == expected"
+        if observation.kind == "effect":
+            return f"all({agree('a', 'e')} for a, e in zip(actual, expected))"
+        if values["jax" if self.mismatch.symptom.in_eager else "float64"] is None:
+            return "actual is None or not actual.any()"
+        missing = any(value is None for value in values.values())
+        return ("actual is not None and " if missing else "") + agree("actual", "expected")
+
+
+def _emptied(observation: Observation) -> list[str]:
+    return ["log.clear()"] if observation.kind == "effect" else []
