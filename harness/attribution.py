@@ -25,11 +25,15 @@ def locate(probe: Probe, case: Case, symptom: Symptom) -> Rung | None:
 
 def first_error(checker: Checker, case: Case) -> tuple[Rung, Mismatch] | None:
     """Later stages reword an error, so this is the cheapest rung that raises at all."""
-    for rung in ladder(case.rung):
-        for mismatch in checker.check(Case(case.program, rung), with_jax=False).mismatches:
-            if mismatch.symptom.kind == "error":
-                return rung, mismatch
-    return None
+
+    def error_at(rung: Rung) -> tuple[Rung, Mismatch] | None:
+        mismatches = checker.check(Case(case.program, rung), with_jax=False).mismatches
+        return next(((rung, mismatch) for mismatch in mismatches if mismatch.symptom.kind == "error"), None)
+
+    dynamo, *above = ladder(case.rung)
+    first = next(filter(None, map(error_at, above)), None)
+    # Dynamo's own backend has errors that AOTAutograd's tracing never meets.
+    return (error_at(dynamo) if not above or (first and first[0] == above[0]) else None) or first
 
 
 def without_part(rung: Rung, *parts: str) -> Rung:

@@ -11,6 +11,7 @@ from .processes import SubjectDied
 _VARYING = re.compile(r"\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
 # A dispatcher's frame says nothing about who called it wrongly.
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py"}
+_MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
 
 
@@ -28,10 +29,12 @@ def is_specific(site: str) -> bool:
 def from_exception(error: dict[str, Any]) -> Failure:
     # Dynamo gives every op that fails on fake tensors the same first line.
     inner = re.search(r"fake tensors: .*: got \w+\(['\"](.*)", error["message"])
-    line = (inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0])[:200]
+    line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
-    site = f"{error['type']}: {_VARYING.sub('_', line)}".rstrip(": ") + (f" in {_place(*frames[-1])}" if frames else "")
-    fragment = max((piece.strip() for piece in _VARYING.split(line)), key=len)
+    # The further into a message, the more it says about this program and the less about the bug.
+    what = f"{error['type']}: {_VARYING.sub('_', line)[:_MESSAGE_LENGTH]}".rstrip(": ")
+    site = f"{what} in {_place(*frames[-1])}" if frames else what
+    fragment = max((piece.strip() for piece in _VARYING.split(line[:_MESSAGE_LENGTH])), key=len)
     if len(fragment) < 12:
         fragment = error["type"]
     return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error))

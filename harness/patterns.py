@@ -29,7 +29,7 @@ from ..strategies.program import (
 Pattern = tuple[str, ...]
 
 _OF_PLACES = """
-    view write log follows_ordered tally checkpoint reentrant
+    view write log follows_ordered tally overwrites_read_input checkpoint reentrant
     function saves stash stashes_buffer several_results none_gradient
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
@@ -99,11 +99,17 @@ class _Describer:
             traits = _true(output=True, shared=owners.count(owners[position]) > 1)
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
+        read: set[str] = set()
         for step, inside in walk(program.steps):
             traits = self.step(step) | {f"in:{region}" for region in inside}
             if isinstance(step, Call) and OPS[step.op].ordered:
                 traits |= _true(follows_ordered=("backward" in inside) in ordered_in_backward)
                 ordered_in_backward.add("backward" in inside)
+            if isinstance(step, Call):
+                kind, memories = OPS[step.op].kind, [self.facts.lineage(arg)[-1] for arg in step.args]
+                target = memories.pop(0 if kind == "write" else 1) if kind in ("write", "tally") else None
+                traits |= _true(overwrites_read_input=target in read and target in self.roles)
+                read.update(memories if kind in ("pure", "write") else [])
             yield Site(step, frozenset(traits))
         for spec in program.inputs:
             if spec.role != "buffer":

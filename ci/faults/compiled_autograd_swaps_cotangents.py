@@ -11,7 +11,7 @@ def swapped(self, cotangents, *args):
     pairs = [(i, j) for j, shape in enumerate(shapes) for i in range(j) if shape and shape == shapes[i]]
     for i, j in pairs[:1]:
         cotangents[i], cotangents[j] = cotangents[j], cotangents[i]
-    return proxy_call_backward(self, cotangents, *args)
+    return proxy_call_backward(self, tuple(cotangents), *args)
 
 
 AutogradCompilerInstance.proxy_call_backward = swapped
