@@ -16,6 +16,7 @@ MAX_INPUTS = 8
 SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
 RANKS = {1: 3, 2: 8, 3: 4, 0: 1}
 ROLES: dict[Role, int] = {"input": 4, "parameter": 4, "activation": 2, "constant": 2}
+_PICKS = [(read_too, back) for read_too in (False, False, True) for back in (0, 0, 0, 1, 1, 2, 3, 5, 8, 13)]
 
 
 class Pool:
@@ -56,8 +57,10 @@ class Pool:
         if not names:
             raise InvalidProgram("no value fits")
         unread = [name for name in names if name in self.unread]
-        among = names if self.choices.chance(30) or not unread else unread
-        return among[-1 - self.choices.one_of([0, 0, 0, 1, 1, 2, 3, 5, 8, 13]) % len(among)]
+        # One choice for both, which keeps the plainest step within the five choices that Hypothesis deletes at once.
+        read_too, back = self.choices.one_of(_PICKS)
+        among = names if read_too or not unread else unread
+        return among[-1 - back % len(among)]
 
 
 def _broadcast(first: Shape, second: Shape) -> Shape | None:

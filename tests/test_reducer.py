@@ -17,7 +17,7 @@ PATTERNS = {
     ("op:matmul",): 1,
     ("write target:view",): 2,
     ("op:record in:backward",): 2,
-    ("checkpoint reentrant", "output is:view"): 2,
+    ("checkpoint reentrant", "op:cos"): 3,
     ("output is:of_function_alias",): 1,
 }
 

@@ -19,6 +19,8 @@ from torch._dynamo.backends.common import AotAutograd
 compile_graph = AotAutograd.__call__
 
 def faulty(self, module, *args, **kwargs):
+    if not hasattr(module, "graph"):
+        return compile_graph(self, module, *args, **kwargs)
     wrong = fault({node.target for node in module.graph.nodes if node.op == "call_method"}) or ()
     for node in module.graph.nodes:
         if node.op == "call_method" and node.target in wrong:
