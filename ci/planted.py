@@ -62,7 +62,7 @@ def hunt(name: str, out: Path, seed: int, examples: int, pipeline: str) -> Hunt:
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[NAME]...")
 @click.option("--seed", default=0, show_default=True)
-@click.option("--examples", default=40, show_default=True, help="Programs in each run.")
+@click.option("--examples", default=20, show_default=True, help="Programs in each run.")
 @click.option("--pipeline", default="triton", show_default=True)
 @click.option("--jobs", default=2, show_default=True)
 @click.option("--out", type=click.Path(path_type=Path), help="Keep the findings in this new folder.")

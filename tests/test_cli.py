@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -63,7 +64,10 @@ def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path)
 
 def test_an_interrupted_run_exits_130_with_its_summary_and_no_process_left(gradsift, tmp_path):
     command = [Path(sys.executable).with_name("gradsift"), "fuzz", *QUICK, "--out=out"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A test run that was started in the background ignores SIGINT, and its children would too.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed, **pipes) as run:
         assert "seed" in run.stdout.readline()
         refused(gradsift("fuzz", *QUICK, "--out=out"), "another run is using out")
         children = psutil.Process(run.pid).children(recursive=True)
