@@ -46,6 +46,12 @@ def test_the_interpreter_passes_runtime_scalars_as_a_gpu_would(checker, dtype):
     assert verdict.checked and not verdict.mismatches and not verdict.unsupported
 
 
+def test_the_interpreter_adds_a_broadcast_constant_atomically(checker):
+    steps = [call("fill_ c1", value=2), call("t1 = index_add x1 c1", dim=1, index=(0, 1, 0))]
+    verdict = checker.check(Case(program(*steps, outputs="t1", inputs=("x1", "c1")), PIPELINES["triton"]))
+    assert verdict.checked and not verdict.mismatches
+
+
 def test_every_stage_has_one_rung_on_the_ladder():
     rungs = ladder(PIPELINES["triton"])
     assert [rung_for(rung.stage, rung.compiled_autograd, rungs[-1]) for rung in rungs] == rungs

@@ -65,6 +65,8 @@ def interpret_triton_kernels() -> None:
     plain_atomic = builder.create_atomic_rmw
 
     def atomic(self: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
+        # It reads a broadcast operand as if that were contiguous, and has no bfloat16.
+        pointers, values, mask = (Handle(h.data.copy(), h.dtype) for h in (pointers, values, mask))
         if values.dtype.scalar != tl.bfloat16:
             return plain_atomic(self, op, pointers, values, mask, *rest)
         # Inductor's only atomic is an addition, whose result it never reads.
