@@ -55,7 +55,9 @@ def essential_pattern(minimal: Program, keeps_bug: Callable[[Program], bool]) ->
     while True:
         facts, have = trace(program), traits(program)
         edits = filter(None, (valid(edit) for site in sites(program, facts) for edit in _edits(program, facts, site)))
-        plainer = next((edit for edit in edits if traits(edit) < have and keeps_bug(edit)), None)
+        # The ops stay: another in the place of one may have a bug of its own.
+        ops = {trait for trait in have if trait.startswith("op:")}
+        plainer = next((edit for edit in edits if ops <= traits(edit) < have and keeps_bug(edit)), None)
         if plainer is None:
             return pattern_of(program, facts, telling)
         program = plainer

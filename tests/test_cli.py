@@ -1,4 +1,5 @@
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -12,6 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 from models import FAULTS, STORED
+
+from gradsift.strategies.program import count_steps
+from gradsift.strategies.seeded import seeded_program
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["--pipeline=aot", "--workers=1", "--known=none", "--device=cpu"]
@@ -109,7 +113,10 @@ def test_doctor_passes_here(gradsift):
 
 
 def test_a_failing_property_prints_the_minimal_program_and_its_repro(tmp_path):
-    options = [f"preload={FAULTS / 'shared_wrong_derivative.py'}", "pipeline=aot", f"out={tmp_path}"]
+    firsts = enumerate(seeded_program(seed, 0) for seed in itertools.count())
+    seed = next(seed for seed, first in firsts if first and count_steps(first) < 5 and "tanh" in first.to_json())
+    fault = FAULTS / "shared_wrong_derivative.py"
+    options = [f"preload={fault}", f"seed={seed}", "pipeline=aot", "known=none", f"out={tmp_path}"]
     command = [sys.executable, "-m", "pytest", "-x", "-m", "live", *(f"--gradsift-{option}" for option in options)]
     result = subprocess.run([*command, "-p", "no:cacheprovider"], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1

@@ -43,7 +43,7 @@ def ops_of(finding):
 
 def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tmp_path):
     worker = planted(IN_AOT + "def fault(ops): return {'erf', 'atan'}")
-    outcome, findings = examine(worker, chain("sin", "erf", "cos", "atan", "neg"))
+    outcome, findings = examine(worker, chain("sin", "erf", "atan", shape=(2,)))
     assert sorted(map(ops_of, findings)) == [["atan"], ["erf"]]
     assert {(f.status, f.stage, f.needs_compiled_autograd, f.wrong_party) for f in findings} == {
         ("new", "aot", False, "compiled")
@@ -58,7 +58,7 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     options = make_options(pipelines=["aot"], known_file=str(tmp_path / "known.toml"))
     informed = Worker(options, worker.launchers)
     bug = informed.activate(options.known[-1])
-    outcome = informed.examine(chain("erf", "atan"), "aot", [bug], {bug.signature})
+    outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [bug], {bug.signature})
     assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
     assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
     steered = [informed.steer(chain("erf", "sin", shape=(size,)), [bug]) for size in range(1, 41)]
@@ -119,7 +119,10 @@ def test_only_what_the_baseline_lacks_is_new(planted, tmp_path):
     branch.write_text(f'#!/bin/sh\nON_BRANCH=1 exec "{sys.executable}" "$@"\n')
     branch.chmod(0o755)
     fault = "def fault(ops): return {'erf', 'atan'} if 'ON_BRANCH' in os.environ else {'erf'}"
-    _, findings = examine(planted(IN_AOT + fault, python=str(branch), baseline=sys.executable), chain("erf", "atan"))
+    _, findings = examine(
+        planted(IN_AOT + fault, python=str(branch), baseline=sys.executable),
+        chain("erf", "atan", shape=(2,), integers=True),
+    )
     assert {finding.status: ops_of(finding) for finding in findings} == {"preexisting": ["erf"], "new": ["atan"]}
 
 
