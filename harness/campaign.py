@@ -132,7 +132,8 @@ class Campaign:
             in_time = time.monotonic() - start < budget.seconds
             for index in itertools.islice(indices, workers - len(running) if in_time else 0):
                 written = {f.signature for f in self._folder.findings.values() if f.status == "known"}
-                future = self._ask(tasks.examine, self._seed, index, list(self._bugs.values()), written)
+                deadline = time.time() + budget.seconds - (time.monotonic() - start)
+                future = self._ask(tasks.examine, self._seed, index, list(self._bugs.values()), written, deadline)
                 running[future] = (index, cpu_seconds())
             if not running:
                 return

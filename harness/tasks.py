@@ -43,7 +43,7 @@ def recheck(options: Options, finding: Finding) -> Bug | str:
     return _worker(options).recheck(finding)
 
 
-def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: set[str]) -> Outcome:
+def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: set[str], deadline: float) -> Outcome:
     worker = _worker(options)
     from ..strategies.seeded import seeded_program
 
@@ -51,4 +51,4 @@ def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: s
     if program is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
     pipeline = options.pipelines[index % len(options.pipelines)]
-    return worker.examine(worker.steer(program, bugs), pipeline, bugs, written)
+    return worker.examine(worker.steer(program, bugs), pipeline, bugs, written, deadline)

@@ -1,6 +1,8 @@
 """Draws, checks and triages programs. The same worker runs in a pool process and in a pytest process."""
 
+import math
 import random
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -75,8 +77,18 @@ class Worker:
                     program = without_bug(program, bug) or program
         return program
 
-    def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
-        """`written` holds the signatures of the known bugs that need no write-up."""
+    def examine(
+        self,
+        program: Program,
+        pipeline: Pipeline,
+        bugs: Sequence[Bug],
+        written: Collection[str],
+        deadline: float = math.inf,
+    ) -> Outcome:
+        """`written` holds the signatures of the known bugs that need no write-up.
+
+        Past the deadline, a Unix time, the search for further bugs in this program ends.
+        """
         case = Case(program, PIPELINES[pipeline])
         verdict = self.checker.check(case)
         outcome = _outcome(program, verdict)
@@ -98,6 +110,8 @@ class Worker:
                 outcome.dossiers.append(self._write_up_known(found))
             found = demoted.get(found.signature, found)
             outcome.hits[found.signature] = found
+            if found.status == "new" and outcome.dossiers and time.time() > deadline:
+                break
         if any(bug.unsteady for bug in outcome.hits.values()):
             self.checker.restart()
             self.bench.restart()
