@@ -8,14 +8,17 @@ import msgspec
 
 from ..oracles.verdict import Mismatch, Symptom
 from ..strategies.program import Program
+from ..strategies.tracer import trace
 from .attribution import locate
 from .bugs import Bug, Status, signature
 from .checker import Case, Checker
 from .finding import Reruns
+from .patterns import matches, sites
 from .pipelines import Rung
 from .processes import cpu_seconds
 from .shrinking import Shrinker, Shrunk
 from .stability import FLAKY_TRIES, FreshProbe, count_reruns, needed_history, shortest_history
+from .takeout import without_any
 
 SHRINK_SECONDS = 120
 
@@ -79,30 +82,18 @@ class Investigator:
         )
 
     def _steady(self, case: Case, symptom: Symptom, others: Sequence[Bug], start: float) -> Result | Bug | None:
-        deadline = time.monotonic() + self._seconds
-        shrunk = Shrinker(self.bench, others, deadline).shrink(case, symptom)
-        lower = locate(self.bench, shrunk.case, shrunk.symptom) or case.rung
-        # An error lower down may have hidden the symptom in the large program. Otherwise this is another bug.
-        hidden = any(m.failure for m in self.bench.check(Case(case.program, lower), with_jax=False).mismatches)
-        slid_down = lower != case.rung and not hidden
-        old = self.on_baseline(shrunk.case, shrunk.symptom)
-        slid_to_old = old and not self.on_baseline(case, symptom)
-        if slid_down or slid_to_old:
-
-            def same_bug(program: Program, seen: Symptom) -> bool:
-                below = slid_down and self.bench.shows(Case(program, lower), seen)
-                return not below and not (slid_to_old and self.on_baseline(Case(program, case.rung), seen))
-
-            shrunk = Shrinker(self.bench, others, deadline, same_bug).shrink(case, symptom)
-            old = self.on_baseline(shrunk.case, shrunk.symptom)
-        elif lower != case.rung:
-            shrunk = Shrinker(self.bench, others, deadline).shrink(Case(shrunk.case.program, lower), shrunk.symptom)
+        shrunk = self._shrink_without_sliding(case, symptom, others)
         shrunk = replace(shrunk, case=Case(shrunk.case.program, _whole(shrunk.case.rung)))
         if case.rung.disabled and not self.bench.shows(shrunk.case, shrunk.symptom):
             return None
+        old = self.on_baseline(shrunk.case, shrunk.symptom)
         result = Result(shrunk, "preexisting" if old else "new", cpu_seconds=cpu_seconds() - start)
-        for bug in others:
-            if bug.signature == result.bug.signature and bug.status in (result.status, "known"):
+        found = sites(shrunk.case.program, trace(shrunk.case.program))
+        moved_down = shrunk.case.rung != _whole(case.rung)
+        for bug in (bug for bug in others if bug.status in (result.status, "known")):
+            # Triage has not yet compared this mismatch with the bugs of the lower stage.
+            fits = moved_down and bug.is_at(shrunk.case.rung) and bug.can_cause(shrunk.symptom)
+            if bug.signature == result.bug.signature or (fits and any(matches(p, found) for p in bug.patterns)):
                 return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)
         reruns, mismatch = count_reruns(FreshProbe(self._fresh), shrunk.case, shrunk.symptom)
         if reruns.shown == reruns.of:
@@ -112,6 +103,30 @@ class Investigator:
         return self._in_fresh_processes(
             FreshProbe(self._fresh, tries=FLAKY_TRIES if reruns.shown else 1), case, symptom, others
         )
+
+    def _shrink_without_sliding(self, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Shrunk:
+        """Tests for sliding cost a compile for each candidate, so they wait until it has happened."""
+        shrunk = Shrinker(self.bench, others, self._deadline()).shrink(case, symptom)
+        lower = locate(self.bench, shrunk.case, shrunk.symptom) or case.rung
+        # A bug of an early stage may surface only later in a large program. Then what it needs is needed there too.
+        lighter = without_any(case.program, shrunk.patterns) if lower != case.rung else None
+        slid_down = lower != case.rung and (not lighter or self.bench.shows(Case(lighter, case.rung), symptom))
+        slid_to_old = self.on_baseline(shrunk.case, shrunk.symptom) and not self.on_baseline(case, symptom)
+
+        def same_bug(program: Program, seen: Symptom) -> bool:
+            below = slid_down and self.bench.shows(Case(program, lower), seen)
+            return not below and not (slid_to_old and self.on_baseline(Case(program, case.rung), seen))
+
+        if slid_down or slid_to_old:
+            return Shrinker(self.bench, others, self._deadline(), same_bug).shrink(case, symptom)
+        if lower != case.rung:
+            return Shrinker(self.bench, others, self._deadline()).shrink(
+                Case(shrunk.case.program, lower), shrunk.symptom
+            )
+        return shrunk
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._seconds
 
     def _unsteady(
         self,
@@ -132,12 +147,12 @@ class Investigator:
         if needed is None:
             never_again = Reruns(0, FLAKY_TRIES)
             return flaky or Result(Shrunk(case, symptom, finished=False), "flaky", located=False, reruns=never_again)
-        needed = shortest_history(self._fresh, needed, case, symptom, time.monotonic() + self._seconds)
+        needed = shortest_history(self._fresh, needed, case, symptom, self._deadline())
         return self._in_fresh_processes(FreshProbe(self._fresh, needed), case, symptom, others)
 
     def _in_fresh_processes(self, probe: FreshProbe, case: Case, symptom: Symptom, others: Sequence[Bug]) -> Result:
         rung = locate(probe, case, symptom)
-        shrinker = Shrinker(probe, others, time.monotonic() + self._seconds)
+        shrinker = Shrinker(probe, others, self._deadline())
         shrunk = shrinker.shrink(Case(case.program, _whole(rung or case.rung)), symptom)
         reruns, mismatch = count_reruns(probe, shrunk.case, symptom)
         status: Status = "new" if reruns.shown == reruns.of else "flaky"

@@ -1,5 +1,6 @@
 """Applies reductions until none keeps the bug."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable
 
@@ -43,8 +44,7 @@ class Reducer:
         while True:
             start = program
             for reduction in reductions:
-                while smaller := self._first_smaller(program, reduction(program, trace(program))):
-                    program = smaller
+                program = self._sweep(program, reduction)
             if program is start:
                 return program
 
@@ -60,6 +60,13 @@ class Reducer:
     def _both(self, plain: Program, twin: Program) -> bool:
         return valid(twin) is not None and self.keeps_bug(plain) and self.keeps_bug(twin)
 
-    def _first_smaller(self, program: Program, candidates: Iterable[Program]) -> Program | None:
-        limit = size(program)
-        return next((c for c in map(tidy, candidates) if size(c) < limit and self.keeps_bug(c)), None)
+    def _sweep(self, program: Program, reduction: Reduction) -> Program:
+        """After a success it goes on from the same place: what has just failed would mostly fail again."""
+        position = 0
+        while True:
+            limit = size(program)
+            candidates = itertools.islice(enumerate(map(tidy, reduction(program, trace(program)))), position, None)
+            smaller = next(((at, c) for at, c in candidates if size(c) < limit and self.keeps_bug(c)), None)
+            if smaller is None:
+                return program
+            position, program = smaller

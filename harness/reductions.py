@@ -95,17 +95,19 @@ def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
         yield replace(program, dtype=dtype)
 
 
-def runs_of_steps(program: Program, facts: Facts) -> Iterator[Program]:
-    """Halves, then quarters and so on: first each alone, then the rest without it."""
-    steps = program.steps
-    length = len(steps)
-    while length > 1:
-        length = math.ceil(length / 2)
-        starts = range(0, len(steps), length)
-        for start in starts:
-            yield pruned(without(program, facts, [*steps[:start], *steps[start + length :]]))
-        for start in reversed(starts):
-            yield pruned(without(program, facts, steps[start : start + length]))
+def halves(program: Program, facts: Facts) -> Iterator[Program]:
+    middle = len(program.steps) // 2
+    if middle:
+        yield pruned(without(program, facts, program.steps[middle:]))
+        yield pruned(without(program, facts, program.steps[:middle]))
+
+
+def without_runs(length: int) -> Reduction:
+    def runs(program: Program, facts: Facts) -> Iterator[Program]:
+        for end in range(len(program.steps), length - 1, -length):
+            yield pruned(without(program, facts, program.steps[end - length : end]))
+
+    return runs
 
 
 def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
@@ -238,5 +240,16 @@ def exposures(program: Program, facts: Facts) -> Iterator[Program]:
     yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
 
 
-STRUCTURE: list[Reduction] = [plain_settings, runs_of_steps, fewer_outputs, fewer_regions, fewer_steps, fewer_inputs]
+STRUCTURE: list[Reduction] = [
+    plain_settings,
+    # A sweep never goes back to the first half, so a long program takes several.
+    *[halves] * 4,
+    without_runs(6),
+    without_runs(3),
+    fewer_outputs,
+    without_runs(1),
+    fewer_regions,
+    fewer_steps,
+    fewer_inputs,
+]
 DETAIL: list[Reduction] = [smaller_shapes, plainer_options, plainer_values]

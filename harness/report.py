@@ -53,7 +53,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
     phrases = {
         "a custom autograd.Function": any(isinstance(step, Function) for step in steps),
         "checkpoint": any(isinstance(step, Checkpoint) for step in steps),
-        **{_EFFECTS.get(op, op): True for op in ops[:3]},
+        **{_EFFECTS.get(op, op): True for op in ops[:2]},
         "an in-place write": "write" in traits and not any(OPS[op].kind == "write" for op in ops),
         "a buffer update": "tally" in traits and not any(OPS[op].kind == "tally" for op in ops),
         "a returned view": "is:view" in traits,

@@ -1,6 +1,6 @@
 """Takes a pattern out of a program while changing as little else as it can."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -23,6 +23,14 @@ def take_out(program: Program, pattern: Pattern) -> Program | None:
     # The rarest construct costs the program least.
     order = sorted(pattern, key=lambda wanted: (len(matching(wanted, found)), -len(wanted.split())))
     return next(filter(None, (_without_sites(program, wanted) for wanted in order)), None)
+
+
+def without_any(program: Program, patterns: Iterable[Pattern]) -> Program | None:
+    """None if none of them could be taken out."""
+    lighter = None
+    for pattern in patterns:
+        lighter = take_out(lighter or program, pattern) or lighter
+    return lighter
 
 
 def _without_sites(program: Program, wanted: str) -> Program | None:

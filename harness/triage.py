@@ -5,23 +5,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom, Verdict
-from ..strategies.program import Program
 from .attribution import first_error, is_cured, locate, without_part
 from .bugs import Bug
 from .checker import Case
 from .failures import is_specific
 from .investigation import Investigator, Result
-from .takeout import take_out
+from .takeout import without_any
 
 _MAX_BUGS_PER_PROGRAM = 8
-
-
-def without_bug(program: Program, bug: Bug) -> Program | None:
-    """None if none of the bug's patterns could be taken out."""
-    lighter = None
-    for pattern in bug.patterns:
-        lighter = take_out(lighter or program, pattern) or lighter
-    return lighter
 
 
 class Triage:
@@ -47,14 +38,15 @@ class Triage:
             yield found
             bug = found.bug if isinstance(found, Result) else found
             bugs = [*(other for other in bugs if other.signature != bug.signature), bug]
-            if rest is None or bug.unsteady:
+            # The pattern of a program that is not fully shrunk says too little to take the bug out.
+            if rest is None or bug.unsteady or (isinstance(found, Result) and not found.shrunk.finished):
                 return
             case = rest
             verdict = self._bench.check(case, with_jax)
             history = self._bench.history[:-1]
 
     def _without(self, case: Case, bug: Bug) -> Case | None:
-        lighter = without_bug(case.program, bug)
+        lighter = without_any(case.program, bug.patterns)
         return Case(lighter, case.rung) if lighter else self._past(case, bug)
 
     def _past(self, case: Case, bug: Bug) -> Case | None:
@@ -87,9 +79,9 @@ class Triage:
             if mismatch.observation and mismatch.observation.phase == "forward":
                 suspects = [bug for bug in suspects if bug.symptom.kind != "gradient"]
             for bug in suspects:
-                if lighter := without_bug(program, bug):
+                if lighter := without_any(program, bug.patterns):
                     if not self._bench.shows(Case(lighter, rung), symptom):
-                        return bug, Case(without_bug(case.program, bug) or lighter, case.rung)
+                        return bug, Case(without_any(case.program, bug.patterns) or lighter, case.rung)
                     program = lighter
             for bug in suspects:
                 # The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program.
@@ -105,7 +97,7 @@ class Triage:
         for bug in (bug for bug in bugs if is_specific(symptom.detail) and bug.symptom == symptom):
             if bug.status != "known":
                 return bug
-            lighter = without_bug(case.program, bug)
+            lighter = without_any(case.program, bug.patterns)
             if lighter and not self._bench.shows(Case(lighter, case.rung), symptom):
                 return bug
         return None

@@ -25,7 +25,8 @@ from .outcome import Outcome
 from .pipelines import PIPELINES, rung_for
 from .replay import require_valid, rerun
 from .shrinking import Shrunk
-from .triage import Triage, without_bug
+from .takeout import without_any
+from .triage import Triage
 
 # The rest keep testing what surrounds a known bug, and show whether it is still there.
 _STEERED_SHARE = 0.9
@@ -74,7 +75,7 @@ class Worker:
             steered = {known_signature(known) for known in self.options.known if known.entry.steer}
             for bug in bugs:
                 if bug.status == "known" and bug.signature in steered:
-                    program = without_bug(program, bug) or program
+                    program = without_any(program, bug.patterns) or program
         return program
 
     def examine(

@@ -95,8 +95,10 @@ def switching_off(disabled: list[str], met: list[str]) -> Iterator[None]:
         if describe is None:
             return False
         name = describe()
-        # A lowering is described by its graph node, such as `mul_3`.
-        part = f"{subsystem}:{re.sub(r'_[0-9]+$', '', name) if subsystem == 'lowerings' else name}"
+        if subsystem == "lowerings":
+            # It is described by its graph node, such as `mul_3`.
+            name = re.sub(r"_[0-9]+$", "", name)
+        part = f"{subsystem}:" + re.sub(r"<OpOverload\(op='(.*)', overload='(.*)'\)>", r"\1.\2", name)
         if part not in met:
             met.append(part)
         return part in disabled
