@@ -4,6 +4,7 @@ A site is a step, an input, an output or the program's settings, and has traits 
 A pattern is a list of sets of traits. A program matches if each set is among the traits of one of its sites.
 """
 
+import array
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -29,7 +30,7 @@ from ..strategies.program import (
 Pattern = tuple[str, ...]
 
 _OF_PLACES = """
-    view write log follows_ordered tally overwrites_read_input checkpoint reentrant
+    view write log follows_ordered tally overwrites_read_input inexact_value checkpoint reentrant
     function saves stash stashes_buffer several_results none_gradient
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
@@ -141,7 +142,9 @@ class _Describer:
             case Call():
                 kind = OPS[step.op].kind
                 target = {f"target:{t}" for t in self.value(step.args[0]) - {"written"}} if kind == "write" else set()
-                return {f"op:{step.op}", kind, *target} - {"pure"}
+                value = step.options.get("value")
+                inexact = _true(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
+                return {f"op:{step.op}", kind, *target, *inexact} - {"pure"}
         args, saved = arguments(step), saved_for_backward(step)
         lineages = [self.facts.lineage(result) for result in step.results]
         differentiable = [arg for arg in args if self.facts.values[arg].requires_grad]

@@ -128,6 +128,8 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
 
 
 def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]:
+    if "value" in call.options:
+        yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))
     if call.out is None:
         if OPS[call.op].kind == "log":
             yield from (swap(program, call, replace(call, op=op.name)) for op in OPS.values() if op.kind == "log")
