@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from .choices import Choices
 from .edits import tidy
 from .facts import InvalidProgram
-from .operands import OperandDraw, Pool
+from .operands import MAX_INPUTS, OperandDraw, Pool
 from .ops import FAMILIES, OPS, Op
 from .program import (
     Call,
@@ -44,6 +44,7 @@ FEATURES = {
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
 FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
+WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 1}
 MAX_DEPTH = 3
 
 
@@ -113,6 +114,9 @@ class Builder:
         """Writes through views are rare by chance, so most writes make their view first."""
         targets = [name for name in self.candidates() if self.tracer.writable(name)]
         steps: list[Step] = []
+        if self.choices.chance(15) and not self.tracer.inside and len(self.pool.inputs) < MAX_INPUTS:
+            # Few of the caller's tensors are writable, and those that need no gradient take another compiler path.
+            targets = [self.pool.new_input(self.pool.new_shape(), self.choices.weighted(WRITTEN_ROLES))]
         if not targets:
             steps += self.call("pointwise", self.candidates())
             targets = defined(steps)

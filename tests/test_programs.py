@@ -37,6 +37,16 @@ def test_draws_are_valid_varied_and_large_enough(drawn):
             assert any(holds(each, kind, region) for each in valid), (kind, region)
 
 
+def test_inputs_are_written_with_and_without_a_gradient(drawn):
+    def writes(each, rewritten):
+        facts = trace(each)
+        tensors = [spec.name for spec in each.inputs if spec.role != "buffer"]
+        return any(facts.values[name].written and (name in facts.rewritten_inputs) == rewritten for name in tensors)
+
+    for rewritten in (False, True):
+        assert sum(writes(each, rewritten) for each in filter(None, drawn)) > len(drawn) / 25
+
+
 def test_a_program_depends_only_on_the_seed_and_its_index(drawn):
     assert seeded_program(0, 7) == drawn[7]
     assert seeded_program(1, 7) != drawn[7]
