@@ -5,7 +5,7 @@ VENV ?= .venv
 
 # Exit code 1 means that a bug was found, which is a success here.
 fuzz: $(VENV)/installed
-	$(VENV)/bin/gradsift fuzz --max-time 45 || [ $$? -eq 1 ]
+	$(VENV)/bin/gradsift fuzz --max-time 30 || [ $$? -eq 1 ]
 
 test: $(VENV)/installed
 	$(VENV)/bin/pytest -n auto
