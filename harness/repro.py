@@ -62,7 +62,10 @@ class Repro:
             source = inspect.getsource(interpret_triton_kernels).replace("  # pyright: ignore", "")
             parts += ["from typing import Any", source, "interpret_triton_kernels()"]
         if self.preloads:
-            parts += [inspect.getsource(preload), "\n".join(f"preload({path!r})" for path in self.preloads)]
+            parts += [
+                inspect.getsource(preload).replace("  # noqa: F401", ""),
+                "\n".join(f"preload({path!r})" for path in self.preloads),
+            ]
         return ["# Set-up begins.\n" + blocks(*parts) + "# Set-up ends."] if parts else []
 
 

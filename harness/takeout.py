@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from ..strategies.edits import rename, swap, unused_name
 from ..strategies.facts import Facts
-from ..strategies.ops import OPS
 from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
 from ..strategies.surgery import bridged, copies, fresh_names, inlined
 from ..strategies.tracer import trace
@@ -131,8 +130,6 @@ def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]
     if "value" in call.options:
         yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))
     if call.out is None:
-        if OPS[call.op].kind == "log":
-            yield from (swap(program, call, replace(call, op=op.name)) for op in OPS.values() if op.kind == "log")
         yield swap(program, call)
         return
     if facts.values[call.out].shape == facts.values[call.args[0]].shape:

@@ -7,6 +7,9 @@ def preload(path: str) -> None:
     import sys
     import types
 
+    # Many of the compiler's modules can be imported only after this one.
+    import torch._dynamo  # noqa: F401
+
     module = types.ModuleType(f"preload{len(sys.modules)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
