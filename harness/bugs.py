@@ -48,5 +48,5 @@ def signature(symptom: Symptom, stage: Stage | None, culprit: str | None, patter
     vague = {f"op:{op}" for op in any_op}
     needs = {" ".join("any saving op" if trait in vague else trait for trait in site.split()) for site in pattern}
     # A second output is one of many ways to keep a second value alive.
-    needs -= {"settings several_outputs"}
+    needs = needs - {"settings several_outputs"} or needs
     return f"{stage} | {f'{symptom.kind} {symptom.detail}'.strip()} | {'; '.join(sorted(needs)) or 'any program'}"
