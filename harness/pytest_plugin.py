@@ -35,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
     add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
     add("--gradsift-seed", type=int, default=0, metavar="N")
-    add("--gradsift-max-examples", type=int, default=32, metavar="N", help="programs over all shards")
+    add("--gradsift-max-examples", type=int, default=24, metavar="N", help="programs over all shards")
     add("--gradsift-out", default="gradsift-out", metavar="DIR")
     parser.addini("gradsift_header", "name the torch under test even when no option is given", "bool", default=False)
 

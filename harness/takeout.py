@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..strategies.edits import rename, swap, unused_name
 from ..strategies.facts import Facts
 from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
-from ..strategies.surgery import bridged, copies, fresh_names, inlined
+from ..strategies.surgery import bridged, copies, fresh_names, inlined, without
 from ..strategies.tracer import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
@@ -131,6 +131,9 @@ def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]
         yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))
     if call.out is None:
         yield swap(program, call)
+        # The write may have been the only path of a gradient, so return what it read.
+        yield replace(swap(program, call), outputs=(*program.outputs, *call.args[1:]))
+        yield without(program, facts, [call])
         return
     if facts.values[call.out].shape == facts.values[call.args[0]].shape:
         yield from (swap(program, call, Call(op, call.args[:1], call.out)) for op in ("clone", "neg", "sin", "atan"))

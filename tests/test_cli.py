@@ -1,4 +1,3 @@
-import functools
 import itertools
 import json
 import os
@@ -13,7 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 from models import FAULTS, STORED
+from msgspec.structs import replace
 
+from gradsift.harness.console import replay_table
+from gradsift.harness.folder import one_finding
 from gradsift.strategies.program import count_steps
 from gradsift.strategies.seeded import seeded_program
 
@@ -68,10 +70,10 @@ def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path)
 
 def test_an_interrupted_run_exits_130_with_its_summary_and_no_process_left(gradsift, tmp_path):
     command = [Path(sys.executable).with_name("gradsift"), "fuzz", *QUICK, "--out=out"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A test run that was started in the background ignores SIGINT, and its children would too.
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed, **pipes) as run:
+    heed = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", heed, *command], cwd=tmp_path, **pipes) as run:
         assert "seed" in run.stdout.readline()
         refused(gradsift("fuzz", *QUICK, "--out=out"), "another run is using out")
         children = psutil.Process(run.pid).children(recursive=True)
@@ -98,13 +100,19 @@ def test_a_stored_finding_replays_shrinks_and_never_runs_its_preload_unasked(gra
 
     clean = gradsift("replay", "finding", "--device=cpu")
     assert clean.returncode == 0 and "gone" in clean.stdout and "Pass --preload" in clean.stdout
-    both = gradsift("replay", "finding", fault, "--device=cpu", "--python", sys.executable, "--python", sys.executable)
-    assert both.returncode == 1 and both.stdout.count("shows") == 2
+    faulty = gradsift("replay", "finding", fault, "--device=cpu")
+    assert faulty.returncode == 1 and "shows" in faulty.stdout
 
     assert gradsift("shrink", "finding", fault, "--device=cpu").returncode == 0
     after = json.loads((place / "finding.json").read_text())
     assert after["steps"] < before["steps"]
     assert [after[key] for key in ("id", "first_seen", "kind")] == [before[key] for key in ("id", "first_seen", "kind")]
+
+
+def test_the_replay_table_has_a_column_for_each_build(launcher):
+    builds = [replace(launcher.build, torch=version) for version in ("2.11.0", "2.16.0")]
+    header, row = replay_table([one_finding(STORED)[1]], [(builds[0], ["shows"]), (builds[1], ["gone"])]).splitlines()
+    assert (row.index("shows"), row.index("gone")) == (header.index("2.11.0"), header.index("2.16.0"))
 
 
 def test_doctor_passes_here(gradsift):

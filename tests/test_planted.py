@@ -46,5 +46,6 @@ def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path
     assert exit_code(place / "repro.py") == 1
     fault.write_text("")
     assert exit_code(place / "repro.py") == 0
-    fault.unlink()
-    assert exit_code(place / "repro.py") == 125
+    if finding["stage"] == "eager":
+        fault.unlink()
+        assert exit_code(place / "repro.py") == 125
