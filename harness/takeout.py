@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ..strategies.edits import rename, swap, unused_name
 from ..strategies.facts import Facts
+from ..strategies.ops import OPS
 from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
 from ..strategies.surgery import bridged, copies, fresh_names, inlined, without
 from ..strategies.tracer import trace
@@ -134,6 +135,11 @@ def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]
         # The write may have been the only path of a gradient, so return what it read.
         yield replace(swap(program, call), outputs=(*program.outputs, *call.args[1:]))
         yield without(program, facts, [call])
+        if OPS[call.op].kind == "write":
+            # Later steps may rely on the memory's small values, or on its needing a gradient.
+            owner, mean = facts.lineage(call.args[0])[-1], unused_name(program)
+            yield swap(program, call, Call("sin_", (owner,)))
+            yield swap(program, call, Call("mean_all", call.args[-1:], mean), Call("add_", (owner, mean)))
         return
     if facts.values[call.out].shape == facts.values[call.args[0]].shape:
         yield from (swap(program, call, Call(op, call.args[:1], call.out)) for op in ("clone", "neg", "sin", "atan"))
