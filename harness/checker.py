@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -17,13 +17,14 @@ from ..oracles.text import blocks, function
 from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
 from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ..strategies.data import TRIALS
+from ..strategies.facts import Facts
 from ..strategies.program import Program
 from ..strategies.tracer import trace
 from . import failures
 from .pipelines import Rung
 from .processes import Launcher, Subject, SubjectDied
 
-# CPU seconds that make a hang. The slowest honest program takes about a fifth of this.
+# CPU seconds that make a hang.
 _LIMIT = 30
 _LIMIT_WITH_KERNEL_COMPILER = 240
 # Shrinking a hang meets it again and again, on ever smaller programs.
@@ -76,10 +77,13 @@ class Checker:
         finally:
             self._impatient = before
 
-    def restart(self) -> None:
-        """Forget everything: the next case runs in a process that has run nothing."""
+    def restart(self, history: Sequence[Case] = ()) -> None:
+        """Forget everything: the next case runs in a process that has run only `history`."""
         self._retire()
         self.forget()
+        for earlier in history:
+            self.check(earlier, with_jax=False)
+            self.forget()
 
     def forget(self) -> None:
         self._compiled.clear()
@@ -106,10 +110,11 @@ class Checker:
         return compiled.reply.get("parts", []) if compiled else []
 
     def graphs(self, case: Case) -> list[tuple[str, str]]:
-        return self._compile(case, {**self._job(case.program), "graphs": True}).reply.get("graphs", [])
+        return self._compile(case, {**self._job(case.program, trace(case.program)), "graphs": True}).reply.get(
+            "graphs", []
+        )
 
-    def _job(self, program: Program) -> dict[str, Any]:
-        facts = trace(program)
+    def _job(self, program: Program, facts: Facts) -> dict[str, Any]:
         script = torch_script(program, facts, lambda name: f"data[{name!r}]")
         watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
         data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
@@ -128,7 +133,8 @@ class Checker:
         if len(self.history) >= _PROGRAMS_PER_SUBJECT:
             self._retire()
         program, rung = case
-        job = self._job(program)
+        facts = trace(program)
+        job = self._job(program, facts)
         precise = {**job, "dtype": "float64"}
         eager = self._run(job, _LIMIT).runs
         float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
@@ -143,7 +149,6 @@ class Checker:
                 {**precise, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
             ).runs
 
-        facts = trace(program)
         watched = observations(program, facts)
         data = [{name: np.array(values) for name, values in trial.items()} for trial in job["trials"]]
         jax = JaxOracle(program, facts, watched) if with_jax else None

@@ -40,10 +40,7 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
         return "not run: no C++ compiler"
     answer = GONE
     for _ in range(3 * FLAKY_TRIES if finding.status == "flaky" else 1):
-        checker.restart()
-        for earlier in _history(finding):
-            checker.check(earlier, with_jax=False)
-            checker.forget()
+        checker.restart(_history(finding))
         verdict = checker.check(case, with_jax=finding.symptom.in_eager)
         if mismatch := verdict.resembling(finding.symptom):
             return mismatch

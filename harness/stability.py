@@ -27,10 +27,7 @@ class FreshProbe:
 
     def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
         for _ in range(self.tries):
-            self.checker.restart()
-            for earlier in self.history:
-                self.checker.check(earlier, with_jax=False)
-                self.checker.forget()
+            self.checker.restart(self.history)
             if mismatch := self.checker.shows(case, symptom):
                 return mismatch
         return None
