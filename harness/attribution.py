@@ -1,10 +1,14 @@
 """Names the stage at fault, and the pass or lowering within it."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom
+from ..strategies.features import features
+from ..strategies.tracer import trace
 from .checker import Case, Checker, Probe
-from .pipelines import EAGER, Rung, ladder
+from .pipelines import DECOMPOSITIONS_ALONE, EAGER, Rung, ladder
 
 
 def locate(probe: Probe, case: Case, symptom: Symptom) -> Rung | None:
@@ -43,7 +47,7 @@ def without_part(rung: Rung, *parts: str) -> Rung:
 def is_cured(checker: Checker, case: Case, symptom: Symptom, *parts: str) -> bool:
     """Switching a part off may break the compiler in another way, which cures nothing."""
     verdict = checker.check(Case(case.program, without_part(case.rung, *parts)), with_jax=False)
-    broken = verdict.unsupported or any(mismatch.failure for mismatch in verdict.mismatches)
+    broken = verdict.unsupported or verdict.refused or any(mismatch.failure for mismatch in verdict.mismatches)
     return not broken and verdict.showing(symptom) is None
 
 
@@ -53,26 +57,40 @@ def find_culprit(checker: Checker, case: Case, symptom: Symptom) -> str | None:
         return None
     parts = [part for part in checker.parts(case) if part not in case.rung.disabled]
     if case.rung.stage == "decomposition":
-        suspects = [part for part in parts if part.startswith("decomposition:")]
-    else:
-        passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
-        if passes and is_cured(checker, case, symptom, *passes):
-            while len(passes) > 1:
-                half = passes[: len(passes) // 2]
-                passes = half if is_cured(checker, case, symptom, *half) else passes[len(half) :]
-        else:
-            passes = []
-        # Switching a lowering off reschedules a graph, which may by chance put an effect right.
-        suspects = [
-            part
-            for part in parts
-            if part.startswith("lowerings:") and not (symptom.kind == "effect" and symptom.detail)
-        ]
-        cures = [part for part in suspects if is_cured(checker, case, symptom, part)]
-        # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
-        return cures[0] if len(cures) == 1 else next((p for p in passes if is_cured(checker, case, symptom, p)), None)
-    cures = [part for part in suspects if is_cured(checker, case, symptom, part)]
+        return _only_cure(checker, case, symptom, [part for part in parts if part.startswith("decomposition:")])
+    # Switching a lowering off reschedules a graph, which may by chance put an effect right.
+    by_chance = symptom.kind == "effect" and symptom.detail
+    lowerings = [part for part in parts if part.startswith("lowerings:") and not by_chance]
+    passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
+    # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
+    return _only_cure(checker, case, symptom, lowerings) or _curing_pass(checker, case, symptom, passes)
+
+
+def _only_cure(checker: Checker, case: Case, symptom: Symptom, parts: list[str]) -> str | None:
+    cures = list(itertools.islice((part for part in parts if is_cured(checker, case, symptom, part)), 2))
     return cures[0] if len(cures) == 1 else None
+
+
+def _curing_pass(checker: Checker, case: Case, symptom: Symptom, passes: list[str]) -> str | None:
+    if not passes or not is_cured(checker, case, symptom, *passes):
+        return None
+    while len(passes) > 1:
+        half = passes[: len(passes) // 2]
+        passes = half if is_cured(checker, case, symptom, *half) else passes[len(half) :]
+    return _only_cure(checker, case, symptom, passes)
+
+
+def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, culprit: str | None) -> bool:
+    """Whether they are right when run eagerly. Then they only hand AOTAutograd a graph that it gets wrong."""
+    if case.rung.stage != "decomposition" or case.rung.compiled_autograd or symptom.is_failure:
+        return False
+    # Eager sizes are numbers, eager draws are not replaced, and eager writes are not decomposed.
+    if not features(case.program, trace(case.program)).isdisjoint(
+        ["dynamic", "marked_dynamic", "new_shapes", "random"]
+    ):
+        return False
+    alone = Case(case.program, DECOMPOSITIONS_ALONE)
+    return not checker.check(alone, with_jax=False).mismatches and (not culprit or culprit in checker.parts(alone))
 
 
 def results_by_rung(checker: Checker, probe: Probe, case: Case, symptom: Symptom, top: Rung) -> dict[str, str]:
@@ -86,5 +104,5 @@ def results_by_rung(checker: Checker, probe: Probe, case: Case, symptom: Symptom
         elif other := next((m for m in verdict.mismatches if m is not shown), None):
             results[rung.label] = f"another mismatch ({other.symptom.kind})"
         else:
-            results[rung.label] = "unsupported" if verdict.unsupported else "correct"
+            results[rung.label] = "unsupported" if verdict.unsupported else "refused" if verdict.refused else "correct"
     return results

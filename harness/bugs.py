@@ -35,12 +35,22 @@ class Bug(msgspec.Struct, frozen=True):
     def is_at(self, rung: Rung) -> bool:
         return (self.stage, self.needs_compiled_autograd) == (rung.stage, rung.compiled_autograd)
 
+    def may_surface_at(self, rung: Rung) -> bool:
+        """Decomposed, a program gives the same AOTAutograd another graph."""
+        return self.is_at(rung) or (self.stage, rung.stage, rung.compiled_autograd) == ("aot", "decomposition", False)
+
     def also_seen_as(self, patterns: tuple[Pattern, ...]) -> "Bug":
         return replace(self, patterns=tuple(dict.fromkeys([*self.patterns, *patterns])))
 
 
+def unsettled_signature(question: str) -> str:
+    return f"unsettled | {question}"
+
+
 def signature(symptom: Symptom, stage: Stage | None, culprit: str | None, pattern: Pattern, any_op: Set[str]) -> str:
     """The most telling evidence that there is: who is at fault, else where it failed, else what it needs."""
+    if symptom.unsettled:
+        return unsettled_signature(symptom.unsettled)
     if culprit:
         return f"{stage} | {symptom.kind if symptom.is_failure else 'wrong result'} | {culprit}"
     if symptom.is_failure:

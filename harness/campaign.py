@@ -97,6 +97,8 @@ class Campaign:
             pipelines=options.pipelines,
             device=build.device,
             interpreted=build.interpreted,
+            focus=options.selection.focus,
+            exclude=options.selection.exclude,
         )
         witnessed = {known.entry.name: self._ask(tasks.activate, known) for known in options.relevant_known}
         for name, future in witnessed.items():
@@ -131,7 +133,7 @@ class Campaign:
         while len(summary.new) < budget.failures and errors_in_a_row < _MAX_INTERNAL_ERRORS:
             in_time = time.monotonic() - start < budget.seconds
             for index in itertools.islice(indices, workers - len(running) if in_time else 0):
-                written = {f.signature for f in self._folder.findings.values() if f.status == "known"}
+                written = {f.signature for f in self._folder.findings.values() if f.status in ("known", "unsettled")}
                 deadline = time.time() + budget.seconds - (time.monotonic() - start)
                 future = self._ask(tasks.examine, self._seed, index, list(self._bugs.values()), written, deadline)
                 running[future] = (index, cpu_seconds())

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..oracles.caller import rounded, torch_script, trial_data
+from ..oracles.caller import rounded, trial_data
 from ..oracles.jax_oracle import JaxOracle
+from ..oracles.jax_source import abstention
 from ..oracles.judge import Evidence, judge
 from ..oracles.observations import observations
 from ..oracles.text import blocks, function
+from ..oracles.torch_caller import torch_script
 from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
 from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ..strategies.data import TRIALS
 from ..strategies.facts import Facts
 from ..strategies.program import Program
+from ..strategies.surgery import without_checkpoints
 from ..strategies.tracer import trace
 from . import failures
-from .pipelines import Rung
+from .compiling import plan
+from .pipelines import DECOMPOSITIONS_ALONE, Rung
 from .processes import Launcher, Subject, SubjectDied
 
 # CPU seconds that make a hang.
@@ -118,15 +122,17 @@ class Checker:
         script = torch_script(program, facts, lambda name: f"data[{name!r}]")
         watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
         data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
+        run = function("run", ["model", "data", "overwrite"], script.yielding(watched))
         return {
             "preludes": [ALL_IMPORTS, *preludes(program)],
-            "source": blocks(model_source(program), function("run", ["model", "data"], script.yielding(watched))),
+            "source": blocks(model_source(program), run),
             "trials": [{name: array.tolist() for name, array in trial.items()} for trial in data],
             "dtype": program.dtype,
             "device": self.launcher.build.device,
             "compile": None,
             "noise": None,
             "graphs": False,
+            "decompose": False,
         }
 
     def _judge(self, case: Case, with_jax: bool) -> Verdict:
@@ -151,22 +157,31 @@ class Checker:
 
         watched = observations(program, facts)
         data = [{name: np.array(values) for name, values in trial.items()} for trial in job["trials"]]
-        jax = JaxOracle(program, facts, watched) if with_jax else None
-        verdict = judge(Evidence(program, watched, data, eager, float64, compiled.runs, jax, noisy))
-        _add_proof(verdict, compiled.reply)
+        silence = abstention(program)
+        jax = JaxOracle(program, facts, watched) if with_jax and not silence else None
+        plain = self._without_checkpoints(program) if with_jax and silence else []
+        verdict = judge(Evidence(program, watched, data, eager, float64, compiled.runs, jax, noisy, plain))
+        verdict.jax_abstained = silence or verdict.jax_abstained
+        _add_proof(verdict, compiled.reply, program.schedule.backward_is_in_model)
         return verdict
+
+    def _without_checkpoints(self, program: Program) -> list[Run]:
+        plain = without_checkpoints(program)
+        return self._run({**self._job(plain, trace(plain)), "dtype": "float64"}, _LIMIT).runs if plain else []
 
     def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
         program, rung = case
+        if rung == DECOMPOSITIONS_ALONE:
+            return self._run({**job, "decompose": True}, _LIMIT)
         interpreted = rung.kernels == "triton" and self.launcher.build.interpreted
-        how = {"backend": rung.backend, "compiled_autograd": rung.compiled_autograd, "interpreted": interpreted}
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
-        job = {**job, "compile": {**how, "dynamic": program.settings.dynamic}, "disabled": list(rung.disabled)}
-        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1))
+        how = {**asdict(plan(program, rung)), "interpreted": interpreted}
+        job = {**job, "compile": how, "disabled": list(rung.disabled)}
+        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1), program)
         self.history.append(case)
         return compiled
 
-    def _run(self, job: dict[str, Any], cpu_limit: float) -> Compiled:
+    def _run(self, job: dict[str, Any], cpu_limit: float, compiled: Program | None = None) -> Compiled:
         if self._subject is None:
             self._subject, self.history = self.launcher.subject(), []
         try:
@@ -178,17 +193,20 @@ class Checker:
         runs = [
             Run(
                 {name: _observed(value) for name, value in trial["values"].items()},
-                trial["error"] and failures.from_exception(trial["error"]),
+                trial["error"] and failures.from_exception(trial["error"], compiled),
             )
             for trial in reply["trials"]
         ]
         return Compiled(runs, reply)
 
 
-def _add_proof(verdict: Verdict, reply: dict[str, Any]) -> None:
+def _add_proof(verdict: Verdict, reply: dict[str, Any], backward_is_in_model: bool) -> None:
     """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
     first = reply["trials"][0] if reply else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
     verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
     verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
+    if backward_is_in_model:
+        # One graph is the model's own.
+        verdict.compiled_autograd = bool(forward.get("captures") and forward["graphs"] > 1)
     verdict.triton_kernels = bool(backward.get("triton_kernels"))

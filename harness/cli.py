@@ -27,6 +27,8 @@ _preload = click.option(
     "--preload", "preloads", metavar="FILE", multiple=True, help="Python that the subject runs first."
 )
 _pipeline = click.option("--pipeline", "pipelines", type=click.Choice(list(PIPELINES)), multiple=True)
+_focus = click.option("--focus", metavar="CONSTRUCT|OP", multiple=True, help="Put it in nearly every program.")
+_exclude = click.option("--exclude", metavar="CONSTRUCT|OP", multiple=True, help="Leave it out.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -44,6 +46,8 @@ def gradsift() -> None:
 @_seed
 @click.option("--workers", type=_POSITIVE, metavar="N", help="[default: one for each core]")
 @_pipeline
+@_focus
+@_exclude
 @_device
 @_python
 @click.option("--baseline", metavar="EXE", help="What also shows on this torch is preexisting, and fails nothing.")
@@ -88,13 +92,17 @@ def fuzz(
 @gradsift.command()
 @_seed
 @click.option("--max-examples", type=_POSITIVE, default=1, show_default=True, metavar="N")
-def generate(seed: int, max_examples: int) -> None:
+@_focus
+@_exclude
+def generate(seed: int, max_examples: int, focus: tuple[str, ...], exclude: tuple[str, ...]) -> None:
     """Print programs as Python."""
     from ..oracles import to_python
     from ..strategies.seeded import seeded_program
+    from .options import make_selection
 
+    selection = make_selection(focus, exclude)
     for index in range(max_examples):
-        program = seeded_program(seed, index)
+        program = seeded_program(seed, index, selection)
         click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
 
 

@@ -1,5 +1,6 @@
 """What `gradsift fuzz` shows while it runs."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .target import Build
 _SET_ASIDE = {
     "unsettled": "unsettled",
     "unsupported": "unsupported",
+    "refused": "rightly refused",
     "jax_abstained": "JAX abstained",
     "invalid": "invalid",
 }
@@ -27,7 +29,7 @@ def finding_block(finding: Finding, place: Path) -> str:
     facts += [finding.culprit] if finding.culprit else []
     facts += [f"showed in {finding.reruns.shown} of {finding.reruns.of} reruns"] if finding.status == "flaky" else []
     facts += ["awaits a GPU"] if finding.interpreted and finding.needs_triton else []
-    parties = ("jax", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
+    parties = ("jax", "plain", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
     values = [f"{who + ':':<10}{finding.values[who][:160]}" for who in parties if who in finding.values]
     return "\n  ".join([f"{label} {finding.id}: {finding.title}", ", ".join(facts), *values, str(place / "repro.py")])
 
@@ -83,6 +85,11 @@ class Display:
             f"\n{summary.programs} programs in {summary.cpu_seconds:.0f} CPU seconds: {summary.checked} checked, "
             f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
             f"{summary.jax_checked} against JAX"
+        ]
+        drawn = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
+        counts = ", ".join(f"{name}\0{number}" for name, number in drawn if not name.startswith("op:"))
+        lines += [
+            textwrap.fill(f"drawn: {counts}", 120, initial_indent="  ", subsequent_indent="    ").replace("\0", " ")
         ]
         lines += [f"  {summary.ill_conditioned} ill-conditioned"] if summary.ill_conditioned else []
         for kind, label in _SET_ASIDE.items():

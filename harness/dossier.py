@@ -29,7 +29,8 @@ from .stability import FreshProbe
 def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **overrides: str | None) -> Dossier:
     case, mismatch, launcher = result.shrunk.case, result.mismatch, bench.launcher
     assert mismatch is not None
-    title = overrides.pop("title", None) or report.title(bug, case.program)
+    stage = "aot" if result.shrunk.in_aot else bug.stage
+    title = overrides.pop("title", None) or report.title(msgspec.structs.replace(bug, stage=stage), case.program)
     probe = FreshProbe(bench, result.history) if bug.unsteady else bench
     with bench.impatient_if(bug.symptom):
         stages = results_by_rung(bench, probe, case, bug.symptom, PIPELINES[pipeline])
@@ -51,7 +52,9 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         title=title,
         kind=bug.symptom.kind,
         detail=bug.symptom.detail,
-        stage=bug.stage,
+        unsettled=bug.symptom.unsettled,
+        stage=stage,
+        needs_decompositions=stage != bug.stage,
         status=bug.status,
         first_seen=now(),
         last_seen=now(),

@@ -5,6 +5,8 @@ from pathlib import PurePath
 from typing import Any
 
 from ..oracles.verdict import Failure
+from ..strategies.ops import OPS
+from ..strategies.program import Program, caller_steps
 from .processes import SubjectDied
 
 # Numbers, lists, and the names that a graph gives its nodes.
@@ -26,7 +28,20 @@ def is_specific(site: str) -> bool:
     return re.search(r" in \S+\.py:", site) is not None
 
 
-def from_exception(error: dict[str, Any]) -> Failure:
+def allowed_refusals(program: Program) -> list[str]:
+    """Pieces of the errors with which compiled code may decline what this caller does."""
+    actions = set(program.schedule.actions)
+    writes = program.schedule.overwritten or any(OPS[c.op].kind == "write" for c in caller_steps(program, "after"))
+    refusals = {
+        "does not currently support double backward": "create_graph" in actions,
+        "compiled with non-empty donated buffers": actions & {"per_output", "retain_graph", "create_graph"},
+        # It may have saved other tensors than eager.
+        "has been modified by an inplace operation": writes,
+    }
+    return [text for text, allowed in refusals.items() if allowed]
+
+
+def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Failure:
     # Dynamo gives every op that fails on fake tensors the same first line.
     inner = re.search(r"fake tensors: .*: got \w+\(['\"](.*)", error["message"])
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
@@ -37,7 +52,10 @@ def from_exception(error: dict[str, Any]) -> Failure:
     fragment = max((piece.strip() for piece in _VARYING.split(line[:_MESSAGE_LENGTH])), key=len)
     if len(fragment) < 12:
         fragment = error["type"]
-    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error))
+    refusal = next(
+        (text for text in (allowed_refusals(compiled) if compiled else []) if text in error["message"]), None
+    )
+    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error), refusal)
 
 
 def _unsupported(error: dict[str, Any]) -> str | None:

@@ -52,6 +52,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     source: str
     detail: str = ""
     culprit: str | None = None
+    # The open question that it is a case of.
+    unsettled: str = ""
+    # The stage is AOTAutograd's, but it shows only on a decomposed graph.
+    needs_decompositions: bool = False
     patterns: tuple[Pattern, ...] = ()
     # Whether a wrong result needs Inductor's Triton kernels, and is absent from its C++ ones.
     needs_triton: bool = False
@@ -69,13 +73,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def symptom(self) -> Symptom:
-        return Symptom(self.kind, self.detail, self.wrong_party != "compiled")
+        return Symptom(self.kind, self.detail, self.wrong_party != "compiled", self.unsettled)
+
+    @property
+    def shows_from(self) -> Stage | None:
+        return "decomposition" if self.needs_decompositions else self.stage
 
     @property
     def bug(self) -> Bug:
-        needs = self.needs_compiled_autograd
+        stage, needs = self.shows_from, self.needs_compiled_autograd
         unsteady = self.status == "flaky" or bool(self.history)
-        return Bug(self.signature, self.status, self.symptom, self.stage, needs, self.patterns, self.culprit, unsteady)
+        return Bug(self.signature, self.status, self.symptom, stage, needs, self.patterns, self.culprit, unsteady)
 
     @property
     def uses_triton(self) -> bool:
@@ -84,7 +92,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def rung(self) -> Rung:
         top = PIPELINES[self.pipeline]
-        return rung_for(self.stage, self.needs_compiled_autograd, top) or top
+        return rung_for(self.shows_from, self.needs_compiled_autograd, top) or top
 
 
 class Dossier(msgspec.Struct, frozen=True):

@@ -87,7 +87,8 @@ class Investigator:
         if case.rung.disabled and not self.bench.shows(shrunk.case, shrunk.symptom):
             return None
         old = self.on_baseline(shrunk.case, shrunk.symptom)
-        result = Result(shrunk, "preexisting" if old else "new", cpu_seconds=cpu_seconds() - start)
+        status: Status = "unsettled" if symptom.unsettled else "preexisting" if old else "new"
+        result = Result(shrunk, status, cpu_seconds=cpu_seconds() - start)
         found = sites(shrunk.case.program, trace(shrunk.case.program))
         moved_down = shrunk.case.rung != _whole(case.rung)
         for bug in (bug for bug in others if bug.status in (result.status, "known")):
@@ -155,7 +156,7 @@ class Investigator:
         shrinker = Shrinker(probe, others, self._deadline())
         shrunk = shrinker.shrink(Case(case.program, _whole(rung or case.rung)), symptom)
         reruns, mismatch = count_reruns(probe, shrunk.case, symptom)
-        status: Status = "new" if reruns.shown == reruns.of else "flaky"
+        status: Status = "flaky" if reruns.shown < reruns.of else "unsettled" if symptom.unsettled else "new"
         if status == "new" and self.baseline and replace(probe, checker=self.baseline).shows(shrunk.case, symptom):
             status = "preexisting"
         return Result(shrunk, status, rung is not None, probe.history, reruns, mismatch)

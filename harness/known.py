@@ -108,7 +108,9 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
 
 def accept(finding: Finding, path: Path) -> bool:
     """Appends, so that the user's comments stay. False if the file has this finding already."""
-    if finding.stage is None or finding.bug.unsteady:
+    if finding.unsettled:
+        raise CannotRun(f"finding {finding.id} is unsettled, and fails no run as it is")
+    if finding.shows_from is None or finding.bug.unsteady:
         raise CannotRun(f"finding {finding.id} does not show by itself every time, so it has no witness to accept")
     text = read_text(path) if path.exists() else ""
     if any(known.entry.signature == finding.signature for known in _parse(path, text)):
@@ -118,7 +120,7 @@ def accept(finding: Finding, path: Path) -> bool:
         title=finding.title,
         kind=finding.kind,
         detail=finding.detail,
-        stage=finding.stage,
+        stage=finding.shows_from,
         needs_compiled_autograd=finding.needs_compiled_autograd,
         patterns=tuple(filter(None, finding.patterns)),
         culprit=finding.culprit,

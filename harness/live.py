@@ -5,7 +5,9 @@ from pathlib import Path
 
 import filelock
 
+from ..strategies.draw import draw_program
 from ..strategies.program import Program
+from ..strategies.seeded import MAX_STEPS
 from .bugs import Bug
 from .console import finding_block
 from .finding import Pipeline
@@ -22,6 +24,7 @@ class LiveSession:
         self._launchers = Launchers(options)
         self._launchers.ready()
         self._worker = Worker(options, self._launchers)
+        self.programs = draw_program(MAX_STEPS, self._worker.selection)
         activated = {known.entry.name: self._worker.activate(known) for known in options.relevant_known}
         self.stale = [name for name, bug in activated.items() if bug is None]
         self._bugs: dict[str, Bug] = {bug.signature: bug for bug in activated.values() if bug}
@@ -33,6 +36,7 @@ class LiveSession:
         bugs = list(self._bugs.values())
         outcome = self._worker.examine(self._worker.steer(program, bugs), pipeline, bugs, self._known)
         self._bugs |= outcome.hits
+        self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
         unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]
         if not unknown:
             return outcome, []

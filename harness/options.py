@@ -10,6 +10,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ..strategies.features import resolve
+from ..strategies.swarm import EVERYTHING, Selection
+from .compiling import lacking
 from .errors import CannotRun
 from .finding import Pipeline
 from .known import Known, load
@@ -23,6 +26,7 @@ class Options(msgspec.Struct, frozen=True):
     pipelines: tuple[Pipeline, ...]
     baseline: str | None
     known: tuple[Known, ...]
+    selection: Selection = EVERYTHING
 
     @property
     def relevant_known(self) -> list[Known]:
@@ -46,6 +50,16 @@ def make_target(python: str | None, device: str | None, preloads: Sequence[str],
     return Target(interpreter(python), device, tuple(os.path.abspath(path) for path in preloads), triton)
 
 
+def make_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
+    try:
+        selection = Selection(*(tuple(dict.fromkeys(map(resolve, names))) for names in (focus, exclude)))
+    except ValueError as error:
+        raise CannotRun(str(error)) from error
+    if contradiction := selection.contradiction():
+        raise CannotRun(contradiction)
+    return selection
+
+
 def make_options(
     *,
     python: str | None = None,
@@ -54,10 +68,13 @@ def make_options(
     pipelines: Sequence[Any] = (),
     baseline: str | None = None,
     known_file: str | None = None,
+    focus: Sequence[str] = (),
+    exclude: Sequence[str] = (),
 ) -> Options:
     chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
     target = make_target(python, device, preloads, "triton" in chosen)
-    return Options(target, chosen, baseline and interpreter(baseline), tuple(load(known_file)))
+    selection = make_selection(focus, exclude)
+    return Options(target, chosen, baseline and interpreter(baseline), tuple(load(known_file)), selection)
 
 
 class Launchers:
@@ -73,9 +90,16 @@ class Launchers:
                 raise CannotRun("the cpp pipeline makes CPU kernels; add --device cpu")
             if "cpp" in self._options.pipelines and not launcher.build.compiler:
                 raise CannotRun("the cpp pipeline needs a C++ compiler; install g++ or set CXX")
+            if missing := sorted(lacking(launcher.build).intersection(self._options.selection.focus)):
+                raise CannotRun(f"{missing[0]} cannot run on torch {launcher.build.torch}")
             if launcher.build.device != self.main.build.device:
                 raise CannotRun("only one of the two builds sees a GPU; add --device cpu")
         return self.main.build
+
+    @property
+    def lacking(self) -> set[str]:
+        """What either PyTorch cannot run."""
+        return {name for launcher in filter(None, (self.main, self.baseline)) for name in lacking(launcher.build)}
 
     def close(self) -> None:
         for launcher in filter(None, (self.main, self.baseline)):

@@ -7,12 +7,14 @@ import msgspec
 from .bugs import Bug
 from .finding import Dossier
 
+_FAMILIES = ("view", "write", "checkpoint", "function", "effect")
+
 
 class Outcome(msgspec.Struct):
     steps: int = 0
     # Names of the counts in Summary that this program adds to.
     counted: list[str] = []
-    families: list[str] = []
+    constructs: list[str] = []
     # Why something was set aside, by kind.
     reasons: list[tuple[str, str]] = []
     hits: dict[str, Bug] = {}
@@ -37,12 +39,16 @@ class Summary(msgspec.Struct, kw_only=True):
     unsupported: int = 0
     ill_conditioned: int = 0
     unsettled: int = 0
+    refused: int = 0
     checked: int = 0
     compiled_autograd: int = 0
     triton_kernels: int = 0
     jax_checked: int = 0
     internal_errors: int = 0
+    focus: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     families: dict[str, int] = {}
+    constructs: dict[str, int] = {}
     reasons: dict[str, dict[str, int]] = {}
     # The names of the known findings whose witnesses fail, and of those whose witnesses do not.
     steering: list[str] = []
@@ -56,8 +62,9 @@ class Summary(msgspec.Struct, kw_only=True):
         self.steps += outcome.steps
         for name in outcome.counted:
             setattr(self, name, getattr(self, name) + 1)
-        for family in outcome.families:
-            count(self.families, family)
+        for name in outcome.constructs:
+            count(self.constructs, name)
+        self.families = {name: self.constructs[name] for name in _FAMILIES if name in self.constructs}
         for kind, reason in outcome.reasons:
             count(self.reasons.setdefault(kind, {}), reason)
 

@@ -10,18 +10,28 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from ..strategies.facts import Facts
-from ..strategies.ops import OPS
+from ..strategies.features import held
+from ..strategies.ops import FAMILY_OF, OPS
 from ..strategies.program import (
+    Action,
+    Block,
+    BlockKind,
     Call,
     Checkpoint,
     DType,
+    Flag,
     Function,
     Input,
+    InputLayout,
     Program,
     Region,
     Step,
+    Style,
     arguments,
+    caller_steps,
     defined,
+    model_steps,
+    reads,
     saved_for_backward,
     walk,
 )
@@ -35,11 +45,18 @@ _OF_PLACES = """
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
+    hook mark neutral selective unused also_read overwritten scalar
 """
-_OF_VALUES = "view detached of_input written no_grad of_checkpoint of_function of_function_alias"
+_TELLING_FAMILIES = ("random", "cast", "metadata")
+_OF_VALUES = (
+    "view detached of_input written no_grad of_checkpoint of_function of_function_alias of_no_grad reshaped aliased"
+)
 TRAITS = frozenset(
     [
         *_OF_PLACES.split(),
+        *_TELLING_FAMILIES,
+        *(name for names in (Action, Flag, InputLayout, Style) for name in get_args(names)),
+        *(f"block:{kind}" for kind in get_args(BlockKind)),
         *(f"op:{name}" for name in OPS),
         *(f"in:{region}" for region in get_args(Region)),
         *(f"dtype:{dtype}" for dtype in get_args(DType)),
@@ -74,14 +91,15 @@ def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> 
     for site in sites(program, facts):
         traits = {t for t in site.traits if not t.startswith("op:") or t.removeprefix("op:") in telling_ops}
         traits.discard("odd_shape")
-        if {t for t in traits if not t.startswith("in:")} - {"input", "output", "settings", "view"}:
+        if {t for t in traits if not t.startswith("in:")} - {
+            "input",
+            "output",
+            "settings",
+            "view",
+        } or "in:before" in traits:
             described.append(" ".join(sorted(traits, key=lambda trait: (":" in trait, trait))))
     implied = {a for a in described for b in described if set(a.split()) < set(b.split())}
     return tuple(sorted(set(described) - implied))
-
-
-def _true(**traits: object) -> set[str]:
-    return {name for name, holds in traits.items() if holds}
 
 
 class _Describer:
@@ -91,42 +109,56 @@ class _Describer:
         steps = [step for step, _ in walk(program.steps)]
         self.makers = {step.out: step for step in steps if isinstance(step, Call)}
         self.functions = {out: step for step in steps if isinstance(step, Function) for out in step.outs}
+        self.ungraded = set(defined(step for step in steps if isinstance(step, Block) and step.kind == "no_grad"))
+        self.shared_inputs = {facts.lineage(name)[-1] for name in defined(caller_steps(program, "before"))}
         self.checkpointed = set(defined(step for step in steps if isinstance(step, Checkpoint)))
 
     def sites(self) -> Iterator[Site]:
         program = self.program
         owners = [self.facts.lineage(name)[-1] for name in program.outputs]
+        # That the model reads an output too matters only where the caller looks at its gradient.
+        hooked = [call.args[0] for call in caller_steps(program, "after") if OPS[call.op].kind == "hook"]
+        watched = {*hooked, *program.schedule.unused}
         for position, name in enumerate(program.outputs):
-            traits = _true(output=True, shared=owners.count(owners[position]) > 1)
+            traits = held(
+                output=True, shared=owners.count(owners[position]) > 1, unused=name in program.schedule.unused
+            )
+            traits |= held(also_read=name in watched and name in reads(model_steps(program)))
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()
         for step, inside in walk(program.steps):
             traits = self.step(step) | {f"in:{region}" for region in inside}
             if isinstance(step, Call) and OPS[step.op].ordered:
-                traits |= _true(follows_ordered=("backward" in inside) in ordered_in_backward)
+                traits |= held(follows_ordered=("backward" in inside) in ordered_in_backward)
                 ordered_in_backward.add("backward" in inside)
             if isinstance(step, Call):
                 kind, memories = OPS[step.op].kind, [self.facts.lineage(arg)[-1] for arg in step.args]
                 target = memories.pop(0 if kind == "write" else 1) if kind in ("write", "tally") else None
-                traits |= _true(overwrites_read_input=target in read and target in self.roles)
+                traits |= held(overwrites_read_input=target in read and target in self.roles)
                 read.update(memories if kind in ("pure", "write") else [])
-            yield Site(step, frozenset(traits))
+            if not (isinstance(step, Block) and step.kind in ("before", "after")):
+                yield Site(step, frozenset(traits))
         for spec in program.inputs:
             if spec.role != "buffer":
-                traits = _true(input=True, transposed=spec.transposed, odd_shape=spec.shape != (2,))
-                yield Site(spec, frozenset({spec.role} | traits))
-        traits = _true(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
+                traits = held(input=True, transposed=spec.transposed, odd_shape=spec.shape != (2,))
+                traits |= held(overwritten=spec.name == program.schedule.overwritten)
+                yield Site(spec, frozenset({spec.role, spec.layout, *traits} - {"dense"}))
+        traits = held(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
         traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
+        traits |= {*program.schedule.actions, *program.settings.flags}
         yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous"}))
 
     def value(self, name: str) -> set[str]:
         lineage = self.facts.lineage(name)
         views = [self.makers[alias].op for alias in lineage[:-1] if alias in self.makers]
         functions = [self.functions[alias] for alias in lineage if alias in self.functions]
-        return _true(
+        return held(
             view=any(op != "detach" for op in views),
             detached="detach" in views,
+            reshaped=any(OPS[op].consumes for op in views),
+            of_no_grad=self.ungraded.intersection(lineage[:-1]),
+            aliased=lineage[-1] in self.shared_inputs,
             of_input=lineage[-1] in self.roles,
             written=self.facts.values[name].written,
             no_grad=not self.facts.values[name].requires_grad,
@@ -138,17 +170,21 @@ class _Describer:
     def step(self, step: Step) -> set[str]:
         match step:
             case Checkpoint():
-                return _true(checkpoint=True, reentrant=step.reentrant)
+                return held(checkpoint=True, reentrant=step.reentrant, selective=step.policy != "save_nothing")
+            case Block():
+                return {f"block:{step.kind}"}
             case Call():
                 kind = OPS[step.op].kind
                 target = {f"target:{t}" for t in self.value(step.args[0]) - {"written"}} if kind == "write" else set()
                 value = step.options.get("value")
-                inexact = _true(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
-                return {f"op:{step.op}", kind, *target, *inexact} - {"pure"}
+                inexact = held(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
+                neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
+                family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
+                return {f"op:{step.op}", kind, *target, *inexact, *neutral, *family} - {"pure"}
         args, saved = arguments(step), saved_for_backward(step)
         lineages = [self.facts.lineage(result) for result in step.results]
         differentiable = [arg for arg in args if self.facts.values[arg].requires_grad]
-        return _true(
+        return set(step.styles) | held(
             function=True,
             saves=saved,
             stash=step.stash and saved,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 Stage = Literal["eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript"]
 
-Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor"]
+Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor", "decompositions_alone"]
 
 _STAGES: dict[Backend | None, Stage] = {
     None: "eager",
@@ -15,6 +15,7 @@ _STAGES: dict[Backend | None, Stage] = {
     "aot_eager": "aot",
     "aot_eager_decomp_partition": "decomposition",
     "inductor": "inductor",
+    "decompositions_alone": "decomposition",
 }
 
 
@@ -43,6 +44,8 @@ class Rung(msgspec.Struct, frozen=True):
 
 
 EAGER = Rung(None)
+# On no ladder: it tells a faulty decomposition from one that only hands the partitioner another graph.
+DECOMPOSITIONS_ALONE = Rung("decompositions_alone")
 PIPELINES = {
     "triton": Rung("inductor", True, "triton"),
     "cpp": Rung("inductor", True, "cpp"),

@@ -22,6 +22,8 @@ _FLAGS = {
     "pipeline": "pipelines",
     "baseline": "baseline",
     "known": "known_file",
+    "focus": "focus",
+    "exclude": "exclude",
 }
 _HEADER = pytest.StashKey[list[str]]()
 
@@ -34,6 +36,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gradsift-pipeline", action="append", choices=["triton", "cpp", "aot"])
     add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
     add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
+    add("--gradsift-focus", action="append", metavar="CONSTRUCT|OP", help="put it in nearly every program")
+    add("--gradsift-exclude", action="append", metavar="CONSTRUCT|OP", help="leave it out")
     add("--gradsift-seed", type=int, default=0, metavar="N")
     add("--gradsift-max-examples", type=int, default=24, metavar="N", help="programs over all shards")
     add("--gradsift-out", default="gradsift-out", metavar="DIR")

@@ -5,20 +5,15 @@ import time
 from collections.abc import Callable, Iterable
 
 from ..strategies.edits import tidy
-from ..strategies.facts import InvalidProgram
 from ..strategies.program import Program
-from ..strategies.tracer import trace
+from ..strategies.tracer import is_valid, trace
 from .reductions import DETAIL, STRUCTURE, Reduction, size, stand_ins
 
 
 def valid(program: Program) -> Program | None:
     """The program tidied, if it breaks no rule."""
     program = tidy(program)
-    try:
-        trace(program)
-    except InvalidProgram:
-        return None
-    return program
+    return program if is_valid(program) else None
 
 
 class Reducer:

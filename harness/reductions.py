@@ -1,23 +1,27 @@
 """Ways to make a program smaller. To add one, write a generator of candidates and list it in a phase below."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from ..strategies.edits import rename, rewrite, swap
+from ..strategies.edits import rename, rewrite, swap, with_actions, with_flags
 from ..strategies.facts import Facts
-from ..strategies.ops import OPS
+from ..strategies.ops import FAMILY_OF, OPS
 from ..strategies.program import (
+    Block,
     Call,
     Checkpoint,
     Function,
+    Input,
     Option,
     Options,
     Program,
     Schedule,
     Settings,
+    Shape,
     arguments,
     calls,
     count_steps,
@@ -45,12 +49,17 @@ STAND_INS: list[tuple[Spelled, Spelled]] = [
     (("exp", {}), ("tanh", {})),
     (("mul", {}), ("div", {})),
     (("select", {"dim": 0, "at": 1}), ("slice", {"dim": 0, "start": 1, "stop": None, "stride": 1})),
+    (("hook_scale", {"value": 3}), ("hook_scale", {"value": -2})),
+    (("times_rand", {}), ("dropout", {})),
+    (("unsqueeze_", {"dim": 0}), ("transpose_", {"first": 0, "second": -1})),
 ]
+# A stand-in from one of these takes the place of its own family only.
+_PECULIAR = ("random", "metadata")
 SAVING_STAND_INS = {"square", "exp", "mul"}
 _BINARY = {"add", "add_", "tally", "mul"}
 _PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
 _DTYPES = ("float64", "float32", "bfloat16", "float16")
-_ROLES = ("input", "constant", "parameter", "activation", "buffer")
+_ROLES = ("input", "constant", "parameter", "activation", "buffer", "scalar")
 
 
 def size(program: Program) -> tuple[float, ...]:
@@ -64,9 +73,9 @@ def size(program: Program) -> tuple[float, ...]:
         len(program.outputs) + len(program.inputs),
         sum(_function_size(step) for step in functions),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
-        sum(step.reentrant for step in steps if isinstance(step, Checkpoint)),
-        _DTYPES.index(program.dtype) + (program.schedule != Schedule()) + (program.settings != Settings()),
-        sum(_ROLES.index(spec.role) + spec.transposed for spec in program.inputs),
+        sum(step.reentrant + (step.policy != "save_nothing") for step in steps if isinstance(step, Checkpoint)),
+        _DTYPES.index(program.dtype) + len(list(one_setting_fewer(program))),
+        sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
         sum(math.prod(spec.shape) + len(spec.shape) for spec in program.inputs),
         sum(_option_size(key, option) for call in every_call for key, option in call.options.items()),
         not program.integers,
@@ -77,7 +86,7 @@ def size(program: Program) -> tuple[float, ...]:
 def _function_size(step: Function) -> int:
     """A backward that passes the cotangent on is plainer than one that returns None."""
     arguments_and_nones = 2 * len(arguments(step)) - len(step.gradients)
-    return len(step.results) + arguments_and_nones + 2 * len(saved_for_backward(step)) + step.stash
+    return len(step.results) + arguments_and_nones + 2 * len(saved_for_backward(step)) + step.stash + len(step.styles)
 
 
 def _option_size(key: str, option: Option) -> float:
@@ -86,11 +95,22 @@ def _option_size(key: str, option: Option) -> float:
     return len(option) if isinstance(option, tuple) else abs(option) if isinstance(option, int) else 0
 
 
+def one_setting_fewer(program: Program) -> Iterator[Program]:
+    schedule, settings = program.schedule, program.settings
+    yield from (with_flags(program, set(settings.flags) - {flag}) for flag in settings.flags)
+    yield from (with_actions(program, set(schedule.actions) - {action}) for action in schedule.actions)
+    if settings.dynamic:
+        yield replace(program, settings=replace(settings, dynamic=False))
+    for field, plain in {"cotangents": "contiguous", "unused": (), "overwritten": None}.items():
+        if getattr(schedule, field) != plain:
+            yield replace(program, schedule=replace(schedule, **{field: plain}))
+
+
 def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
-    inputs = tuple(replace(spec, transposed=False) for spec in program.inputs)
+    inputs = tuple(replace(spec, transposed=False, layout="dense") for spec in program.inputs)
     yield replace(program, inputs=inputs, dtype="float64", schedule=Schedule(), settings=Settings())
-    yield replace(program, settings=Settings())
-    yield replace(program, schedule=Schedule())
+    yield replace(program, schedule=Schedule(), settings=Settings())
+    yield from one_setting_fewer(program)
     for dtype in _DTYPES[:3]:
         yield replace(program, dtype=dtype)
 
@@ -126,7 +146,8 @@ def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
             continue
         yield pruned(inlined(program, step))
         if isinstance(step, Checkpoint):
-            yield swap(program, step, replace(step, reentrant=False))
+            yield swap(program, step, replace(step, reentrant=False, policy="save_nothing"))
+        if isinstance(step, Checkpoint | Block):
             yield swap(program, step, *step.steps[:1], replace(step, steps=step.steps[1:]))
             yield swap(program, step, replace(step, steps=step.steps[:-1]), *step.steps[-1:])
         else:
@@ -134,12 +155,15 @@ def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
             yield from _fewer_results(program, step)
             # The backward's steps as a model of their own.
             alone = replace(program, steps=(*step.forward, *step.backward), outputs=tuple(v for _, v in step.gradients))
-            inputs = [replace(program.inputs[0], name=g, shape=facts.values[g].shape, role="input") for g in step.grads]
+            inputs = [Input(g, facts.values[g].shape, seed=program.inputs[0].seed) for g in step.grads]
             yield pruned(replace(alone, inputs=(*program.inputs, *inputs)))
 
 
 def _simpler_functions(step: Function) -> Iterator[Function]:
+    yield replace(step, stash=False, styles=())
     yield replace(step, stash=False)
+    for style in step.styles:
+        yield replace(step, styles=tuple(other for other in step.styles if other != style))
     for arg in arguments(step):
         yield replace(step, backward=(), gradients=((arg, step.grads[0]),))
         for value in (*step.grads, *defined(step.backward)):
@@ -151,13 +175,15 @@ def _simpler_functions(step: Function) -> Iterator[Function]:
 def _fewer_results(program: Program, step: Function) -> Iterator[Program]:
     for kept in range(len(step.results) if len(step.results) > 1 else 0):
         out, grad = step.outs[kept], step.grads[kept]
-        single = swap(program, step, replace(step, results=(step.results[kept],), outs=(out,), grads=(grad,)))
+        styles = tuple(style for style in step.styles if style != "non_differentiable")
+        one = replace(step, results=(step.results[kept],), outs=(out,), grads=(grad,), styles=styles)
+        single = swap(program, step, one)
         yield pruned(rename(single, {**dict.fromkeys(step.outs, out), **dict.fromkeys(step.grads, grad)}))
 
 
 def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
     for step, _ in reversed(list(walk(program.steps))):
-        if not isinstance(step, Checkpoint):
+        if isinstance(step, Call | Function):
             yield from map(pruned, bypassed(program, step))
         yield pruned(swap(program, step))
         yield pruned(without(program, facts, [step]))
@@ -166,10 +192,13 @@ def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
 def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
     for position, spec in enumerate(program.inputs):
         for other in program.inputs[:position]:
-            if other.shape == spec.shape and (other.role == "buffer") == (spec.role == "buffer"):
+            if other.shape == spec.shape and (other.role == spec.role or (other.is_operand and spec.is_operand)):
                 yield rename(program, {spec.name: other.name})
-        changes = [replace(spec, transposed=False), *(replace(spec, role=role) for role in ("input", "constant"))]
-        for changed in changes if spec.role != "buffer" else []:
+        changes = [
+            replace(spec, transposed=False, layout="dense"),
+            *(replace(spec, role=role) for role in ("input", "constant")),
+        ]
+        for changed in changes if spec.is_operand else []:
             yield replace(program, inputs=tuple(changed if other is spec else other for other in program.inputs))
 
 
@@ -186,23 +215,31 @@ def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
             plain = pair[0][0]
             if OPS[plain].kind not in (kind, "pure" if kind == "view" else kind):
                 continue
+            if FAMILY_OF[plain] in _PECULIAR and not (
+                isinstance(step, Call) and FAMILY_OF[step.op] == FAMILY_OF[plain]
+            ):
+                continue
             for args in dict.fromkeys(itertools.combinations(operands, 2 if plain in _BINARY else 1)):
                 if out or args[0] == operands[0]:
                     first, twin = (swap(program, step, Call(op, args, out, options)) for op, options in pair)
                     yield plain, pruned(first), pruned(twin)
 
 
+def _resized(program: Program, change: Callable[[Shape], Shape], only: str | None = None) -> Program:
+    def one(spec: Input) -> Input:
+        shape = change(spec.shape) if spec.is_operand and only in (None, spec.name) else spec.shape
+        layout = "dense" if spec.layout == "channels_last" and len(shape) != 4 else spec.layout
+        return replace(spec, shape=shape, transposed=spec.transposed and len(shape) > 1, layout=layout)
+
+    return replace(program, inputs=tuple(map(one, program.inputs)))
+
+
 def with_plain_shapes(program: Program) -> Program:
-    return replace(program, inputs=tuple(replace(spec, shape=(2,), transposed=False) for spec in program.inputs))
+    return _resized(program, lambda shape: (2,))
 
 
 def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
-    def resized(change: Callable[[tuple[int, ...]], tuple[int, ...]], only: str | None = None) -> Program:
-        shapes = [change(s.shape) if s.role != "buffer" and only in (None, s.name) else s.shape for s in program.inputs]
-        pairs = zip(program.inputs, shapes, strict=True)
-        inputs = tuple(replace(s, shape=shape, transposed=s.transposed and len(shape) > 1) for s, shape in pairs)
-        return replace(program, inputs=inputs)
-
+    resized = functools.partial(_resized, program)
     # Two elements, not one: PyTorch treats a dimension of one specially, and so would a reader.
     yield resized(lambda shape: (2,) if shape else ())
     for only in (None, *(spec.name for spec in program.inputs if len(program.inputs) > 1)):
@@ -216,7 +253,7 @@ def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
 
 def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
     def plain(key: str, option: Option) -> Option:
-        if isinstance(option, tuple):
+        if key == "index":
             return (0,)
         # Other numbers, such as a stride or a power, mean something else at 0.
         return {"value": 2, "dim": 0, "at": 0, "start": 0, "keepdim": False, "rows": 1, "copies": 2}.get(key, option)
@@ -237,7 +274,8 @@ def exposures(program: Program, facts: Facts) -> Iterator[Program]:
     """The same steps, observed more directly: as outputs, and without effects."""
     quiet = rewrite(program, lambda s: [] if isinstance(s, Call) and OPS[s.op].kind in ("log", "tally") else None)
     watched = [name for name in reads(program.steps) if name in visible(program)]
-    yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
+    if not program.schedule.unused:
+        yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
 
 
 STRUCTURE: list[Reduction] = [

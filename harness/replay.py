@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch
 from ..strategies.facts import InvalidProgram
+from ..strategies.features import features
 from ..strategies.tracer import trace
 from .checker import Case, Checker
+from .compiling import lacking
 from .dossier import write_up
 from .errors import CannotRun
 from .finding import GONE, SHOWS, Dossier, Finding
@@ -38,6 +40,8 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
     build, case = checker.launcher.build, Case(finding.program, finding.rung)
     if (case.rung.backend, case.rung.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
         return "not run: no C++ compiler"
+    if missing := lacking(build) & features(finding.program, trace(finding.program)):
+        return f"not run: this torch lacks {min(missing)}"
     answer = GONE
     for _ in range(3 * FLAKY_TRIES if finding.status == "flaky" else 1):
         checker.restart(_history(finding))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..oracles.verdict import Mismatch, Observed, Tensor
 from ..strategies.ops import OPS
-from ..strategies.program import Checkpoint, Function, Program, calls, walk
+from ..strategies.program import Block, Checkpoint, Function, Program, caller_steps, calls, defined, walk
 from .bugs import Bug
 from .finding import Finding
 from .target import Build
@@ -34,8 +34,17 @@ _WHAT = {
     "dtype": "gives a wrong dtype",
     "requires_grad lost": "drops requires_grad",
     "requires_grad gained": "adds requires_grad",
+    "gradient strides": "gives .grad the wrong strides",
+    "strides": "gives an output other strides",
+    "None-ness": "gives zeros where eager has None, or the reverse,",
+    "saved tensor gained": "saves what a checkpoint should recompute",
+    "input alias gained": "returns an alias of an input where eager returns a copy",
+    "input alias lost": "returns a copy where eager returns an alias of an input",
+    "output alias gained": "returns outputs that share memory where eager's do not",
+    "output alias lost": "returns separate outputs where eager's share memory",
 }
 _PARTIES = {"float64": "float64 baseline (eager)", "eager": "eager", "compiled": "compiled", "jax": "JAX, float64"}
+_PARTIES["plain"] = "eager without checkpoints"
 
 
 def title(bug: Bug, program: Program) -> str:
@@ -58,6 +67,12 @@ def _ingredients(bug: Bug, program: Program) -> str:
         "a buffer update": "tally" in traits and not any(OPS[op].kind == "tally" for op in ops),
         "a returned view": "is:view" in traits,
         "dynamic shapes": "dynamic" in traits,
+        "a no_grad region": any(isinstance(step, Block) and step.kind == "no_grad" for step in steps),
+        "a hook": "hook" in traits and not any(OPS[op].kind == "hook" for op in ops),
+        "aliased inputs": bool(defined(caller_steps(program, "before"))),
+        "an unused output": bool(program.schedule.unused),
+        "an input overwritten before backward": bool(program.schedule.overwritten),
+        **{name: True for name in (*program.schedule.actions, *program.settings.flags) if name in traits},
         program.dtype: program.dtype != "float64",
     }
     return (
@@ -93,6 +108,10 @@ def report(finding: Finding, repro: str, traceback: str | None, build: Build) ->
     notes = [f"This showed in {finding.reruns.shown} of {finding.reruns.of} fresh processes."]
     if finding.wrong_party != "compiled" and "jax" in finding.values:
         notes.append("Eager PyTorch disagrees with an independent JAX implementation.")
+    if finding.unsettled:
+        notes.append(f"Upstream has not ruled whether this is a bug: {finding.unsettled}.")
+    if finding.needs_decompositions:
+        notes.append("It shows only on a decomposed graph, though the decompositions are right when run eagerly.")
     notes.append(f"It {'needs' if finding.needs_compiled_autograd else 'does not need'} compiled autograd.")
     if finding.culprit:
         notes.append(f"It goes away when the compiler bisector switches off `{finding.culprit}`.")

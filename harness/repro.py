@@ -49,7 +49,8 @@ class Repro:
         start = [_CANNOT_RUN]
         if shows := _SHOWS.get(self.body.mismatch.symptom.kind):
             start.append(_WATCH.format(shows=shows))
-        if any(case.rung.backend == "inductor" for case in cases):
+        cached = "warm_cache" in self.body.case.program.schedule.actions
+        if any(case.rung.backend == "inductor" for case in cases) and not cached:
             start.append('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"')
         standard = set(re.findall(r"\b(os|signal|subprocess|sys|traceback)\.\w", "\n".join([*start, body])))
         head = [f"# {' '.join(self.title.split())}", f"import {', '.join(sorted(standard))}", "", *start, ""]

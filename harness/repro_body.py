@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 
 from ..oracles import jax_source
-from ..oracles.caller import Data, Phase, SpellDatum, rounded, torch_script, trial_data
+from ..oracles.caller import Data, Phase, SpellDatum, rounded, trial_data
+from ..oracles.judge import NONE_NESS
 from ..oracles.listing import literal, literals
 from ..oracles.observations import Observation
 from ..oracles.text import blocks, function, indented
+from ..oracles.torch_caller import parameters, torch_script
 from ..oracles.torch_source import model_source, preludes
 from ..oracles.verdict import Failure, Mismatch, Observed, Tensor
+from ..strategies.surgery import without_checkpoints
 from ..strategies.tracer import trace
 from .checker import Case
-from .failures import IDLE
+from .compiling import plan
+from .failures import IDLE, allowed_refusals
 
 # A repro waits longer than a subject is given. A busy hang is measured in CPU seconds, which load does not stretch.
 _BUSY = "signal.setitimer(signal.ITIMER_PROF, 60)"
@@ -34,16 +38,18 @@ class Body:
             ending = self._error(failure) if failure.kind == "error" else self._death(failure)
             return blocks(model_source(self.case.program), self._run(failure.phase), ending)
         assert observation is not None
-        compare = self._against_jax if self.mismatch.symptom.in_eager else self._against_eager
+        witness = self._against_jax if "jax" in self.mismatch.values else self._against_plain
+        compare = witness if self.mismatch.symptom.in_eager else self._against_eager
         return blocks(model_source(self.case.program), *compare(observation))
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:
         facts = trace(case.program)
         datum = literals(trial_data(case.program, facts, 0), case.program.dtype, self.device)
-        run = function(f"{prefix}run", ["model"], torch_script(case.program, facts, datum).until("backward"))
+        script = torch_script(case.program, facts, datum)
+        run = function(f"{prefix}run", parameters(case.program), script.until("backward"))
         attempt = [
             "try:",
-            *indented(self._compiled(case, f"{prefix}run(compiler({prefix}model))")),
+            *indented(self._compiled(case, prefix=prefix)),
             "except Exception as error:",
             '    print("the earlier program raised", type(error))',
             "torch._dynamo.reset()",
@@ -56,19 +62,33 @@ class Body:
     def _data(self) -> Data:
         return trial_data(self.case.program, trace(self.case.program), self.mismatch.trial)
 
-    def _run(self, phase: Phase, datum: SpellDatum | None = None, *parameters: str) -> list[str]:
+    def _run(self, phase: Phase, datum: SpellDatum | None = None, *more: str) -> list[str]:
         program, observation = self.case.program, self.mismatch.observation
         datum = datum or literals(self._data, program.dtype, self.device)
         lines = torch_script(program, trace(program), datum).until(phase)
         if observation:
             lines = [*_emptied(observation), *lines, f"return {observation.torch}"]
-        return function("run", ["model", *parameters], lines)
+        return function("run", [*parameters(program), *more], lines)
 
-    def _compiled(self, case: Case, statement: str) -> list[str]:
+    def _compiled(self, case: Case, result: str = "", prefix: str = "") -> list[str]:
+        how = plan(*case)
+        dynamic = ", dynamic=True" if how.dynamic else ""
+        model = f"{prefix}model"
+        if how.forward and how.forward != case.rung.backend:
+            model = f'torch.compile({model}, backend="{how.forward}"{dynamic})'
+        elif how.forward:
+            model = f"compiler({model})"
+        statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
         lines = [statement] if self.calls == 1 else [f"for _ in range({self.calls}):", f"    {statement}"]
-        if case.rung.compiled_autograd:
+        if how.backward:
             lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
-        dynamic = ", dynamic=True" if case.program.settings.dynamic else ""
+        for path, value in how.config.items():
+            module, _, name = path.rpartition(".")
+            lines = [f"with torch.{module}.patch({name}={value}):", *indented(lines)]
+        if result and (refusals := allowed_refusals(case.program)):
+            lines = ["try:", *indented(lines), "except RuntimeError as error:"]
+            lines += [f"    if not any(refusal in str(error) for refusal in {refusals}):", "        raise"]
+            lines += ['    print("a clear refusal is right:", error)', "    sys.exit(0)"]
         return [f'compiler = torch.compile(backend="{case.rung.backend}"{dynamic})', *lines]
 
     def _error(self, failure: Failure) -> list[str]:
@@ -76,7 +96,7 @@ class Body:
             "run(model)",
             'print("expected: no error, as in eager")',
             "try:",
-            *indented(self._compiled(self.case, "run(compiler(model))")),
+            *indented(self._compiled(self.case)),
             "except Exception as error:",
             f"    if {failure.fragment!r} not in traceback.format_exc():",
             "        raise",
@@ -88,19 +108,32 @@ class Body:
     def _death(self, failure: Failure) -> list[str]:
         idle = _IDLE.format(seconds=300 if self.case.rung.backend == "inductor" else 60)
         timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else _BUSY]
-        compiled = self._compiled(self.case, "run(compiler(model))") if self.case.rung.backend else []
+        compiled = self._compiled(self.case) if self.case.rung.backend else []
         return [*timer, "run(model)", *compiled]
 
     def _against_eager(self, observation: Observation) -> list[list[str]]:
         dtype = self.case.program.dtype
-        actual = self._compiled(self.case, "actual = run(compiler(model))")
+        actual = self._compiled(self.case, "actual = ")
         if dtype == "float64" or self.mismatch.symptom.detail:
             ending = ["expected = run(model)", *actual, *self._verdict(observation, "eager", "compiled")]
             return [self._run(observation.phase), ending]
         typed = literals(self._data, dtype, self.device)
         run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype)", f"dtype=torch.{dtype}")
-        ending = ["expected = run(model, torch.float64)", *actual, 'print("eager:", run(model))']
+        ending = ["expected = run(model, dtype=torch.float64)", *actual, 'print("eager:", run(model))']
         return [run, [*ending, *self._verdict(observation, "float64", "compiled", ".double()")]]
+
+    def _against_plain(self, observation: Observation) -> list[str | list[str]]:
+        program = self.case.program
+        plain = without_checkpoints(program) or program
+        datum = literals(rounded(self._data, program.dtype), "float64", self.device)
+        lines = [*torch_script(plain, trace(plain), datum).until(observation.phase), f"return {observation.torch}"]
+        ending = ["expected = plain_run(plain_model)", "actual = run(model)"]
+        return [
+            model_source(plain, "plain_"),
+            self._run(observation.phase, datum),
+            function("plain_run", parameters(plain), lines),
+            [*ending, *self._verdict(observation, "without checkpoints", "eager")],
+        ]
 
     def _against_jax(self, observation: Observation) -> list[str | list[str]]:
         program = self.case.program
@@ -149,13 +182,15 @@ class Body:
             close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative}, atol={absolute})"
             return f"{actual}.{detail} == {expected}.{detail}" if detail else close
 
+        if detail == NONE_NESS:
+            return "(actual is None) == (expected is None)"
         if detail in ("lost", "repeated"):
             return "len(actual) == len(expected)"
         if detail and detail not in ("shape", "dtype"):
             return "actual == expected"
         if observation.kind == "effect":
             return f"all({agree('a', 'e')} for a, e in zip(actual, expected))"
-        if values["jax" if self.mismatch.symptom.in_eager else "float64"] is None:
+        if (values.get("jax", values.get("plain")) if self.mismatch.symptom.in_eager else values["float64"]) is None:
             return "actual is None or not actual.any()"
         missing = any(value is None for value in values.values())
         return ("actual is not None and " if missing else "") + agree("actual", "expected")

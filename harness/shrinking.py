@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..oracles.verdict import Symptom
 from ..strategies.program import Program, calls
 from ..strategies.tracer import trace
-from .attribution import find_culprit, is_cured
+from .attribution import decompositions_are_innocent, find_culprit, is_cured
 from .bugs import Bug
 from .checker import Case, Checker, Probe
 from .patterns import Pattern, matches, pattern_of, sites
@@ -27,6 +27,8 @@ class Shrunk:
     finished: bool = True
     # Ops in the first pattern that any other op of their sort could replace.
     interchangeable: frozenset[str] = frozenset()
+    # It shows only once ops are decomposed, but the fault is AOTAutograd's.
+    in_aot: bool = False
 
 
 class Shrinker:
@@ -46,7 +48,7 @@ class Shrinker:
         reducer = self._reducer(case, symptom, self._others)
         program = reducer.reduce(case.program)
         # Lookups of the culprit and the pattern need answers that do not change.
-        if not isinstance(checker := self._probe, Checker) or symptom.kind == "hang":
+        if not isinstance(checker := self._probe, Checker) or symptom.kind == "hang" or symptom.unsettled:
             patterns = (pattern_of(program, trace(program), _ops(program)),)
             return Shrunk(Case(program, rung), symptom, patterns, finished=not reducer.out_of_time)
         if cause := self._cause(checker, Case(program, rung), symptom):
@@ -66,9 +68,13 @@ class Shrinker:
         anyhow = frozenset(interchangeable_ops(plainest, reducer.keeps_bug))
         if symptom.kind == "effect" and symptom.detail:
             # The effect that went astray is known. What else the program needs only sways scheduling and pruning.
-            essential = specific = tuple(site for site in essential if "log" in site.split())
+            essential = specific = tuple(
+                site for site in essential if {"log", "hook"} & set(site.split()) or "settings" in site
+            )
         patterns = tuple(dict.fromkeys([essential, specific] if essential and plainest != program else [essential]))
-        return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time, anyhow)
+        in_aot = decompositions_are_innocent(checker, Case(plainest, rung), symptom, culprit)
+        culprit = None if in_aot else culprit
+        return Shrunk(Case(plainest, rung), symptom, patterns, culprit, not reducer.out_of_time, anyhow, in_aot)
 
     def _reducer(self, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None) -> Reducer:
         rungs = [replace(rung, disabled=()) for rung in ladder(start.rung)] if start.rung.backend else [EAGER]

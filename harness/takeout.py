@@ -7,12 +7,24 @@ from msgspec.structs import replace
 from ..strategies.edits import rename, swap, unused_name
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
-from ..strategies.program import Call, Checkpoint, Function, Input, Program, Schedule, Settings, arguments, calls
-from ..strategies.surgery import bridged, copies, fresh_names, inlined, without
+from ..strategies.program import (
+    Block,
+    Call,
+    Checkpoint,
+    Function,
+    Input,
+    Program,
+    arguments,
+    caller_block,
+    caller_steps,
+    calls,
+    model_steps,
+)
+from ..strategies.surgery import bridged, copies, fresh_names, inlined, pruned, without
 from ..strategies.tracer import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
-from .reductions import SAVING_STAND_INS, stand_ins
+from .reductions import SAVING_STAND_INS, one_setting_fewer, stand_ins
 
 
 def take_out(program: Program, pattern: Pattern) -> Program | None:
@@ -76,21 +88,32 @@ def _edits(program: Program, facts: Facts, site: Site) -> Iterator[Program]:
     match place := site.place:
         case int():
             before, after = program.outputs[:place], program.outputs[place + 1 :]
-            steps, names = copies(program, [program.outputs[place]])
-            yield replace(program, steps=(*program.steps, *steps), outputs=(*before, *names, *after))
+            name, schedule = program.outputs[place], program.schedule
+            steps, names = copies(program, [name])
+            if name in schedule.unused:
+                yield replace(program, schedule=replace(schedule, unused=tuple(set(schedule.unused) - {name})))
+            copied = replace(program, steps=(*program.steps, *steps), outputs=(*before, *names, *after))
+            yield copied
+            # What the caller does to the output, it now does to the copy.
+            theirs = rename(program, {name: names[0]})
+            steps = (*caller_block(program, "before"), *model_steps(program), *steps, *caller_block(theirs, "after"))
+            yield replace(copied, steps=steps, schedule=replace(schedule, unused=theirs.schedule.unused))
             yield replace(program, outputs=(*before, *after))
         case Input():
             yield from _input_edits(program, place)
         case Checkpoint():
             yield swap(program, place, replace(place, reentrant=False))
+            yield swap(program, place, replace(place, policy="save_nothing"))
             yield inlined(program, place)
+        case Block():
+            yield inlined(program, place)
+            yield pruned(without(program, facts, [place]))
         case Function():
             yield from _function_edits(program, facts, place)
         case Call():
             yield from _call_edits(program, facts, place)
         case _:
-            yield replace(program, settings=Settings())
-            yield replace(program, schedule=Schedule())
+            yield from one_setting_fewer(program)
             yield replace(program, dtype="float64")
             yield from (replace(program, outputs=(name,)) for name in program.outputs)
 
@@ -100,6 +123,8 @@ def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
         return replace(base, inputs=tuple(changed if other is spec else other for other in program.inputs))
 
     yield having(program, replace(spec, transposed=False))
+    yield having(program, replace(spec, layout="dense"))
+    yield replace(program, schedule=replace(program.schedule, overwritten=None))
     yield having(program, replace(spec, role="input"))
     copy = unused_name(program)
     renamed = rename(program, {spec.name: copy})
@@ -110,6 +135,7 @@ def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
 
 def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[Program]:
     yield swap(program, step, replace(step, stash=False))
+    yield from (swap(program, step, replace(step, styles=tuple(sorted(set(step.styles) - {s})))) for s in step.styles)
     steps, results = copies(program, step.results)
     yield swap(program, step, replace(step, forward=(*step.forward, *steps), results=results))
     # Where no cotangent fits, the argument itself has the shape of its gradient.
@@ -141,6 +167,11 @@ def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]
             yield swap(program, call, Call("sin_", (owner,)))
             yield swap(program, call, Call("mean_all", call.args[-1:], mean), Call("add_", (owner, mean)))
         return
+    if call in caller_steps(program, "before"):
+        # The caller passes a copy, or the model takes the view itself.
+        yield pruned(without(program, facts, [call]))
+    if OPS[call.op].consumes and call.op.removesuffix("_") in OPS:
+        yield swap(program, call, replace(call, op=call.op.removesuffix("_")))
     if facts.values[call.out].shape == facts.values[call.args[0]].shape:
         yield from (swap(program, call, Call(op, call.args[:1], call.out)) for op in ("clone", "neg", "sin", "atan"))
     yield bridged(program, facts, call)

@@ -47,7 +47,7 @@ def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: s
     worker = _worker(options)
     from ..strategies.seeded import seeded_program
 
-    program = seeded_program(seed, index)
+    program = seeded_program(seed, index, worker.selection)
     if program is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
     pipeline = options.pipelines[index % len(options.pipelines)]

@@ -75,7 +75,7 @@ class Triage:
             symptom = mismatch.symptom
             if bug := self._same_failure(Case(program, rung), symptom, steady):
                 return bug, self._without(case, bug)
-            suspects = [bug for bug in steady if bug.can_cause(symptom) and bug.is_at(rung)]
+            suspects = [bug for bug in steady if bug.can_cause(symptom) and bug.may_surface_at(rung)]
             if mismatch.observation and mismatch.observation.phase == "forward":
                 suspects = [bug for bug in suspects if bug.symptom.kind != "gradient"]
             for bug in suspects:

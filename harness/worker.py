@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Verdict
 from ..strategies.facts import InvalidProgram
-from ..strategies.ops import OPS
-from ..strategies.program import Checkpoint, Function, Program, calls, count_steps, walk
+from ..strategies.features import NAMES, features
+from ..strategies.program import Program, count_steps
+from ..strategies.swarm import Selection
 from ..strategies.tracer import trace
-from .bugs import Bug
+from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
 from .dossier import write_up
 from .errors import CannotRun
@@ -44,14 +45,19 @@ class Worker:
         baseline = self.launchers.baseline and Checker(self.launchers.baseline)
         self.investigator = Investigator(self.bench, baseline)
 
+    @property
+    def selection(self) -> Selection:
+        chosen = self.options.selection
+        return replace(chosen, exclude=(*chosen.exclude, *sorted(self.launchers.lacking)))
+
     def activate(self, known: Known) -> Bug | None:
         """None if the witness does not fail on this torch."""
         entry = known.entry
         try:
-            trace(entry.program)
+            held = features(entry.program, trace(entry.program))
         except InvalidProgram as error:
             raise CannotRun(f"{known.origin}: the witness is not a valid program: {error}") from error
-        for pipeline in self.options.pipelines:
+        for pipeline in self.options.pipelines if held.isdisjoint(self.launchers.lacking) else ():
             if rung := rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES[pipeline]):
                 case = Case(entry.program, rung)
                 verdict = self.bench.check(case, with_jax=entry.stage == "eager")
@@ -75,8 +81,14 @@ class Worker:
             steered = {known_signature(known) for known in self.options.known if known.entry.steer}
             for bug in bugs:
                 if bug.status == "known" and bug.signature in steered:
-                    program = without_any(program, bug.patterns) or program
+                    lighter = without_any(program, bug.patterns)
+                    program = lighter if lighter and self._keeps_the_selection(program, lighter) else program
         return program
+
+    def _keeps_the_selection(self, program: Program, steered: Program) -> bool:
+        had, has = (features(each, trace(each)) for each in (program, steered))
+        selection = self.options.selection
+        return (had - has).isdisjoint(selection.focus) and (has - had).isdisjoint(selection.exclude)
 
     def examine(
         self,
@@ -86,11 +98,13 @@ class Worker:
         written: Collection[str],
         deadline: float = math.inf,
     ) -> Outcome:
-        """`written` holds the signatures of the known bugs that need no write-up.
+        """`written` holds the signatures of the known and unsettled findings that need no write-up.
 
         Past the deadline, a Unix time, the search for further bugs in this program ends.
         """
         case = Case(program, PIPELINES[pipeline])
+        if "no_compiled_autograd" in program.settings.flags:
+            case = Case(program, replace(case.rung, compiled_autograd=False))
         verdict = self.checker.check(case)
         outcome = _outcome(program, verdict)
         # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
@@ -113,12 +127,27 @@ class Worker:
             outcome.hits[found.signature] = found
             if found.status == "new" and outcome.dossiers and time.time() > deadline:
                 break
+        if time.time() < deadline:
+            self._note_unsettled(case, verdict, pipeline, written, outcome)
         if any(bug.unsteady for bug in outcome.hits.values()):
             self.checker.restart()
             self.bench.restart()
         for checker in filter(None, (self.checker, self.bench, self.investigator.baseline)):
             checker.forget()
         return outcome
+
+    def _note_unsettled(
+        self, case: Case, verdict: Verdict, pipeline: Pipeline, written: Collection[str], outcome: Outcome
+    ) -> None:
+        """They are as well known as the known findings, so an example is shrunk only where those are reported."""
+        for question, mismatch in verdict.unsettled.items():
+            if (signature := unsettled_signature(question)) in written:
+                outcome.hits[signature] = Bug(signature, "unsettled", mismatch.symptom, None, False, ())
+            elif not self.options.known and not verdict.mismatches:
+                result = self.investigator.investigate(case, mismatch, [], [])
+                assert isinstance(result, Result)
+                outcome.dossiers.append(dossier := write_up(self.bench, result, result.bug, pipeline))
+                outcome.hits[dossier.finding.signature] = dossier.finding.bug
 
     def _write_up_known(self, bug: Bug) -> Dossier:
         if bug.signature not in self._witnessed:
@@ -135,15 +164,7 @@ def known_signature(known: Known) -> str:
 
 
 def _outcome(program: Program, verdict: Verdict) -> Outcome:
-    steps = [step for step, _ in walk(program.steps)]
-    kinds = {OPS[call.op].kind for call in calls(program.steps)}
-    families = {
-        "view": "view" in kinds,
-        "write": "write" in kinds,
-        "checkpoint": any(isinstance(step, Checkpoint) for step in steps),
-        "function": any(isinstance(step, Function) for step in steps),
-        "effect": not kinds.isdisjoint({"log", "tally"}),
-    }
+    held = features(program, trace(program))
     flags = (
         "invalid",
         "unsupported",
@@ -153,11 +174,11 @@ def _outcome(program: Program, verdict: Verdict) -> Outcome:
         "triton_kernels",
         "jax_checked",
     )
-    reasons = {"invalid": verdict.invalid, "unsupported": verdict.unsupported, "jax_abstained": verdict.jax_abstained}
+    reasons = {name: getattr(verdict, name) for name in ("invalid", "unsupported", "refused", "jax_abstained")}
     return Outcome(
         steps=count_steps(program),
-        counted=[flag for flag in (*flags, "unsettled") if getattr(verdict, flag)],
-        families=[family for family, present in families.items() if present],
+        counted=[flag for flag in (*flags, "unsettled", "refused") if getattr(verdict, flag)],
+        constructs=[name for name in NAMES if name in held],
         reasons=[
             *((k, v) for k, v in reasons.items() if v),
             *(("unsettled", why) for why in sorted(verdict.unsettled)),

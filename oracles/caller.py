@@ -1,4 +1,4 @@
-"""What the caller does with a model: makes its inputs, calls it, and runs the backward pass."""
+"""The caller's side of a program: its names, its data, and which tensors get a cotangent."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 import torch
 
-from ..strategies.data import cotangent_data, holds_integers, input_data
+from ..strategies.calls_before import earlier_call
+from ..strategies.data import TRIALS, cotangent_data, holds_integers, input_data
 from ..strategies.facts import Facts
-from ..strategies.program import Input, Program, Shape
+from ..strategies.program import Input, Program, Shape, callers_values
+from ..strategies.tracer import trace
 
 Phase = Literal["forward", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "backward")
@@ -35,6 +37,10 @@ class Script:
         return [*self.forward, report("forward"), *self.backward, report("backward")]
 
 
+EARLIER = "earlier "
+LEARNING_RATE = 0.125
+
+
 def output_names(program: Program) -> list[str]:
     count = len(program.outputs)
     return ["out"] if count == 1 else [f"out{i + 1}" for i in range(count)]
@@ -44,10 +50,32 @@ def leaf_name(spec: Input) -> str:
     return f"{spec.name}_leaf" if spec.role == "activation" else spec.name
 
 
+def callers_name(program: Program, name: str) -> str:
+    """The caller knows its own values by their names, and the model's by their positions among the outputs."""
+    return name if name in callers_values(program) else output_names(program)[program.outputs.index(name)]
+
+
 def roots(program: Program, facts: Facts) -> dict[str, Shape]:
     """The caller's tensors that get a cotangent."""
     named = [*zip(output_names(program), program.outputs, strict=True), *((x, x) for x in facts.rewritten_inputs)]
-    return {name: facts.values[value].shape for name, value in named if facts.values[value].requires_grad}
+    used = [(name, value) for name, value in named if name == value or value not in program.schedule.unused]
+    return {name: facts.values[value].shape for name, value in used if facts.values[value].requires_grad}
+
+
+def gradients(program: Program, facts: Facts) -> dict[str, tuple[str, str | None]]:
+    """By the tensor that it is of: the caller's expression for each gradient that it asks for, and JAX's."""
+    schedule = program.schedule
+    returned = schedule.is_functional or "autograd_grad" in schedule.actions
+    asked: dict[str, tuple[str, str | None]] = {
+        leaf_name(spec): (f"{spec.name}_grad" if returned else f"{leaf_name(spec)}.grad", f"{spec.name}_grad")
+        for spec in program.inputs
+        if spec.requires_grad
+    }
+    if "autograd_grad" in schedule.actions:
+        inner = [name for name in schedule.unused if name not in callers_values(program)]
+        names = [callers_name(program, name) for name in inner if facts.values[name].has_history]
+        asked |= {name: (f"{name}_grad", None) for name in names}
+    return asked
 
 
 def cotangent_name(root: str) -> str:
@@ -61,35 +89,12 @@ def trial_data(program: Program, facts: Facts, trial: int) -> Data:
     for position, (root, shape) in enumerate(roots(program, facts).items()):
         stored = () if program.schedule.cotangents == "expanded" else shape
         data[cotangent_name(root)] = cotangent_data(position, stored, trial, integers)
+    if earlier := earlier_call(program):
+        # Another trial's numbers, so that a Python scalar differs between the two calls.
+        other = trial_data(earlier, trace(earlier), (trial + 1) % TRIALS)
+        data |= {EARLIER + name: array for name, array in other.items()}
     return data
 
 
 def rounded(data: Data, dtype: str) -> Data:
     return {name: torch.from_numpy(array).to(getattr(torch, dtype)).double().numpy() for name, array in data.items()}
-
-
-def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
-    forward = [line for spec in program.inputs for line in _make_input(spec, datum)]
-    forward.append(f"{', '.join(output_names(program))} = model({', '.join(spec.name for spec in program.inputs)})")
-    cotangents = {}
-    for root, shape in roots(program, facts).items():
-        cotangents[root] = datum(cotangent_name(root))
-        if program.schedule.cotangents == "expanded" and shape:
-            cotangents[root] += f".expand({', '.join(map(str, shape))})"
-        elif program.schedule.cotangents == "transposed" and len(shape) > 1:
-            cotangents[root] += ".mT.contiguous().mT"
-    if len(cotangents) == 1:
-        return Script(forward, [f"{root}.backward({text})" for root, text in cotangents.items()])
-    backward = [f"{root}_grad = {text}" for root, text in cotangents.items()]
-    grads = ", ".join(f"{root}_grad" for root in cotangents)
-    return Script(forward, [*backward, f"torch.autograd.backward([{', '.join(cotangents)}], [{grads}])"])
-
-
-def _make_input(spec: Input, datum: SpellDatum) -> list[str]:
-    tensor = datum(spec.name) + (".mT.contiguous().mT" if spec.transposed else "")
-    if spec.role == "parameter":
-        tensor = f"torch.nn.Parameter({tensor})"
-    elif spec.requires_grad:
-        tensor += ".requires_grad_()"
-    lines = [f"{leaf_name(spec)} = {tensor}"]
-    return [*lines, f"{spec.name} = {leaf_name(spec)}.clone()"] if spec.role == "activation" else lines

@@ -14,6 +14,10 @@ SLACK = 4
 _EXACT_BELOW = {"float64": 2.0**40, "float32": 2.0**16}
 
 
+def precision(program: Program) -> str:
+    return "bfloat16" if "autocast" in program.settings.flags else program.dtype
+
+
 def numbers(value: Observed) -> np.ndarray:
     tensors = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Tensor)]
     return np.concatenate([tensor.array.ravel() for tensor in tensors]) if tensors else np.zeros(0)
@@ -30,8 +34,12 @@ def differs(value: Observed, reference: Observed, absolute: float, relative: flo
     return bool((gap(value, reference) > absolute + relative * gap(None, reference)).any())
 
 
-def difference_in_form(value: Observed, reference: Observed, dtypes: bool = True) -> str | None:
-    """How the two differ in anything but their numbers."""
+def difference_in_form(value: Observed, reference: Observed, dtypes: bool = True, quality: str = "") -> str | None:
+    """How the two differ in anything but their numbers. `quality` names what a flag or a list of integers holds."""
+    if quality and isinstance(reference, bool):
+        return f"{quality} {'lost' if reference else 'gained'}" if value != reference else None
+    if quality:
+        return quality if value != reference and value is not None and reference is not None else None
     if isinstance(value, list) and isinstance(reference, list):
         if len(value) != len(reference):
             return "lost" if len(value) < len(reference) else "repeated"
@@ -43,8 +51,6 @@ def difference_in_form(value: Observed, reference: Observed, dtypes: bool = True
         if value.array.shape != reference.array.shape:
             return "shape"
         return "dtype" if dtypes and value.dtype != reference.dtype else None
-    if isinstance(reference, bool) and value != reference:
-        return "requires_grad lost" if reference else "requires_grad gained"
     return None
 
 
@@ -53,6 +59,8 @@ def stays_exact(program: Program, eager: dict[str, Observed], reference: dict[st
     for call in calls(program.steps):
         if not OPS[call.op].exact or any(isinstance(option, float) for option in call.options.values()):
             return False
+    if not {"optimizer_step", "create_graph"}.isdisjoint(program.schedule.actions):
+        return False
     limit = _EXACT_BELOW.get(program.dtype, 0)
     return all(
         not gap(eager[name], value).any() and gap(None, value).max(initial=0) < limit

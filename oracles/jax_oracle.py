@@ -8,7 +8,7 @@ import numpy as np
 
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
-from ..strategies.program import Function, Program, calls, walk
+from ..strategies.program import Block, Function, Program, calls, walk
 from .caller import Data, cotangent_name, roots
 from .jax_source import IMPORTS, jax_script, preludes
 from .observations import Observation
@@ -69,9 +69,10 @@ class JaxOracle:
 
     @property
     def gradient_is_derivative(self) -> bool:
-        steps = self._program.steps
-        custom = any(isinstance(step, Function) for step, _ in walk(steps))
-        return not custom and not any(OPS[call.op].stops_gradient for call in calls(steps))
+        program = self._program
+        if any(isinstance(step, Function | Block) for step, _ in walk(program.steps)) or program.schedule.actions:
+            return False
+        return not any(OPS[call.op].stops_gradient for call in calls(program.steps))
 
     def slopes(self, data: Data, name: str, element: int) -> tuple[float, float]:
         """Finite differences of the loss on the left and on the right of one element of an input."""

@@ -2,21 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..strategies.data import holds_integers
 from ..strategies.ops import OPS
 from ..strategies.program import Program, calls
+from ..strategies.tracer import trace
 from .caller import Data
-from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, stays_exact
+from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
 from .jax_oracle import JaxOracle
 from .observations import Observation
 from .verdict import Failure, Mismatch, Observed, Party, Run, Symptom, Verdict
 
 NONE_AGAINST_ZERO = "None against a zero gradient"
 TIE = "subgradient at an exact tie"
+UNUSED_OUTPUT = "None against a zero gradient, from an unused output"
+MATERIALIZED = "zeros for a backward that asked for None"
+NONE_NESS = "None-ness"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Evidence:
     jax: JaxOracle | None
     # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has.
     noisy: Callable[[int, str], list[Run]]
+    # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
+    plain: list[Run]
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -50,6 +56,8 @@ def _judge(evidence: Evidence) -> Verdict:
     for trial in range(len(evidence.data)):
         _Trial(evidence, trial, verdict).judge()
     _set_ties_apart(evidence.program, verdict)
+    if trace(evidence.program).skips_a_backward:
+        _set_apart(verdict, MATERIALIZED, lambda m: m.symptom.kind in ("gradient", "state", "effect"))
     order = {observation.name: position for position, observation in enumerate(evidence.watched)}
     verdict.mismatches.sort(key=lambda m: _position(m, order))
     return verdict
@@ -70,32 +78,35 @@ def _set_ties_apart(program: Program, verdict: Verdict) -> None:
     if not any(OPS[call.op].ties for call in calls(program.steps)):
         return
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
-    kept = [
-        m
-        for m in verdict.mismatches
-        if m.symptom in without_ties or m.symptom.detail or not m.observation or m.observation.phase == "forward"
-    ]
-    if len(kept) < len(verdict.mismatches):
-        verdict.mismatches = kept
-        verdict.unsettled.add(TIE)
+    _set_apart(verdict, TIE, lambda m: m.symptom not in without_ties and not m.symptom.detail)
+
+
+def _set_apart(verdict: Verdict, question: str, is_a_case: Callable[[Mismatch], bool]) -> None:
+    for mismatch in list(verdict.mismatches):
+        if mismatch.observation and mismatch.observation.phase == "backward" and is_a_case(mismatch):
+            verdict.mismatches = [other for other in verdict.mismatches if other is not mismatch]
+            symptom = Symptom(mismatch.symptom.kind, mismatch.symptom.detail, mismatch.symptom.in_eager, question)
+            verdict.unsettled.setdefault(question, replace(mismatch, symptom=symptom))
 
 
 class _Trial:
     def __init__(self, evidence: Evidence, trial: int, verdict: Verdict) -> None:
         self.evidence, self.trial, self.verdict = evidence, trial, verdict
-        self.dtype = evidence.program.dtype
+        self.dtype = precision(evidence.program)
         self.eager = evidence.eager[trial].values
         self.reference = evidence.float64[trial].values
         self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
         self.exact = holds_integers(evidence.program, trial) and stays_exact(
             evidence.program, self.eager, self.reference
         )
-        self.jax: dict[str, Observed] = {}
+        self.witness: dict[str, Observed] = {}
         self.noisy = functools.cache(lambda dtype: evidence.noisy(trial, dtype))
 
     def judge(self) -> None:
         if failure := self.compiled.failure:
-            if failure.unsupported:
+            if failure.refusal:
+                self.verdict.refused = failure.refusal
+            elif failure.unsupported:
                 self.verdict.unsupported = failure.unsupported
             else:
                 self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
@@ -103,18 +114,22 @@ class _Trial:
         if not _finite(self.eager) or not _finite(self.reference):
             return
         if self.evidence.jax:
-            self.jax = self.evidence.jax.run(self.evidence.data[self.trial])
-            if not _finite(self.jax):
-                self.jax, self.verdict.jax_abstained = {}, "JAX's result is not finite"
+            self.witness = self.evidence.jax.run(self.evidence.data[self.trial])
+            if not _finite(self.witness):
+                self.witness, self.verdict.jax_abstained = {}, "JAX's result is not finite"
+        elif self.evidence.plain:
+            plain = self.evidence.plain[self.trial].values
+            numeric = [o.name for o in self.evidence.watched if o.kind in ("output", "gradient") and o.jax]
+            self.witness = {name: plain[name] for name in numeric if name in plain}
         for observation in self.evidence.watched:
-            eager_is_wrong = observation.name in self.jax and self._judge_eager(observation)
+            eager_is_wrong = observation.name in self.witness and self._judge_eager(observation)
             if observation.name in self.compiled.values and not eager_is_wrong:
                 self._judge_compiled(observation)
 
     def _judge_eager(self, observation: Observation) -> bool:
         name = observation.name
-        reference, jax = self.reference[name], self.jax[name]
-        self.verdict.jax_checked |= observation.kind == "gradient"
+        reference, jax = self.reference[name], self.witness[name]
+        self.verdict.jax_checked |= observation.kind == "gradient" and self.evidence.jax is not None
         allowed = 0 if self.exact else TOLERANCE["float64"]
         form = difference_in_form(reference, jax, dtypes=False)
         if not form:
@@ -134,9 +149,10 @@ class _Trial:
     def _judge_compiled(self, observation: Observation) -> None:
         name = observation.name
         eager, reference, compiled = self.eager[name], self.reference[name], self.compiled.values[name]
-        if form := difference_in_form(compiled, eager):
+        if form := difference_in_form(compiled, eager, quality=observation.quality):
             kind = "metadata" if form in ("shape", "dtype") else observation.kind
-            self._report(observation, Symptom(kind, form), "compiled", (0, 0))
+            self._report(observation, Symptom(kind, form, unsettled=observation.unsettled), "compiled", (0, 0))
+        if form or observation.quality:
             return
         self.verdict.checked |= observation.kind == "gradient" and bool(numbers(reference).any())
         relative = 0 if self.exact else TOLERANCE[self.dtype]
@@ -145,7 +161,8 @@ class _Trial:
             if not self._is_noise(name, compiled, self.dtype):
                 self._report(observation, Symptom(observation.kind), "compiled", (absolute, relative))
         elif (compiled is None) != (eager is None):
-            self.verdict.unsettled.add(NONE_AGAINST_ZERO)
+            question = UNUSED_OUTPUT if self.evidence.program.schedule.unused else NONE_AGAINST_ZERO
+            self._report(observation, Symptom("gradient", NONE_NESS, unsettled=question), "compiled", (0, 0))
 
     def _is_noise(self, name: str, value: Observed, dtype: str) -> bool:
         if self.exact:
@@ -160,7 +177,7 @@ class _Trial:
         oracle = self.evidence.jax
         if oracle is None or observation.jax is None or not oracle.gradient_is_derivative:
             return True
-        jax = self.jax[observation.name]
+        jax = self.witness[observation.name]
         distance = gap(self.reference[observation.name], jax)
         element = int(distance.argmax())
         left, right = oracle.slopes(self.evidence.data[self.trial], observation.jax.removesuffix("_grad"), element)
@@ -168,9 +185,19 @@ class _Trial:
         return smooth and abs((left + right) / 2 - numbers(jax)[element]) < distance[element] / SLACK
 
     def _report(self, observation: Observation, symptom: Symptom, party: Party, allowed: tuple[float, float]) -> None:
-        parties = {"eager": self.eager, "compiled": self.compiled.values, "float64": self.reference, "jax": self.jax}
+        witness = "jax" if self.evidence.jax else "plain"
+        parties = {
+            "eager": self.eager,
+            "compiled": self.compiled.values,
+            "float64": self.reference,
+            witness: self.witness,
+        }
         values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
-        self.verdict.mismatches.append(Mismatch(symptom, party, self.trial, observation, None, values, allowed))
+        mismatch = Mismatch(symptom, party, self.trial, observation, None, values, allowed)
+        if symptom.unsettled:
+            self.verdict.unsettled.setdefault(symptom.unsettled, mismatch)
+        else:
+            self.verdict.mismatches.append(mismatch)
 
 
 def _finite(values: dict[str, Observed]) -> bool:

@@ -5,8 +5,9 @@ import numpy as np
 from ..strategies.facts import Facts
 from ..strategies.program import Program
 from ..strategies.tracer import trace
-from .caller import Data, SpellDatum, torch_script, trial_data
+from .caller import Data, SpellDatum, trial_data
 from .text import blocks, function
+from .torch_caller import parameters, torch_script
 from .torch_source import imports, model_source, preludes
 
 _WIDTH = 100
@@ -25,7 +26,7 @@ def literals(data: Data, dtype: str, device: str = "cpu") -> SpellDatum:
 
 def model_and_caller(program: Program, facts: Facts, trial: int = 0) -> str:
     script = torch_script(program, facts, literals(trial_data(program, facts, trial), program.dtype))
-    return blocks(model_source(program), function("run", ["model"], script.until("backward")))
+    return blocks(model_source(program), function("run", parameters(program), script.until("backward")))
 
 
 def listing(program: Program) -> str:

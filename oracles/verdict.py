@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 if TYPE_CHECKING:
     import numpy as np
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from .observations import Observation
 
 Kind = Literal["gradient", "output", "state", "effect", "alias", "metadata", "recompute", "error", "crash", "hang"]
-# `both` is eager and compiled together, against JAX.
+# `both` is eager and compiled together, against the witness.
 Party = Literal["compiled", "eager", "both"]
 
 # A wrong number of one kind spreads to the kinds after it.
@@ -38,8 +39,10 @@ class Failure:
     # A piece of the traceback that is the same for every program with this failure.
     fragment: str
     traceback: str
-    # Why this is a limit of Triton's interpreter, if it is.
+    # Why this is a limit of Triton's interpreter or of compiled autograd, if it is.
     unsupported: str | None = None
+    # What PyTorch declined to do, if it is allowed to.
+    refusal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Symptom(msgspec.Struct, frozen=True):
     detail: str = ""
     # Eager PyTorch shows it with nothing compiled.
     in_eager: bool = False
+    # The open question that it is a case of, if upstream has not ruled that it is a bug.
+    unsettled: str = ""
 
     @property
     def is_failure(self) -> bool:
@@ -66,10 +71,10 @@ class Symptom(msgspec.Struct, frozen=True):
     def resembles(self, other: Symptom) -> bool:
         """Across builds, where the function that raises may have moved."""
         what, other_what = (symptom.detail.rpartition(" in ")[0] or symptom.detail for symptom in (self, other))
-        return (self.kind, what, self.in_eager) == (other.kind, other_what, other.in_eager)
+        return replace(self, detail=what) == replace(other, detail=other_what)
 
     def can_cause(self, other: Symptom) -> bool:
-        numeric = not self.detail and not other.detail and self.in_eager == other.in_eager
+        numeric = self == Symptom(self.kind, "", other.in_eager) and other == Symptom(other.kind, "", other.in_eager)
         return self == other or (numeric and _SPREAD.index(self.kind) < _SPREAD.index(other.kind))
 
 
@@ -80,7 +85,7 @@ class Mismatch:
     trial: int
     observation: Observation | None = None
     failure: Failure | None = None
-    # The value according to `eager`, `compiled`, `float64` and `jax`, of those that gave one.
+    # The value according to `eager`, `compiled`, `float64`, `jax` and `plain` (no checkpoints), of those that gave one.
     values: dict[str, Observed] = field(default_factory=dict)
     # The absolute and relative differences that were allowed.
     tolerance: tuple[float, float] = (0, 0)
@@ -89,7 +94,9 @@ class Mismatch:
 @dataclass
 class Verdict:
     mismatches: list[Mismatch] = field(default_factory=list)
-    unsettled: set[str] = field(default_factory=set)
+    # The first difference for each open question.
+    unsettled: dict[str, Mismatch] = field(default_factory=dict)
+    refused: str | None = None
     invalid: str | None = None
     unsupported: str | None = None
     jax_abstained: str | None = None
@@ -99,8 +106,12 @@ class Verdict:
     compiled_autograd: bool = False
     triton_kernels: bool = False
 
+    @property
+    def _differences(self) -> list[Mismatch]:
+        return [*self.mismatches, *self.unsettled.values()]
+
     def showing(self, symptom: Symptom) -> Mismatch | None:
-        return next((mismatch for mismatch in self.mismatches if mismatch.symptom == symptom), None)
+        return next((mismatch for mismatch in self._differences if mismatch.symptom == symptom), None)
 
     def resembling(self, symptom: Symptom) -> Mismatch | None:
-        return next((mismatch for mismatch in self.mismatches if mismatch.symptom.resembles(symptom)), None)
+        return next((mismatch for mismatch in self._differences if mismatch.symptom.resembles(symptom)), None)

@@ -7,21 +7,34 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from .program import (
+    Action,
+    Block,
     Call,
     Checkpoint,
+    Flag,
     Function,
     Input,
     Program,
     Role,
     Shape,
     Step,
+    bodies,
+    caller_block,
     checkpoint_results,
     defined,
+    model_steps,
     reads,
     walk,
 )
 
-_PREFIXES: dict[Role, str] = {"input": "x", "activation": "x", "parameter": "w", "constant": "c", "buffer": "buf"}
+_PREFIXES: dict[Role, str] = {
+    "input": "x",
+    "activation": "x",
+    "parameter": "w",
+    "constant": "c",
+    "buffer": "buf",
+    "scalar": "s",
+}
 
 
 def rewrite(program: Program, change: Callable[[Step], Sequence[Step] | None]) -> Program:
@@ -32,7 +45,7 @@ def rewrite(program: Program, change: Callable[[Step], Sequence[Step] | None]) -
         for step in steps:
             if (changed := change(step)) is not None:
                 result += changed
-            elif isinstance(step, Checkpoint):
+            elif isinstance(step, Checkpoint | Block):
                 result.append(replace(step, steps=within(step.steps)))
             elif isinstance(step, Function):
                 result.append(replace(step, forward=within(step.forward), backward=within(step.backward)))
@@ -55,7 +68,7 @@ def rename(program: Program, names: Mapping[str, str]) -> Program:
         match step:
             case Call():
                 return replace(step, args=each(step.args), out=step.out and names.get(step.out, step.out))
-            case Checkpoint():
+            case Checkpoint() | Block():
                 return replace(step, steps=tuple(map(renamed, step.steps)))
             case Function():
                 gradients = {names.get(arg, arg): names.get(value, value) for arg, value in step.gradients}
@@ -69,12 +82,16 @@ def rename(program: Program, names: Mapping[str, str]) -> Program:
                     gradients=tuple(gradients.items()),
                 )
 
-    return replace(program, steps=tuple(map(renamed, program.steps)), outputs=each(program.outputs))
+    overwritten = program.schedule.overwritten
+    schedule = replace(
+        program.schedule, unused=each(program.schedule.unused), overwritten=overwritten and each([overwritten])[0]
+    )
+    return replace(program, steps=tuple(map(renamed, program.steps)), outputs=each(program.outputs), schedule=schedule)
 
 
 def unused_name(program: Program) -> str:
     taken = [*defined(program.steps), *reads(program.steps), *(spec.name for spec in program.inputs)]
-    return f"t{1 + max(int(name.lstrip('xwcbuftg')) for name in taken)}"
+    return f"t{1 + max(int(name.lstrip('xwcsbuftg')) for name in taken)}"
 
 
 def add_input(program: Program, name: str, shape: Shape, role: Role) -> Program:
@@ -82,13 +99,32 @@ def add_input(program: Program, name: str, shape: Shape, role: Role) -> Program:
     return replace(program, inputs=(*program.inputs, Input(name, shape, role, seed=seed)))
 
 
+def with_actions(program: Program, actions: Iterable[Action]) -> Program:
+    return replace(program, schedule=replace(program.schedule, actions=tuple(sorted(set(actions)))))
+
+
+def with_flags(program: Program, flags: Iterable[Flag]) -> Program:
+    return replace(program, settings=replace(program.settings, flags=tuple(sorted(set(flags)))))
+
+
+def _is_idle(program: Program, step: Step) -> bool:
+    if isinstance(step, Checkpoint):
+        return not checkpoint_results(program, step)
+    return isinstance(step, Block) and not step.steps
+
+
 def tidy(program: Program) -> Program:
-    """Drop unused inputs and checkpoints that return nothing, and number names and log tags in order."""
-    while idle := next(
-        (s for s, _ in walk(program.steps) if isinstance(s, Checkpoint) and not checkpoint_results(program, s)), None
-    ):
-        program = swap(program, idle, *idle.steps)
+    """Drop what is unused or empty, put the caller's steps in their places, and number names and log tags in order."""
+    while idle := next((step for step, _ in walk(program.steps) if _is_idle(program, step)), None):
+        program = swap(program, idle, *(step for body in bodies(idle).values() for step in body))
+    before, after = caller_block(program, "before"), caller_block(program, "after")
     used = {*reads(program.steps), *program.outputs}
+    schedule = replace(
+        program.schedule,
+        unused=tuple(name for name in dict.fromkeys(program.outputs) if name in program.schedule.unused),
+        overwritten=program.schedule.overwritten if program.schedule.overwritten in used else None,
+    )
+    program = replace(program, steps=(*before, *model_steps(program), *after), schedule=schedule)
     inputs = [spec for spec in program.inputs if spec.name in used]
     counters: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
 
@@ -99,7 +135,7 @@ def tidy(program: Program) -> Program:
 
     def number(steps: Iterable[Step]) -> None:
         for step in steps:
-            if isinstance(step, Checkpoint):
+            if isinstance(step, Checkpoint | Block):
                 number(step.steps)
             elif isinstance(step, Function):
                 number(step.forward)

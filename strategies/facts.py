@@ -17,6 +17,8 @@ class ValueFacts:
     parent: str | None
     # Its memory is written at some point, through any alias.
     written: bool
+    # A view taken under no_grad says that it requires a gradient, but has no history.
+    has_history: bool
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Facts:
     # The first out of each Function whose backward will run.
     differentiated: frozenset[str]
     # A Function that returns one tensor twice hands out that one object, with the history of its last position.
+    # Some ops return their operand itself.
     same_object: dict[str, str]
+    # A Function is handed None for a cotangent, and so does nothing.
+    skips_a_backward: bool
 
     def lineage(self, name: str) -> list[str]:
         """`name`, the value it is an alias of, and so on to the one that owns the memory."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from .facts import InvalidProgram
-from .program import Region
+from .program import Region, Shape
 
 
 @dataclass
@@ -26,6 +26,21 @@ class Value:
     parent: str | None = None
     # Some elements of it, or of a value it is a view of, are the same element.
     overlapping: bool = False
+    # What a hook on it sees depends on whether a checkpoint is reentrant, which by design it never is when compiled.
+    hookable: bool = True
+    shape: Shape = field(init=False)
+
+    def __post_init__(self) -> None:
+        # An op may change the tensor's shape in place.
+        self.shape = tuple(self.tensor.shape)
+
+
+def has_history(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.grad_fn is not None or (tensor.requires_grad and tensor._base is None)
+    except RuntimeError:
+        # A view from inside a Function's forward, whose base has been written since.
+        return False
 
 
 def address(tensor: torch.Tensor) -> int:

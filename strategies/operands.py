@@ -1,20 +1,25 @@
 """Chooses the operands of a step among the values so far, and makes a new input when none fits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from .choices import Choices
 from .facts import InvalidProgram
-from .program import Input, Role, Shape
+from .program import Input, InputLayout, Role, Shape
+from .swarm import Swarm
 from .tracer import Tracer
 
 T = TypeVar("T")
 
 MAX_INPUTS = 8
 SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
-RANKS = {1: 3, 2: 8, 3: 4, 0: 1}
+RANKS = {1: 3, 2: 8, 3: 4, 0: 1, 4: 1}
+LAYOUTS: dict[InputLayout, int] = {"strided": 5, "offset": 4, "channels_last": 50}
+_RANK_NEEDED = {"strided": 1, "transposed": 2, "channels_last": 4}
 ROLES: dict[Role, int] = {"input": 4, "parameter": 4, "activation": 2, "constant": 2}
 _PICKS = [(read_too, back) for read_too in (False, False, True) for back in (0, 0, 0, 1, 1, 2, 3, 5, 8, 13)]
 
@@ -22,9 +27,12 @@ _PICKS = [(read_too, back) for read_too in (False, False, True) for back in (0, 
 class Pool:
     """The values of the program being drawn."""
 
-    def __init__(self, choices: Choices, tracer: Tracer) -> None:
-        self.choices = choices
-        self.tracer = tracer
+    def __init__(self, choices: Choices, swarm: Swarm, tracer: Tracer) -> None:
+        self.choices, self.swarm, self.tracer = choices, swarm, tracer
+        # The inputs, and the views of them that the caller passes.
+        self.callers: list[str] = []
+        # Visible values that no step is to read for now.
+        self.hidden: Collection[str] = ()
         self.inputs: list[Input] = []
         # Values that no step has read yet. Preferring them keeps every step alive.
         self.unread: list[str] = []
@@ -41,16 +49,37 @@ class Pool:
     def requires_grad(self, name: str) -> bool:
         return self.tracer.values[name].tensor.requires_grad
 
-    def new_shape(self) -> Shape:
-        return tuple(self.choices.weighted(SIZES) for _ in range(self.choices.weighted(RANKS)))
+    def aliases(self, name: str) -> list[str]:
+        values = self.tracer.values
+        return [other for other, value in values.items() if value.memory is values[name].memory]
+
+    @contextmanager
+    def hiding(self, names: Collection[str]) -> Iterator[None]:
+        outer, self.hidden = self.hidden, {*self.hidden, *names}
+        yield
+        self.hidden = outer
+
+    def new_shape(self, min_rank: int = 0) -> Shape:
+        needed = [_RANK_NEEDED[layout] for layout in self.swarm.focused(_RANK_NEEDED)]
+        rank = max(self.choices.weighted(RANKS), min_rank, *needed)
+        return tuple(min(self.choices.weighted(SIZES), 7 if rank < 4 else 3) for _ in range(rank))
 
     def new_input(self, shape: Shape, role: Role | None = None) -> str:
         role = role or ("constant" if "backward" in self.tracer.inside else self.choices.weighted(ROLES))
-        transposed = self.choices.chance(15) and len(shape) >= 2
-        spec = Input(f"x{self.serial()}", shape, role, transposed, self._data_seed + len(self.inputs))
+        spec = Input(f"x{self.serial()}", shape, role, seed=self._data_seed + len(self.inputs))
+        spec = self._laid_out(spec) if spec.is_operand else spec
         self.tracer.add_input(spec)
         self.inputs.append(spec)
+        self.callers.append(spec.name)
         return spec.name
+
+    def _laid_out(self, spec: Input) -> Input:
+        def wanted(layout: str, percent: int) -> bool:
+            fits = len(spec.shape) == 4 if layout == "channels_last" else len(spec.shape) >= _RANK_NEEDED.get(layout, 0)
+            return fits and self.swarm.wants(layout, percent)
+
+        layout: InputLayout = next((layout for layout, percent in LAYOUTS.items() if wanted(layout, percent)), "dense")
+        return replace(spec, layout=layout, transposed=layout in ("dense", "offset") and wanted("transposed", 15))
 
     def pick(self, names: Sequence[str]) -> str:
         """Counts back from the newest, so that deleting an earlier step leaves the choice as it was."""
@@ -78,6 +107,7 @@ class OperandDraw:
         self._choices = pool.choices
         self.args = [first]
         self.shape = pool.shape(first)
+        self.strides = tuple(pool.tracer.values[first].tensor.stride())
         self.rank = len(self.shape)
 
     def integer(self, low: int, high: int) -> int:
@@ -103,7 +133,7 @@ class OperandDraw:
 
     def operand(self, shape: Shape, or_any: Callable[[Shape], bool] | None = None) -> Shape:
         pool = self._pool
-        shapes = {name: pool.shape(name) for name in pool.tracer.visible}
+        shapes = {name: pool.shape(name) for name in pool.tracer.visible if name not in pool.hidden}
         fitting = [name for name, has in shapes.items() if has == shape or (or_any and or_any(has))]
         if not self._choices.chance(15):
             fitting = [name for name in fitting if name not in self.args]
@@ -123,3 +153,7 @@ class OperandDraw:
         free = [name for name, buffer in buffers.items() if buffer.keeper is None]
         fresh = self._choices.chance(30) or not free
         self.args.append(self._pool.new_input((1,), "buffer") if fresh else self.one_of(free))
+
+    def python_scalar(self) -> None:
+        scalars = self._pool.tracer.scalars
+        self.args.append(self.one_of(scalars) if scalars and self.flag() else self._pool.new_input((), "scalar"))

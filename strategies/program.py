@@ -10,15 +10,44 @@ import msgspec
 from msgspec import Meta
 
 # Names and words are pasted into Python source, so a stored program can hold nothing else.
-Name = Annotated[str, Meta(pattern=r"^(x|w|c|buf|t|g)[0-9]{1,4}\Z")]
+Name = Annotated[str, Meta(pattern=r"^(x|w|c|s|buf|t|g)[0-9]{1,4}\Z")]
 Word = Annotated[str, Meta(pattern=r"^[a-z_][a-z_0-9]*\Z")]
 Shape = tuple[int, ...]
 Option = bool | int | float | Word | tuple[int, ...] | None
 Options = dict[Word, Option]
 DType = Literal["float64", "float32", "bfloat16", "float16"]
-Role = Literal["input", "parameter", "activation", "constant", "buffer"]
+Role = Literal["input", "parameter", "activation", "constant", "buffer", "scalar"]
 Layout = Literal["contiguous", "transposed", "expanded"]
-Region = Literal["checkpoint", "forward", "backward"]
+InputLayout = Literal["dense", "strided", "offset", "channels_last"]
+BlockKind = Literal["no_grad", "saved_hooks", "before", "after"]
+Region = Literal["checkpoint", "forward", "backward", BlockKind]
+Policy = Literal["save_nothing", "save_products", "save_the_rest"]
+# docs/constructs.md says what each of these names means.
+Style = Literal["setup_context", "non_differentiable", "needs_input_grad", "unmaterialized", "non_tensor_output"]
+Pass = Literal[
+    "loss", "autograd_grad", "per_output", "retain_graph", "create_graph", "inner_backward", "func_grad", "vmap"
+]
+EarlierCall = Literal["new_shapes", "new_strides", "new_aliasing", "new_requires_grad", "warm_cache", "optimizer_step"]
+Action = Literal[Pass, EarlierCall, "existing_grad", "thread", "outer_checkpoint", "outer_saved_hooks"]
+Flag = Literal[
+    "marked_dynamic",
+    "autocast",
+    "eager_forward",
+    "traced_forward",
+    "autograd_flag",
+    "no_compiled_autograd",
+    "trace_autograd_ops",
+    "memory_budget_0",
+    "memory_budget_half",
+    "aggressive_recomputation",
+    "no_donated_buffers",
+    "no_view_replay",
+    "no_pattern_matcher",
+    "no_inplace_buffers",
+    "no_fusion",
+    "aggressive_fusion",
+    "no_unrolled_reductions",
+]
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,6 +62,12 @@ class Input(Node, frozen=True):
     role: Role = "input"
     transposed: bool = False
     seed: int = 0
+    layout: InputLayout = "dense"
+
+    @property
+    def is_operand(self) -> bool:
+        """Buffers and Python scalars are for the few ops that ask for one."""
+        return self.role not in ("buffer", "scalar")
 
     @property
     def requires_grad(self) -> bool:
@@ -53,6 +88,14 @@ class Checkpoint(Node, frozen=True, tag="checkpoint", tag_field="step"):
 
     steps: tuple[Step, ...]
     reentrant: bool = False
+    policy: Policy = "save_nothing"
+
+
+class Block(Node, frozen=True, tag="block", tag_field="step"):
+    """Steps in a `with` statement, or those that the caller runs `before` the call or `after` it."""
+
+    kind: BlockKind
+    steps: tuple[Step, ...]
 
 
 class Function(Node, frozen=True, tag="function", tag_field="step"):
@@ -69,21 +112,36 @@ class Function(Node, frozen=True, tag="function", tag_field="step"):
     backward: tuple[Step, ...]
     gradients: tuple[tuple[Name, Name], ...]
     stash: bool = False
+    styles: tuple[Style, ...] = ()
 
 
-Step = Call | Checkpoint | Function
+Step = Call | Checkpoint | Block | Function
 
 
 class Schedule(Node, frozen=True):
-    """What the caller does: one call, then one backward pass from every result that needs a gradient."""
+    """What the caller does. By default: one call, then one backward pass from every result that needs a gradient."""
 
     cotangents: Layout = "contiguous"
+    actions: tuple[Action, ...] = ()
+    # Outputs that get no cotangent.
+    unused: tuple[Name, ...] = ()
+    # An input that is overwritten before the compiled backward, which must then refuse or not be affected.
+    overwritten: Name | None = None
+
+    @property
+    def backward_is_in_model(self) -> bool:
+        return "inner_backward" in self.actions or self.is_functional
+
+    @property
+    def is_functional(self) -> bool:
+        return "func_grad" in self.actions or "vmap" in self.actions
 
 
 class Settings(Node, frozen=True):
     """How the compiler is configured. Each default is PyTorch's own."""
 
     dynamic: bool = False
+    flags: tuple[Flag, ...] = ()
 
 
 class Program(Node, frozen=True):
@@ -111,6 +169,8 @@ def bodies(step: Step) -> dict[Region, tuple[Step, ...]]:
     match step:
         case Checkpoint():
             return {"checkpoint": step.steps}
+        case Block():
+            return {step.kind: step.steps}
         case Function():
             return {"forward": step.forward, "backward": step.backward}
     return {}
@@ -170,3 +230,25 @@ def saved_for_backward(function: Function) -> list[str]:
 def checkpoint_results(program: Program, checkpoint: Checkpoint) -> list[str]:
     outside = Counter([*reads(program.steps), *program.outputs]) - Counter(reads(checkpoint.steps))
     return [name for name in defined(checkpoint.steps) if name in outside]
+
+
+def caller_steps(program: Program, kind: BlockKind) -> list[Call]:
+    return calls(step for step in program.steps if isinstance(step, Block) and step.kind == kind)
+
+
+def caller_block(program: Program, kind: BlockKind) -> list[Block]:
+    """Those steps in one block, or nothing."""
+    return [Block(kind, tuple(steps))] if (steps := caller_steps(program, kind)) else []
+
+
+def model_steps(program: Program) -> list[Step]:
+    return [step for step in program.steps if not (isinstance(step, Block) and step.kind in ("before", "after"))]
+
+
+def callers_values(program: Program) -> list[str]:
+    return [*(spec.name for spec in program.inputs), *defined(caller_steps(program, "before"))]
+
+
+def model_arguments(program: Program) -> list[str]:
+    used = {*reads(model_steps(program)), *program.outputs}
+    return [name for name in callers_values(program) if name in used]

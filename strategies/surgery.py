@@ -4,10 +4,26 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from .edits import add_input, rename, rewrite, swap, unused_name
+from .edits import add_input, rename, rewrite, swap, unused_name, with_actions
 from .facts import Facts
 from .ops import OPS
-from .program import Call, Checkpoint, Function, Program, Role, Step, arguments, defined, reads, walk
+from .program import (
+    Block,
+    Call,
+    Checkpoint,
+    Function,
+    Program,
+    Role,
+    Step,
+    arguments,
+    caller_steps,
+    callers_values,
+    calls,
+    defined,
+    reads,
+    walk,
+)
+from .tracer import is_valid
 
 
 def as_input(program: Program, facts: Facts, name: str) -> Program:
@@ -17,12 +33,21 @@ def as_input(program: Program, facts: Facts, name: str) -> Program:
     return add_input(program, name, value.shape, role)
 
 
+def _carried_on(program: Program) -> set[str]:
+    """The names that are read by something other than a hook or a mark."""
+    return set(reads(rewrite(program, lambda step: [] if _is_attached(step) else None).steps))
+
+
+def _is_attached(step: Step) -> bool:
+    return isinstance(step, Call) and OPS[step.op].kind in ("hook", "mark")
+
+
 def without(program: Program, facts: Facts, dropped: Sequence[Step]) -> Program:
     """What the dropped steps made becomes an input, and what only they read becomes an output."""
     rest = rewrite(program, lambda step: [] if any(step is gone for gone in dropped) else None)
-    made, still_read = defined(dropped), set(reads(rest.steps))
+    made, still_read = defined(dropped), _carried_on(rest)
     for name in made:
-        if name in still_read:
+        if name in reads(rest.steps):
             rest = as_input(rest, facts, name)
     exposed = [name for name in dict.fromkeys(reads(dropped)) if name in visible(rest) and name not in still_read]
     outputs = [name for name in program.outputs if name not in made]
@@ -37,16 +62,20 @@ def visible(program: Program) -> list[str]:
     """The computed values that the model could return."""
     names: list[str] = []
     for step, inside in walk(program.steps):
-        if set(inside) <= {"checkpoint"} and not isinstance(step, Checkpoint):
+        if {"forward", "backward"}.isdisjoint(inside) and isinstance(step, Call | Function):
             names += step.outs if isinstance(step, Function) else filter(None, [step.out])
     return names
 
 
 def pruned(program: Program) -> Program:
-    """Without the steps whose results nothing reads."""
+    """Without the steps whose results nothing reads, and what hung on those."""
     while True:
-        used = {*reads(program.steps), *program.outputs}
-        dead = [
+        used = {*_carried_on(program), *program.outputs}
+        theirs = {*callers_values(program), *program.outputs}
+        dead: list[Step] = [call for call in caller_steps(program, "after") if not theirs.issuperset(call.args)]
+        dead += [call for call in calls(program.steps) if OPS[call.op].kind == "hook" and call.args[0] not in used]
+        used.update(call.args[0] for call in calls(program.steps) if OPS[call.op].kind == "mark")
+        dead += [
             step
             for step, _ in walk(program.steps)
             if (isinstance(step, Call) and step.out and step.out not in used)
@@ -67,7 +96,7 @@ def bypassed(program: Program, step: Call | Function) -> Iterator[Program]:
 
 def bridged(program: Program, facts: Facts, step: Call | Function) -> Program:
     """Plain steps in its place, which give results of the same shapes and keep every operand's gradient alive."""
-    buffers = {spec.name for spec in program.inputs if spec.role == "buffer"}
+    buffers = {spec.name for spec in program.inputs if not spec.is_operand}
     names = fresh_names(program)
     steps: list[Step] = []
     total = None
@@ -82,8 +111,8 @@ def bridged(program: Program, facts: Facts, step: Call | Function) -> Program:
     return swap(program, step, *steps)
 
 
-def inlined(program: Program, step: Checkpoint | Function) -> Program:
-    if isinstance(step, Checkpoint):
+def inlined(program: Program, step: Checkpoint | Block | Function) -> Program:
+    if not isinstance(step, Function):
         return swap(program, step, *step.steps)
     return rename(swap(program, step, *step.forward), dict(zip(step.outs, step.results, strict=True)))
 
@@ -97,3 +126,11 @@ def copies(program: Program, names: Iterable[str]) -> tuple[list[Call], tuple[st
     """Steps that copy these values into new memory, and the names of the copies."""
     steps = [Call("clone", (name,), copy) for name, copy in zip(names, fresh_names(program), strict=False)]
     return steps, tuple(step.out or "" for step in steps)
+
+
+def without_checkpoints(program: Program) -> Program | None:
+    """The same model with nothing recomputed. None if nothing was."""
+    plain = with_actions(program, set(program.schedule.actions) - {"outer_checkpoint"})
+    while checkpoint := next((step for step, _ in walk(plain.steps) if isinstance(step, Checkpoint)), None):
+        plain = inlined(plain, checkpoint)
+    return plain if plain != program and is_valid(plain) else None

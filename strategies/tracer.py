@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CodeType
-from typing import Any
 
 import torch
 
-from .data import input_data
+from .calls_before import earlier_call
+from .evaluation import evaluate, make_input
 from .facts import Facts, InvalidProgram, ValueFacts
-from .memory import Buffer, Memory, Value, address, overlap, overlaps_itself
-from .ops import OPS, Op
-from .ops.op import spell
+from .flow import Flow
+from .memory import Buffer, Memory, Value, address, has_history, offsets, overlap, overlaps_itself
+from .ops import FAMILY_OF, OPS, Op
 from .program import (
+    Block,
     Call,
     Checkpoint,
     Function,
@@ -26,67 +24,14 @@ from .program import (
     Region,
     Step,
     arguments,
+    calls,
     checkpoint_results,
     defined,
     saved_for_backward,
 )
+from .rules import broken_rules
 
-MAX_ELEMENTS = 512
-MAX_RANK = 5
-MAX_MAGNITUDE = 256
-
-
-class _Attach(torch.autograd.Function):
-    """Gives results that were computed without gradients the history that a Function's outputs have."""
-
-    @staticmethod
-    def forward(ctx: Any, results: list[torch.Tensor], given: list[bool], *args: torch.Tensor) -> Any:
-        ctx.shapes = [arg.shape if has_gradient else None for arg, has_gradient in zip(args, given, strict=True)]
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-        """Only says whether anything flows."""
-        flow = sum(grad.abs().sum() for grad in grads)
-        return (
-            None,
-            None,
-            *(None if shape is None else flow * torch.rand(shape, generator=_seeded()) for shape in ctx.shapes),
-        )
-
-
-def _seeded() -> torch.Generator:
-    return torch.Generator().manual_seed(0)
-
-
-@functools.lru_cache(maxsize=4096)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<op>", "exec")
-
-
-def _evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int]) -> torch.Tensor:
-    """The op's result, or its target. Adds to `saved` the memory that autograd keeps for the backward."""
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        saved.add(address(tensor))
-        return tensor.detach()
-
-    scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
-    try:
-        source = spell(op.torch, list(scope), call.options)
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            exec(
-                _compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope
-            )
-    except (RuntimeError, IndexError, KeyError, TypeError, ValueError, NameError) as error:
-        raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
-    result: torch.Tensor = scope["a0"]
-    if not 0 < result.numel() <= MAX_ELEMENTS or result.dim() > MAX_RANK:
-        raise InvalidProgram(f"{call.op} gives shape {tuple(result.shape)}; the limit is 1 to {MAX_ELEMENTS} elements")
-    if not result.detach().abs().max() <= MAX_MAGNITUDE:
-        raise InvalidProgram(f"{call.op} gives values that are not within {MAX_MAGNITUDE} of zero")
-    return result
+_SCOPES = ("checkpoint", "forward", "backward")
 
 
 class Tracer:
@@ -96,39 +41,52 @@ class Tracer:
         self.integers = integers
         self.values: dict[str, Value] = {}
         self.buffers: dict[str, Buffer] = {}
+        self.scalars: list[str] = []
         # Names that steps here may read, oldest first. Inputs are visible everywhere.
         self.visible: list[str] = []
         self.inside: list[Region] = []
-        self._leaves: list[torch.Tensor] = []
+        self.flow = Flow()
         self._inputs: dict[str, object] = {}
-        self._function_nodes: dict[str, object] = {}
+        self._callers: list[Value] = []
         self._same_object: dict[str, str] = {}
         self._backward_of: object | None = None
 
+    @property
+    def depth(self) -> int:
+        return sum(region in _SCOPES for region in self.inside)
+
     def add_input(self, spec: Input) -> None:
-        if math.prod(spec.shape) > MAX_ELEMENTS or (spec.transposed and len(spec.shape) < 2):
-            raise InvalidProgram(f"{spec.name} has over {MAX_ELEMENTS} elements, or no dimensions to transpose")
-        tensor = torch.from_numpy(input_data(spec, 0, self.integers)).clone()
-        if spec.transposed:
-            tensor = tensor.mT.contiguous().mT
-        if spec.requires_grad:
-            self._leaves.append(tensor.requires_grad_())
-        if spec.role == "activation":
-            with torch.enable_grad():
-                tensor = tensor.clone()
+        first, tensor = make_input(spec, self.integers)
         self._define(spec.name, Value(tensor, Memory(depth=0)))
         self._inputs[spec.name] = tensor.grad_fn
+        self._callers.append(self.values[spec.name])
+        if spec.requires_grad:
+            self.flow.leaves.append(first)
         if spec.role == "buffer":
             self.buffers[spec.name] = Buffer()
+        if spec.role == "scalar":
+            self.scalars.append(spec.name)
+        if not spec.is_operand:
             self.visible.pop()
 
     def writable(self, name: str) -> bool:
         value = self.values[name]
         base = value.tensor._base if value.tensor._base is not None else value.tensor
-        protected_leaf = base.is_leaf and base.requires_grad
-        return value.memory.depth == len(self.inside) and not (
-            value.memory.frozen or value.overlapping or protected_leaf
-        )
+        protected_leaf = base.is_leaf and base.requires_grad and "no_grad" not in self.inside
+        return value.memory.depth == self.depth and not (value.memory.frozen or value.overlapping or protected_leaf)
+
+    def can_start(self, op: Op, name: str) -> bool:
+        """Whether the value can be the op's first operand here."""
+        value = self.values[name]
+        if value.tensor.dim() < op.min_rank or not op.accepts(value.tensor):
+            return False
+        if op.consumes:
+            return self.writable(name) and not any(value.tensor is theirs.tensor for theirs in self._callers)
+        if op.kind == "hook":
+            # JAX puts a hook where its value is defined, which is right only for one name and one version.
+            alone = self._names_of(value.tensor) == [name]
+            return alone and value.hookable and has_history(value.tensor) and not value.memory.written
+        return op.kind != "write" or self.writable(name)
 
     def call(self, call: Call) -> None:
         op = OPS.get(call.op)
@@ -136,12 +94,16 @@ class Tracer:
             raise InvalidProgram(f"there is no op named {call.op}")
         if op.returns != (call.out is not None) or not call.args:
             raise InvalidProgram(f"{call.op} has the wrong number of operands or results")
-        buffers = [name for name in call.args[1:] if name in self.buffers]
-        self._require_visible(name for i, name in enumerate(call.args) if i == 0 or name not in buffers)
-        if bool(buffers) != op.takes_buffer:
-            raise InvalidProgram(f"{call.op} {'needs a' if op.takes_buffer else 'takes no'} buffer")
-        for name in buffers:
-            self.buffers[name].use(op.kind == "tally", self.inside, self._backward_of)
+        special = {"buffer": self.buffers, "scalar": self.scalars, None: ()}[op.takes]
+        if op.takes and (len(call.args) != 2 or call.args[1] not in special):
+            raise InvalidProgram(f"{call.op} needs a {op.takes}")
+        self._require_visible(call.args[:1] if op.takes else call.args)
+        if not op.fits(self.inside) or (op.takes == "scalar" and "backward" in self.inside):
+            raise InvalidProgram(f"{call.op} cannot stand here")
+        if not self.can_start(op, call.args[0]):
+            raise InvalidProgram(f"{call.args[0]} cannot be {'written' if op.kind == 'write' else 'used'} here")
+        if op.takes == "buffer":
+            self.buffers[call.args[1]].use(op.kind == "tally", self.inside, self._backward_of)
         operands = [self.values[name] for name in call.args]
         saved: set[int] = set()
         if call.out is not None:
@@ -150,6 +112,9 @@ class Tracer:
             self._write(op, call, operands, saved)
         elif op.kind == "tally":
             operands[1].memory.written = True
+        elif op.kind == "hook":
+            self.flow.watch(call, operands[0].tensor)
+            operands[0].memory.frozen = True
         for name in (*call.args, call.out or call.args[0]):
             self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
 
@@ -158,36 +123,49 @@ class Tracer:
         unknown_strides = op.otherwise is not None and "backward" in self.inside
         if unknown_strides and op.otherwise == "raises":
             raise InvalidProgram(f"{op.name} may be refused in a backward")
-        result = _evaluate(op, call, [operand.tensor for operand in operands], saved)
         source = operands[0]
+        result = evaluate(op, call, [operand.tensor for operand in operands], saved)
         if address(result) == address(source.tensor):
             value = Value(result, source.memory, call.args[0], source.overlapping or overlaps_itself(result))
         else:
-            value = Value(result, Memory(len(self.inside)))
+            value = Value(result, Memory(self.depth))
+        theirs = op.jax is None and any(value.memory is caller.memory for caller in self._callers)
+        if theirs and not set(offsets(result)) <= set(offsets(source.tensor)):
+            raise InvalidProgram(f"{op.name} reaches memory that the caller did not pass")
+        if op.consumes:
+            self.visible = [name for name in self.visible if name not in self._names_of(result)]
+            value.memory.written = True
+        elif result is source.tensor:
+            self._same_object[out] = call.args[0]
         self._define(out, value)
-        if unknown_strides:
-            value.memory.frozen = source.memory.frozen = True
+        if "before" in self.inside:
+            self._callers.append(value)
+        source.memory.frozen |= unknown_strides
+        # Autograd refuses a view taken under no_grad once its memory has changed.
+        value.memory.frozen |= unknown_strides or op.freezes or (bool(value.parent) and "no_grad" in self.inside)
 
     def _write(self, op: Op, call: Call, operands: list[Value], saved: set[int]) -> None:
         target, *sources = operands
-        if not self.writable(call.args[0]) or any(overlap(target, source) for source in sources):
+        if any(overlap(target, source) for source in sources):
             raise InvalidProgram(f"{call.args[0]} cannot be written here")
         if not op.shares_memory and any(source.memory is target.memory for source in sources):
             raise InvalidProgram(f"{call.op} would read the memory that it writes")
         tensors = [source.tensor for source in sources]
         # On a copy first: a write that is refused must leave no trace.
-        _evaluate(op, call, [target.tensor.clone(), *tensors], set())
-        _evaluate(op, call, [target.tensor, *tensors], saved)
+        evaluate(op, call, [target.tensor.clone(), *tensors], set())
+        evaluate(op, call, [target.tensor, *tensors], saved)
         target.memory.written = True
 
     @contextmanager
     def region(self, region: Region) -> Iterator[None]:
         self.inside.append(region)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and region == "checkpoint"):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and region not in ("forward", "backward", "no_grad")):
             yield
         self.inside.pop()
 
     def close_checkpoint(self, step: Checkpoint) -> None:
+        if step.policy != "save_nothing" and (step.reentrant or any(map(_mutates, calls(step.steps)))):
+            raise InvalidProgram("a selective checkpoint is not reentrant, and refuses writes to what it has kept")
         args = [self.values[name] for name in arguments(step) if name not in self.buffers]
         for arg in args:
             arg.memory.frozen = True
@@ -199,7 +177,8 @@ class Tracer:
                 # The reentrant form is a Function: views that it returns are read-only, and all results need a
                 # gradient. Compiled, it is not, so a result that would need none by itself cannot be returned.
                 value.memory.frozen |= value.parent is not None or value.tensor._base is not None
-                if differentiable and not value.tensor.requires_grad:
+                value.hookable = False
+                if differentiable and not has_history(value.tensor):
                     self.visible.remove(name)
 
     @contextmanager
@@ -223,15 +202,12 @@ class Tracer:
         self._require_visible(name for pair in step.gradients for name in pair)
         args = arguments(step)
         for arg, gradient in step.gradients:
-            if arg not in args or self.values[arg].tensor.shape != self.values[gradient].tensor.shape:
+            if arg not in args or self.values[arg].shape != self.values[gradient].shape:
                 raise InvalidProgram(f"{gradient} cannot be the gradient of {arg}")
         for name in saved_for_backward(step):
             self.values[name].memory.frozen = True
         results = [self.values[name] for name in step.results]
-        given = [arg in dict(step.gradients) for arg in args]
-        outs: Any = _Attach.apply(
-            [value.tensor for value in results], given, *(self.values[name].tensor for name in args)
-        )
+        outs = self.flow.apply(step, [value.tensor for value in results], [self.values[name].tensor for name in args])
         local = set(defined([step]))
         self.visible = [name for name in self.visible if name not in local]
         for name, result_name, result, tensor in zip(step.outs, step.results, results, outs, strict=True):
@@ -243,45 +219,36 @@ class Tracer:
             self._hand_out(result)
         last = {id(tensor): name for name, tensor in zip(step.outs, outs, strict=True)}
         self._same_object |= {name: last[id(t)] for name, t in zip(step.outs, outs, strict=True) if last[id(t)] != name}
-        if outs[0].grad_fn is not None:
-            self._function_nodes[step.outs[0]] = outs[0].grad_fn
 
     def rewritten_inputs(self) -> list[str]:
         return [name for name, history in self._inputs.items() if self.values[name].tensor.grad_fn is not history]
 
-    def gradient_flows(self, outputs: Iterable[str]) -> bool:
-        roots = [tensor for name in outputs if (tensor := self.values[name].tensor).requires_grad]
-        cotangents = [torch.rand(root.shape, generator=_seeded(), dtype=root.dtype) + 1 for root in roots]
-        grads = (
-            torch.autograd.grad(roots, self._leaves, cotangents, retain_graph=True, allow_unused=True) if roots else ()
-        )
-        return any(grad is not None and bool(grad.abs().max() > 1e-6) for grad in grads)
+    def roots(self, names: Iterable[str]) -> list[torch.Tensor]:
+        return [tensor for name in names if has_history(tensor := self.values[name].tensor)]
 
-    def unreached_functions(self, outputs: Iterable[str]) -> list[str]:
-        """Compiled, such a Function's backward may run on zeros where eager skips it, which is unsettled."""
-        pending: list[Any] = [self.values[name].tensor.grad_fn for name in (*outputs, *self.rewritten_inputs())]
-        reached = set()
-        while pending:
-            node = pending.pop()
-            if node is not None and node not in reached:
-                reached.add(node)
-                pending += [following for following, _ in node.next_functions]
-        return [name for name, node in self._function_nodes.items() if node not in reached]
-
-    def facts(self, outputs: Sequence[str]) -> Facts:
-        self._require_visible(outputs)
-        if not any(self.values[name].tensor.requires_grad for name in outputs):
+    def facts(self, program: Program) -> Facts:
+        self._require_visible(program.outputs)
+        used = self.roots(name for name in program.outputs if name not in program.schedule.unused)
+        if not used:
             raise InvalidProgram("no output needs a gradient")
-        if unreached := self.unreached_functions(outputs):
-            raise InvalidProgram(f"no gradient reaches the Function that gives {unreached[0]}")
+        roots = [*used, *self.roots(self.rewritten_inputs())]
+        for together in [[root] for root in roots] if "per_output" in program.schedule.actions else [roots]:
+            if unreached := self.flow.unreached_functions(together):
+                raise InvalidProgram(f"no gradient reaches the Function that gives {unreached[0]}")
+            if idle := self.flow.idle_hooks(together):
+                raise InvalidProgram(f"no gradient reaches the hook on {idle[0].args[0]}")
         values = {
-            name: ValueFacts(tuple(value.tensor.shape), value.tensor.requires_grad, value.parent, value.memory.written)
-            for name, value in self.values.items()
+            name: ValueFacts(v.shape, v.tensor.requires_grad, v.parent, v.memory.written, has_history(v.tensor))
+            for name, v in self.values.items()
         }
-        return Facts(values, tuple(self.rewritten_inputs()), frozenset(self._function_nodes), self._same_object)
+        differentiated = frozenset(self.flow.function_nodes) - self.flow.skipped
+        return Facts(values, tuple(self.rewritten_inputs()), differentiated, self._same_object, bool(self.flow.skipped))
+
+    def _names_of(self, tensor: torch.Tensor) -> list[str]:
+        return [name for name in self.visible if self.values[name].tensor is tensor]
 
     def _hand_out(self, value: Value) -> None:
-        value.memory.depth = min(value.memory.depth, len(self.inside))
+        value.memory.depth = min(value.memory.depth, self.depth)
 
     def _define(self, name: str, value: Value) -> None:
         if name in self.values:
@@ -295,11 +262,19 @@ class Tracer:
                 raise InvalidProgram(f"{name} is not a tensor that can be used here")
 
 
+def _mutates(call: Call) -> bool:
+    op = OPS[call.op]
+    return op.kind in ("write", "tally") or op.consumes or FAMILY_OF[op.name] == "random"
+
+
 def _replay(tracer: Tracer, program: Program, steps: Iterable[Step]) -> None:
     for step in steps:
         match step:
             case Call():
                 tracer.call(step)
+            case Block():
+                with tracer.region(step.kind):
+                    _replay(tracer, program, step.steps)
             case Checkpoint():
                 if not checkpoint_results(program, step):
                     raise InvalidProgram("a checkpoint returns nothing")
@@ -316,11 +291,35 @@ def _replay(tracer: Tracer, program: Program, steps: Iterable[Step]) -> None:
                 tracer.close_function(step)
 
 
-def trace(program: Program) -> Facts:
-    """Raises InvalidProgram if the program breaks a rule."""
+def _trace(program: Program) -> Facts:
     tracer = Tracer(program.integers)
     with torch.enable_grad():
         for spec in program.inputs:
             tracer.add_input(spec)
         _replay(tracer, program, program.steps)
-    return tracer.facts(program.outputs)
+        facts = tracer.facts(program)
+    if broken := next(broken_rules(program, facts), None):
+        raise InvalidProgram(broken)
+    if earlier := earlier_call(program):
+        trace(earlier)
+    return facts
+
+
+@functools.lru_cache(maxsize=512)
+def _outcome(stored: str) -> Facts | str:
+    """Reducing and triage ask about one program many times."""
+    try:
+        return _trace(Program.from_json(stored))
+    except InvalidProgram as error:
+        return str(error)
+
+
+def trace(program: Program) -> Facts:
+    """Raises InvalidProgram if the program breaks a rule."""
+    if isinstance(outcome := _outcome(program.to_json()), str):
+        raise InvalidProgram(outcome)
+    return outcome
+
+
+def is_valid(program: Program) -> bool:
+    return not isinstance(_outcome(program.to_json()), str)

@@ -6,7 +6,6 @@ import warnings
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from gradsift.strategies import programs
 from gradsift.strategies.seeded import seeded_bytes
 
 pytestmark = pytest.mark.live
@@ -19,7 +18,7 @@ def test_compiled_agrees_with_eager_and_jax(shard, _gradsift_session, pytestconf
     session, outcomes = _gradsift_session, []
 
     @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), print_blob=False)
-    @given(programs())
+    @given(session.programs)
     def agrees(program):
         outcome, findings = session.examine(program, session.pipelines[shard % len(session.pipelines)])
         outcomes.append(outcome)

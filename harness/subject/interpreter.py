@@ -49,16 +49,18 @@ def interpret_triton_kernels() -> None:
     for name, function in functions.items():
         setattr(libdevice, name, through_torch(function))
 
-    # It holds bfloat16 as bits, which it truncates to, and converts to few other types.
+    # It holds narrow floats as bits, which it truncates to, and converts them to few other types.
     plain_cast = builder.cast_impl
+    narrow = {"bf16": (torch.bfloat16, torch.uint16), "fp8e5": (torch.float8_e5m2, torch.uint8)}
 
     def cast(self: Any, value: Any, to: Any) -> Any:
-        if value.dtype.scalar == tl.bfloat16:
-            value = Handle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
-        if to.scalar == tl.bfloat16:
-            return Handle(torch.tensor(value.data).bfloat16().view(torch.uint16).numpy(), tl.bfloat16)
+        if kinds := narrow.get(str(value.dtype.scalar)):
+            value = Handle(torch.tensor(value.data).view(kinds[0]).float().numpy(), tl.float32)
+        if kinds := narrow.get(str(to.scalar)):
+            return Handle(torch.tensor(value.data).to(kinds[0]).view(kinds[1]).numpy(), to.scalar)
         return plain_cast(self, value, to)
 
+    builder.create_fp_to_fp = lambda self, value, to, rounding: cast(self, value, to)  # pyright: ignore
     builder.cast_impl = cast  # pyright: ignore
     builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)  # pyright: ignore
 

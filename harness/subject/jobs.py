@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from . import private
+from .decomposing import Decomposing
 from .noise import RoundingNoise
 
 Message = dict[str, Any]
@@ -61,7 +62,7 @@ def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, 
     dtype = getattr(torch, job["dtype"])
     tensors = {name: torch.tensor(values, dtype=dtype, device=job["device"]) for name, values in data.items()}
     getattr(module, "log", []).clear()
-    phases = module.run(model, tensors)
+    phases = module.run(model, tensors, overwrite=bool(job["compile"]))
     reply: Message = {"values": {}, "error": None}
     for phase in ("forward", "backward"):
         print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
@@ -88,6 +89,7 @@ def run_job(job: Message) -> Message:
             stack.enter_context(private.collecting_graphs(reply["graphs"]))
         for seed, data in enumerate(job["trials"]):
             mode = RoundingNoise(getattr(torch, job["noise"]), seed) if job["noise"] else contextlib.nullcontext()
+            mode = Decomposing(reply["parts"]) if job["decompose"] else mode
             reply["trials"].append(_trial(module, model, data, job, mode))
             if reply["trials"][-1]["error"] and job["compile"]:
                 break

@@ -33,8 +33,11 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         import torch
     except ImportError as error:
         raise Unusable(f"{sys.executable} needs torch and numpy: {error}") from error
-    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 11):
-        raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.11 or later")
+    release = tuple(map(int, torch.__version__.split(".")[:2]))
+    if release < (2, 6):
+        raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.6 or later")
+    if request["triton"] and release < (2, 11):
+        raise Unusable(f"the triton pipeline needs torch 2.11, not {torch.__version__}; try --pipeline aot or cpp")
     has_cuda = request["device"] != "cpu" and torch.cuda.is_available()
     if request["device"] == "cuda" and not has_cuda:
         raise Unusable(f"--device cuda: the torch of {sys.executable} sees no GPU")

@@ -9,10 +9,13 @@ from .private import DispatchMode, mutates, op_name
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
 _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
+# These write their draws into an operand.
+_EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 # A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
 _KEEPS_ZEROS = """
     abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
+    diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like
 """.split()  # noqa: SIM905
 _ULPS = 2
 

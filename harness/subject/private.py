@@ -1,7 +1,9 @@
 """Every private name of PyTorch that the subject uses, outside the set-up of Triton's interpreter."""
 
 import contextlib
+import importlib
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -75,13 +77,24 @@ def activity() -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def compiling(backend: str, compiled_autograd: bool, interpreted: bool, dynamic: bool) -> Iterator[Callable[..., Any]]:
-    """Yields `torch.compile` with nothing remembered from an earlier program."""
+def compiling(
+    forward: str | None, backward: str | None, dynamic: bool, config: dict[str, str], interpreted: bool
+) -> Iterator[Callable[..., Any]]:
+    """Yields what compiles a model, with nothing remembered from an earlier program."""
     torch._dynamo.reset()
     torch._inductor.config.cpu_backend = "triton" if interpreted else "cpp"
-    compiler = torch.compile(backend=backend, dynamic=dynamic or None)
-    with torch._dynamo.compiled_autograd._enable(compiler) if compiled_autograd else contextlib.nullcontext():
-        yield compiler
+    with contextlib.ExitStack() as stack:
+        for path, value in config.items():
+            module, _, name = f"torch.{path}".rpartition(".")
+            stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
+        if backward:
+            compiler = torch.compile(backend=backward, dynamic=dynamic or None)
+            stack.enter_context(torch._dynamo.compiled_autograd._enable(compiler))
+        yield torch.compile(backend=forward, dynamic=dynamic or None) if forward else lambda model: model
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return torch._inductor.compile_fx.select_decomp_table()
 
 
 @contextlib.contextmanager

@@ -16,13 +16,16 @@ record.register_fake(lambda tag, t: None)
 torch.fx.node.has_side_effect(torch.ops.demo.record.default)"""
 
 RECORD_ORDERED = """\
+from torch._higher_order_ops import effects
+
+
 @torch.library.custom_op("demo::record_ordered", mutates_args=())
 def record_ordered(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
 
 record_ordered.register_fake(lambda tag, t: None)
-record_ordered.register_effect(torch.library.EffectType.ORDERED)"""
+effects._register_effectful_op(torch.ops.demo.record_ordered.default, effects._EffectType.ORDERED)"""
 
 ACCUMULATE = """\
 @torch.library.custom_op("demo::accumulate", mutates_args=("total",))
@@ -31,7 +34,8 @@ def accumulate(total: torch.Tensor, t: torch.Tensor) -> None:
 
 JAX_RECORD = """\
 def jax_record(tag, t):
-    jax.debug.callback(lambda t: log.append((tag, t)), t, ordered=True)"""
+    jax.debug.callback(lambda t: log.append((tag, t)), t, ordered=True)
+    return t"""
 
 
 def tagged(d: Draw) -> Options:
@@ -66,7 +70,7 @@ OPS = [
         with_buffer,
         "tally",
         exact=True,
-        takes_buffer=True,
+        takes="buffer",
     ),
     # The negation makes the order of two updates visible.
     Op(
@@ -76,8 +80,8 @@ OPS = [
         with_buffer,
         "tally",
         exact=True,
-        takes_buffer=True,
+        takes="buffer",
         torch_prelude=(ACCUMULATE,),
     ),
-    Op("add_buffer", "{0} + {1}", "{0} + {1}[...]", with_buffer, exact=True, takes_buffer=True, stops_gradient=True),
+    Op("add_buffer", "{0} + {1}", "{0} + {1}[...]", with_buffer, exact=True, takes="buffer", stops_gradient=True),
 ]

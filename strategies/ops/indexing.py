@@ -1,5 +1,7 @@
 """Ops that move elements into new memory: indexing, scatters, joins and padding."""
 
+from typing import Any, Literal
+
 from ..program import Options
 from .op import Draw, Op, along_dim, resized, subscript
 
@@ -44,6 +46,68 @@ def one_slice(d: Draw) -> Options:
     return {"dim": dim, "at": d.integer(0, d.shape[dim] - 1)}
 
 
+def distinct_indices(d: Draw) -> Options:
+    dim = d.dim()
+    free = list(range(d.shape[dim]))
+    index = tuple(free.pop(d.integer(0, len(free) - 1)) for _ in range(d.integer(1, min(3, len(free)))))
+    return {"dim": dim, "index": index}
+
+
+def distinct_indices_and_source(d: Draw, or_scalar: bool = False) -> Options:
+    options: Any = distinct_indices(d)
+    d.operand(resized(d.shape, options["dim"], len(options["index"])), or_any=lambda shape: or_scalar and shape == ())
+    return options
+
+
+def row_indices_and_source(d: Draw) -> Options:
+    d.operand((*d.shape[:-1], 1))
+    return index_per_row(d)
+
+
+def leading_slice(d: Draw) -> Options:
+    dim, stride = d.dim(), d.one_of([1, 2])
+    start = d.integer(0, d.shape[dim] - 1)
+    d.operand(resized(d.shape, dim, len(range(start, d.shape[dim], stride))))
+    return {"dim": dim, "start": start, "stride": stride}
+
+
+def main_diagonal(d: Draw) -> None:
+    d.operand((*d.shape[2:], min(d.shape[:2])))
+
+
+def row_index(x: str, index: tuple[int, ...]) -> str:
+    return f"{index_tensor(x, index)}.expand({x}.shape[:-1])[..., None]"
+
+
+def scatter(name: str, jax_update: str, kind: Literal["pure", "write"] = "pure") -> Op:
+    def jax(x: str, source: str, index: tuple[int, ...]) -> str:
+        return f"{x}.at[..., jnp.arange({len(index)}), jnp.array({list(index)})].{jax_update}({source}[..., 0])"
+
+    def torch(x: str, source: str, index: tuple[int, ...]) -> str:
+        return f"{x}.{name}(-1, {row_index(x, index)}, {source})"
+
+    return Op(name, torch, jax, row_indices_and_source, kind, min_rank=2, exact=True)
+
+
+def index_copy(name: str, kind: Literal["pure", "write"] = "pure") -> Op:
+    def torch(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
+        return f"{x}.{name}({dim}, {index_tensor(x, index)}, {source})"
+
+    return Op(name, torch, jax_index_set, distinct_indices_and_source, kind, min_rank=1, exact=True)
+
+
+def index_fill(name: str, kind: Literal["pure", "write"] = "pure") -> Op:
+    return Op(
+        name,
+        lambda x, dim, index, value: f"{x}.{name}({dim}, {index_tensor(x, index)}, {value})",
+        lambda x, dim, index, value: jax_index_set(x, str(value), dim, index),
+        lambda d: {**distinct_indices(d), "value": d.scalar()},
+        kind,
+        min_rank=1,
+        exact=True,
+    )
+
+
 def index_tensor(x: str, index: tuple[int, ...]) -> str:
     return f"torch.tensor({list(index)}, device={x}.device)"
 
@@ -54,6 +118,10 @@ def jax_take(x: str, dim: int, index: tuple[int, ...]) -> str:
 
 def jax_index_add(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
     return f"{jax_take(f'{x}.at', dim, index)}.add({source})"
+
+
+def jax_index_set(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
+    return f"{jax_take(f'{x}.at', dim, index)}.set({source})"
 
 
 OPS = [
@@ -69,7 +137,7 @@ OPS = [
     ),
     Op(
         "gather",
-        lambda x, index: f"{x}.gather(-1, {index_tensor(x, index)}.expand({x}.shape[:-1])[..., None])",
+        lambda x, index: f"{x}.gather(-1, {row_index(x, index)})",
         lambda x, index: f"{x}[..., jnp.arange({len(index)}), jnp.array({list(index)})][..., None]",
         index_per_row,
         min_rank=2,
@@ -91,6 +159,26 @@ OPS = [
         min_rank=1,
         exact=True,
     ),
+    Op(
+        "slice_scatter",
+        "{0}.slice_scatter({1}, {dim}, {start}, step={stride})",
+        lambda x, source, dim, start, stride: f"{subscript(f'{x}.at', dim, f'{start}::{stride}')}.set({source})",
+        leading_slice,
+        min_rank=1,
+        exact=True,
+    ),
+    Op(
+        "diagonal_scatter",
+        "{0}.diagonal_scatter({1})",
+        "{0}.at[jnp.diag_indices({1}.shape[-1])].set(jnp.moveaxis({1}, -1, 0))",
+        main_diagonal,
+        min_rank=2,
+        exact=True,
+    ),
+    scatter("scatter", "set"),
+    scatter("scatter_add", "add"),
+    index_copy("index_copy"),
+    index_fill("index_fill"),
     Op("cat", "torch.cat([{0}, {1}], {dim})", "jnp.concatenate([{0}, {1}], {dim})", neighbour, min_rank=1, exact=True),
     Op("stack", "torch.stack([{0}, {1}], {dim})", "jnp.stack([{0}, {1}], {dim})", twin, exact=True),
     Op(
@@ -111,4 +199,11 @@ OPS = [
     ),
     Op("tril", "{0}.tril({k})", "jnp.tril({0}, {k})", lambda d: {"k": d.one_of([0, 1, -1])}, min_rank=2, exact=True),
     Op("tile", "{0}.tile(2)", "jnp.tile({0}, 2)", min_rank=1, exact=True),
+    Op(
+        "repeat",
+        "{0}.repeat({copies}, *[1] * {0}.dim())",
+        "jnp.stack([{0}] * {copies})",
+        lambda d: {"copies": d.one_of([2, 1, 3])},
+        exact=True,
+    ),
 ]

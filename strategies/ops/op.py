@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from ..program import Options, Shape
+from ..program import Options, Region, Shape
 
 T = TypeVar("T")
 
@@ -16,6 +16,7 @@ class Draw(Protocol):
     """What an op may ask for while it is drawn. Its first operand is chosen already, and has `shape`."""
 
     shape: Shape
+    strides: Shape
     rank: int
 
     def integer(self, low: int, high: int) -> int: ...
@@ -52,18 +53,29 @@ class Draw(Protocol):
         """Add a buffer as an operand."""
         ...
 
+    def python_scalar(self) -> None:
+        """Add as an operand a number that the caller passes."""
+        ...
+
 
 @dataclass(frozen=True)
 class Op:
     name: str
     torch: Spelling
     # For a write, the target's new value. It must depend on every operand that PyTorch's graph has an edge to.
-    jax: Spelling
+    # For a hook, the gradient that it makes of the gradient {0}. None where JAX cannot speak.
+    jax: Spelling | None
     # Adds the further operands and returns the options.
     draw: Callable[[Draw], Options | None] = lambda _: None
     # `view` may alias operand 0, `write` mutates it, `log` records it, and `tally` mutates the buffer in operand 1.
-    kind: Literal["pure", "view", "write", "log", "tally"] = "pure"
+    # A `hook` waits for the operand's gradient, and a `mark` changes no tensor.
+    kind: Literal["pure", "view", "write", "log", "tally", "hook", "mark"] = "pure"
     min_rank: int = 0
+    # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
+    accepts: Callable[[Any], bool] = lambda _: True
+    fits: Callable[[Sequence[Region]], bool] = lambda _: True
+    # What runs while a program is drawn, if the op needs a prelude or is random. It saves and aliases as the op does.
+    stand_in: Spelling | None = None
     # Small integers give results and gradients without rounding.
     exact: bool = False
     # At a tie between operands more than one subgradient is right.
@@ -72,7 +84,14 @@ class Op:
     otherwise: Literal["copies", "raises"] | None = None
     # A write whose source may be another part of the same memory.
     shares_memory: bool = False
-    takes_buffer: bool = False
+    # The role of operand 1, if it is not an ordinary tensor.
+    takes: Literal["buffer", "scalar"] | None = None
+    # It changes the first operand's metadata in place, and only the result's name is used from then on.
+    consumes: bool = False
+    # Autograd allows no later write to the result's memory.
+    freezes: bool = False
+    # A hook that runs once the gradient has been added to `.grad`.
+    after_accumulation: bool = False
     # The gradient is by design not the derivative of the value.
     stops_gradient: bool = False
     # Its calls must keep their order.
@@ -84,6 +103,11 @@ class Op:
     @property
     def returns(self) -> bool:
         return self.kind in ("pure", "view")
+
+    @property
+    def only_watches(self) -> bool:
+        """Its operand does not reach an output through it."""
+        return self.kind in ("log", "tally", "hook", "mark")
 
 
 def spell(spelling: Spelling, args: Sequence[str], options: Options) -> str:
@@ -102,9 +126,26 @@ def resized(shape: Shape, dim: int, size: int) -> Shape:
     return tuple(size if axis == dim % len(shape) else old for axis, old in enumerate(shape))
 
 
+def outside_regions(inside: Sequence[Region]) -> bool:
+    return set(inside) <= {"before", "after", "saved_hooks"}
+
+
+def needs_gradient(tensor: Any) -> bool:
+    return tensor.requires_grad
+
+
 def along_dim(d: Draw) -> Options:
     return {"dim": d.dim()}
 
 
 def with_scalar(d: Draw) -> Options:
     return {"value": d.scalar()}
+
+
+def by_form(forms: dict[str, str]) -> Spelling:
+    """For an op that is one idea with several spellings."""
+    return lambda *args, form: forms[form].format(*args)
+
+
+def form_among(forms: dict[str, str]) -> Callable[[Draw], Options]:
+    return lambda d: {"form": d.one_of(list(forms))}

@@ -1,7 +1,7 @@
 """Elementwise ops. Those with a limited domain are applied to `x * x + 1` or the like, which is inside it."""
 
 from ..program import Options
-from .op import Draw, Op, with_scalar
+from .op import Draw, Op, by_form, form_among, with_scalar
 
 
 def binary(d: Draw) -> None:
@@ -28,11 +28,28 @@ def bounds(d: Draw) -> Options:
     return {"low": d.one_of([-0.7003, -1.4003, 0.2003]), "high": d.one_of([0.9003, 1.6003])}
 
 
+def with_python_scalar(d: Draw) -> None:
+    d.python_scalar()
+
+
+_NEUTRAL = {
+    "times_one": "{0} * 1",
+    "plus_zero": "{0} + 0",
+    "minus_zero": "{0} - 0",
+    "over_one": "{0} / 1",
+    "power_one": "{0} ** 1",
+    "times_ones": "{0} * torch.ones_like({0})",
+    "plus_zeros": "{0} + torch.zeros_like({0})",
+}
+
 OPS = [
     Op("scale", "{0} * {value}", "{0} * {value}", with_scalar, exact=True),
     Op("shift", "{0} + {value}", "{0} + {value}", with_scalar, exact=True),
     Op("neg", "-{0}", "-{0}", exact=True),
     Op("clone", "{0}.clone()", "{0}", exact=True),
+    Op("neutral", by_form(_NEUTRAL), "{0}", form_among(_NEUTRAL), exact=True),
+    Op("times_scalar", "{0} * {1}", "{0} * {1}", with_python_scalar, exact=True, takes="scalar"),
+    Op("plus_scalar", "{0} + {1}", "{0} + {1}", with_python_scalar, exact=True, takes="scalar"),
     Op("add", "{0} + {1}", "{0} + {1}", binary, exact=True),
     Op("mul", "{0} * {1}", "{0} * {1}", binary, exact=True),
     Op("sub", "{0} - {1}", "{0} - {1}", binary, exact=True),

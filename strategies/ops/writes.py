@@ -1,20 +1,20 @@
 """In-place ops. `0 * x` in a JAX spelling keeps the edge that PyTorch's graph has to an overwritten value."""
 
-from ..program import Options
-from .indexing import index_tensor, indices_and_source, jax_index_add, jax_take
-from .op import Draw, Op, resized, subscript, with_scalar
+from .indexing import (
+    distinct_indices_and_source,
+    index_copy,
+    index_fill,
+    index_tensor,
+    indices_and_source,
+    jax_index_add,
+    jax_index_set,
+    scatter,
+)
+from .op import Draw, Op, subscript, with_scalar
 
 
 def source(d: Draw) -> None:
     d.broadcastable(grow=False)
-
-
-def distinct_indices_and_source(d: Draw) -> Options:
-    dim = d.dim()
-    free = list(range(d.shape[dim]))
-    index = tuple(free.pop(d.integer(0, len(free) - 1)) for _ in range(d.integer(1, min(3, len(free)))))
-    d.operand(resized(d.shape, dim, len(index)), or_any=lambda shape: shape == ())
-    return {"dim": dim, "index": index}
 
 
 OPS = [
@@ -48,10 +48,14 @@ OPS = [
     Op(
         "index_put_",
         lambda x, source, dim, index: f"{subscript(x, dim, str(list(index)))} = {source}",
-        lambda x, source, dim, index: f"{jax_take(f'{x}.at', dim, index)}.set({source})",
-        distinct_indices_and_source,
+        jax_index_set,
+        lambda d: distinct_indices_and_source(d, or_scalar=True),
         "write",
         min_rank=1,
         exact=True,
     ),
+    scatter("scatter_", "set", "write"),
+    scatter("scatter_add_", "add", "write"),
+    index_copy("index_copy_", "write"),
+    index_fill("index_fill_", "write"),
 ]

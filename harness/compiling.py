@@ -1,0 +1,63 @@
+"""How a program's settings and a rung together configure the compiler, and what older releases lack."""
+
+from dataclasses import dataclass
+
+from ..strategies.features import features_of_steps
+from ..strategies.program import Flag, Program
+from .pipelines import Rung
+from .target import Build
+
+_CONFIG: dict[Flag, tuple[str, str]] = {
+    "trace_autograd_ops": ("_dynamo.config.trace_autograd_ops", "True"),
+    "memory_budget_0": ("_functorch.config.activation_memory_budget", "0.0"),
+    "memory_budget_half": ("_functorch.config.activation_memory_budget", "0.5"),
+    "aggressive_recomputation": ("_functorch.config.aggressive_recomputation", "True"),
+    "no_donated_buffers": ("_functorch.config.donated_buffer", "False"),
+    "no_view_replay": ("_functorch.config.view_replay_for_aliased_outputs", "False"),
+    "no_pattern_matcher": ("_inductor.config.pattern_matcher", "False"),
+    "no_inplace_buffers": ("_inductor.config.inplace_buffers", "False"),
+    "no_fusion": ("_inductor.config.max_fusion_size", "1"),
+    "aggressive_fusion": ("_inductor.config.aggressive_fusion", "True"),
+    "no_unrolled_reductions": ("_inductor.config.unroll_reductions_threshold", "1"),
+}
+# Without these Inductor differs from eager by design.
+_AS_IN_EAGER = {"random": "_inductor.config.fallback_random", "cast": "_inductor.config.emulate_precision_casts"}
+_WARM_CACHE = {
+    "_inductor.config.fx_graph_cache": "True",
+    "_functorch.config.enable_autograd_cache": "True",
+    # So that only this run's first call has filled it.
+    "compiler.config.cache_key_tag": "os.urandom(8).hex()",
+}
+_SINCE = {"trace_autograd_ops": (2, 11), "warm_cache": (2, 11), "op:triton_kernel": (2, 11)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The backends of the model and of the graph that compiled autograd's context captures. None compiles nothing.
+    forward: str | None
+    backward: str | None
+    dynamic: bool
+    # Python expressions, by the path of a setting below `torch`.
+    config: dict[str, str]
+
+
+def plan(program: Program, rung: Rung) -> Plan:
+    flags, held = program.settings.flags, set(features_of_steps(program.steps))
+    config = dict(_CONFIG[flag] for flag in flags if flag in _CONFIG)
+    if rung.stage in ("decomposition", "inductor"):
+        config |= {path: "True" for feature, path in _AS_IN_EAGER.items() if feature in held}
+    if rung.backend == "inductor" and "warm_cache" in program.schedule.actions:
+        config |= _WARM_CACHE
+    by_flag = rung.compiled_autograd and "autograd_flag" in flags
+    if by_flag:
+        config["_dynamo.config.compiled_autograd"] = "True"
+    forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else rung.backend
+    backward = rung.backend if rung.compiled_autograd and not by_flag else None
+    return Plan(forward, backward, program.settings.dynamic, config)
+
+
+def lacking(build: Build) -> set[str]:
+    """The constructs that this PyTorch cannot run."""
+    release = tuple(map(int, build.torch.split(".")[:2]))
+    names = {name for name, since in _SINCE.items() if release < since}
+    return names if build.triton else {*names, "op:triton_kernel"}

@@ -1,0 +1,306 @@
+"""Draws a model's steps one by one, running each as it is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from .choices import Choices
+from .facts import InvalidProgram
+from .features import PARENTS, features_of_steps
+from .operands import MAX_INPUTS, OperandDraw, Pool
+from .ops import FAMILIES, OPS, Op
+from .program import (
+    Block,
+    BlockKind,
+    Call,
+    Checkpoint,
+    Function,
+    Options,
+    Policy,
+    Role,
+    Step,
+    Style,
+    arguments,
+    calls,
+    defined,
+    saved_for_backward,
+)
+from .swarm import Swarm
+from .tracer import Tracer
+
+WEIGHTS = {
+    "pointwise": 66,
+    "reduction": 24,
+    "matmul": 15,
+    "indexing": 27,
+    "view": 45,
+    "write": 36,
+    "effect": 21,
+    "checkpoint": 18,
+    "function": 21,
+    # These mostly come as the theme of a program.
+    **dict.fromkeys(["metadata", "hook", "module_hook", "custom_op", "graph_break", "no_grad", "saved_hooks"], 1),
+    **dict.fromkeys(["random", "cast", "branch"], 1),
+}
+STYLES: dict[Style, int] = {"needs_input_grad": 15, "unmaterialized": 12, "non_tensor_output": 8}
+POLICIES: tuple[Policy, ...] = ("save_products", "save_the_rest")
+WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 2}
+MAX_DEPTH = 3
+_MUTATING = ("write", "metadata", "custom_op", "effect", "random")
+
+
+class Builder:
+    def __init__(self, choices: Choices, swarm: Swarm, max_steps: int, integers: bool) -> None:
+        self.choices, self.swarm = choices, swarm
+        self.tracer = Tracer(integers)
+        self.pool = Pool(choices, swarm, self.tracer)
+        self.budget = max_steps
+        # In a backward, the values that depend on a cotangent.
+        self.flowing: list[str] | None = None
+
+    def body(self, percent_more: int, at_least: int = 1) -> list[Step]:
+        steps: list[Step] = []
+        for attempt in range(4 * self.budget):
+            drawn = self.choices.draw(_one_step(self, percent_more, attempt < at_least)) if self.budget > 0 else None
+            if drawn is None:
+                break
+            steps += drawn
+        return steps
+
+    def step(self, feature: str | None = None) -> list[Step]:
+        favoured = self.swarm.focused(WEIGHTS)
+        if feature is None:
+            feature = self.choices.one_of(favoured) if favoured and self.choices.chance(25) else None
+            feature = feature or self.choices.weighted(WEIGHTS)
+        if not self.swarm.allows(feature):
+            feature = next((name for name in WEIGHTS if name in FAMILIES and self.swarm.allows(name)), None)
+        if feature is None or (feature not in FAMILIES and (len(self.tracer.inside) >= MAX_DEPTH or self.budget < 3)):
+            return []
+        match feature:
+            case "checkpoint":
+                return self.checkpoint()
+            case "function":
+                return self.function()
+            case "no_grad" | "saved_hooks":
+                return self.block(feature)
+            case "write":
+                return self.write()
+        return self.call(feature, self.candidates())
+
+    def candidates(self) -> list[str]:
+        return [name for name in self.tracer.visible if self.flowing is None or name in self.flowing]
+
+    def call(self, family: str, among: Sequence[str]) -> list[Step]:
+        tracer, swarm = self.tracer, self.swarm
+        ops = [op for op in FAMILIES[family] if op.exact or not tracer.integers]
+        ops = [op for op in ops if op.fits(tracer.inside) and swarm.allows(f"op:{op.name}")]
+        favoured = [op for op in ops if f"op:{op.name}" in swarm.focus]
+        if not ops:
+            return []
+        return self.apply(self.choices.one_of(favoured if favoured and self.choices.chance(60) else ops), among)
+
+    def apply(self, op: Op, among: Sequence[str]) -> list[Step]:
+        if op.kind == "write" or op.consumes:
+            inputs = [self.tracer.values[spec.name].memory for spec in self.pool.inputs]
+            theirs = [name for name in among if any(self.tracer.values[name].memory is memory for memory in inputs)]
+            among = among if self.swarm.allows("input_write") else [name for name in among if name not in theirs]
+        try:
+            operands = OperandDraw(self.pool, self.pool.pick([x for x in among if self.tracer.can_start(op, x)]))
+            options = op.draw(operands) or {}
+            call = self.emit(op, operands.args, options)
+        except InvalidProgram:
+            return []
+        self.swarm.use(f"op:{op.name}")
+        return [call]
+
+    def emit(self, op: Op, args: Sequence[str], options: Options) -> Call:
+        call = Call(op.name, tuple(args), f"t{self.pool.serial()}" if op.returns else None, options)
+        self.tracer.call(call)
+        self.budget -= 1
+        if not op.only_watches:
+            self.consume(args, [call.out or args[0]])
+        return call
+
+    def consume(self, read: Sequence[str], made: Sequence[str]) -> None:
+        self.pool.unread = [*(name for name in self.pool.unread if name not in read), *made]
+        if self.flowing is not None:
+            self.flowing += made
+
+    def write(self) -> list[Step]:
+        """Writes through views are rare by chance, so most writes make their view first."""
+        targets = [name for name in self.candidates() if self.tracer.writable(name)]
+        steps: list[Step] = []
+        if not self.tracer.depth and self.swarm.allows("input_write"):
+            if self.swarm.wants("input_write", 15) and (theirs := [x for x in targets if x in self.pool.callers]):
+                targets = theirs
+            elif self.choices.chance(15) and len(self.pool.inputs) < MAX_INPUTS:
+                # Few of the caller's tensors are writable, and those without a gradient take another compiler path.
+                targets = [self.pool.new_input(self.pool.new_shape(), self.choices.weighted(WRITTEN_ROLES))]
+        if not targets:
+            steps += self.call("pointwise", self.candidates())
+            targets = defined(steps)
+        views: list[Step] = []
+        if targets and self.choices.chance(60):
+            views = self.call("view", targets)
+            targets = defined(views) or targets
+        steps += [*views, *self.call("write", targets)]
+        if views and self.choices.chance(70):
+            # Carry on from the base, which shows whether the write reached it.
+            self.consume(targets, arguments(views[0])[:1])
+        return steps
+
+    def block(self, kind: BlockKind) -> list[Step]:
+        if not torch.is_grad_enabled():
+            return []
+        self.swarm.use(kind)
+        self.budget -= 1
+        unread = self.pool.unread
+        with self.tracer.region(kind):
+            steps = self.body(45)
+        if kind == "no_grad":
+            # No gradient passes through the block, so what it read must still be used.
+            self.pool.unread = list(dict.fromkeys([*self.pool.unread, *unread]))
+        return [Block(kind, tuple(steps))]
+
+    def checkpoint(self, percent_more: int = 70) -> list[Step]:
+        if "checkpoint" in self.tracer.inside and not self.swarm.wants("nested_checkpoint", 100):
+            return []
+        self.swarm.use("checkpoint")
+        selective = self.swarm.wants("selective", 20)
+        reentrant = not selective and self.swarm.wants("reentrant", 35)
+        policy = self.choices.one_of(POLICIES) if selective else "save_nothing"
+        self.budget -= 1
+        # A selective checkpoint refuses a write to anything that it has kept.
+        with self.tracer.region("checkpoint"), self.swarm.without(_MUTATING if selective else ()):
+            steps = self.body(percent_more)
+            if not set(defined(steps)) & set(self.pool.unread):
+                steps += self.scaled(self.candidates()[-1])
+        checkpoint = Checkpoint(tuple(steps), reentrant, policy)
+        self.tracer.close_checkpoint(checkpoint)
+        return [checkpoint]
+
+    def function(self) -> list[Step]:
+        self.swarm.use("function")
+        self.budget -= 1
+        start = self.pool.pick(self.candidates())
+        with self.tracer.region("forward"):
+            forward = self.body(55, at_least=0 if self.choices.chance(15) else 1)
+            styles: list[Style] = [style for style, percent in STYLES.items() if self.swarm.wants(style, percent)]
+            made = [name for name in defined(forward) if name in self.tracer.visible]
+            results = (made or [start])[-1:]
+            others = made if self.choices.chance(15) else made[:-1]
+            if self.swarm.wants("non_differentiable", 8):
+                styles.append("non_differentiable")
+                forward += self.scaled(results[0])
+                results += defined(forward[-1:])
+            elif (self.choices.chance(35) or "unmaterialized" in styles) and others:
+                results.append(self.choices.one_of(others))
+        outs = tuple(f"t{self.pool.serial()}" for _ in results)
+        grads = tuple(f"g{self.pool.serial()}" for _ in results)
+        step = Function(tuple(forward), tuple(results), outs, grads, (), ())
+        args, hidden = arguments(step), []
+        if self.swarm.focused(["func_grad", "vmap"]) or self.swarm.wants("setup_context", 20):
+            styles.append("setup_context")
+            passed_on = {name for result in results for name in self.pool.aliases(result) if name in args}
+            hidden = [name for name in made if name not in results or passed_on]
+            hidden += passed_on
+        step = replace(self.with_backward(step, hidden), styles=tuple(sorted(styles)))
+        if saved_for_backward(step) and self.swarm.wants("stash", 15):
+            step = replace(step, stash=True)
+        self.tracer.close_function(step)
+        self.consume([*args, *defined([step])], outs[:1] if "unmaterialized" in styles else outs)
+        return [step]
+
+    def with_backward(self, step: Function, unsaved: Sequence[str]) -> Function:
+        grads = step.grads
+        outer, self.flowing = self.flowing, list(grads)
+        with self.tracer.backward_body(grads, step.results), self.pool.hiding(unsaved):
+            self.consume([], grads)
+            backward = self.call("effect", grads) if self.choices.chance(30) else []
+            backward += self.call("branch", grads) + self.body(50, at_least=0)
+            gradients = self.gradients(arguments(step), backward)
+        self.flowing = outer
+        return replace(step, backward=tuple(backward), gradients=gradients)
+
+    def gradients(self, args: Sequence[str], backward: list[Step]) -> tuple[tuple[str, str], ...]:
+        """Appends to `backward` the steps that give each argument a gradient of its shape."""
+        pairs = []
+        for arg in args:
+            if not self.pool.requires_grad(arg) or (pairs and self.choices.chance(20)):
+                continue
+            flowing = self.candidates()
+            fitting = [name for name in flowing if self.pool.shape(name) == self.pool.shape(arg)]
+            if fitting:
+                gradient = self.pool.pick(fitting)
+                # A backward that is the true derivative would hide the compiler's ignoring it.
+                steps = [] if self.choices.chance(15) else self.scaled(gradient)
+            elif arg in self.pool.hidden:
+                continue
+            else:
+                gradient = self.pool.pick(flowing)
+                steps = self.attempt(lambda: self.emit(OPS["sum_all"], [gradient], {}))  # noqa: B023
+                steps += self.attempt(lambda: self.emit(OPS["mul"], [*defined(steps), arg], {}))  # noqa: B023
+            backward += steps
+            gradient = [gradient, *defined(steps)][-1]
+            if self.pool.shape(gradient) == self.pool.shape(arg):
+                pairs.append((arg, gradient))
+        return tuple(pairs)
+
+    def scaled(self, name: str) -> list[Step]:
+        factor = self.choices.one_of([3, -2])
+        return self.attempt(lambda: self.emit(OPS["scale"], [name], {"value": factor})) or [
+            self.emit(OPS["neg"], [name], {})
+        ]
+
+    def attempt(self, emit: Callable[[], Call]) -> list[Step]:
+        try:
+            return [emit()]
+        except InvalidProgram:
+            return []
+
+    def insist(self, feature: str, steps: list[Step]) -> list[Step]:
+        """Steps that bring in a favoured construct or op, if `steps` lack it."""
+        op = OPS.get(feature.removeprefix("op:")) if feature not in WEIGHTS else None
+        added: list[Step] = []
+        for attempt in range(8):
+            if feature in features_of_steps([*steps, *added]):
+                break
+            self.budget = max(self.budget, 6)
+            if op is None or not op.fits(()):
+                added += self.step("function" if op else PARENTS.get(feature, feature))
+                continue
+            if attempt > 1:
+                role = self.choices.weighted(WRITTEN_ROLES if op.kind == "write" else {"input": 1})
+                fresh = self.pool.new_input(self.pool.new_shape(max(op.min_rank, 1)), role)
+                added += self.scaled(fresh)
+            added += self.apply(op, self.candidates())
+        return added
+
+    def outputs(self, steps: list[Step]) -> list[str]:
+        """Everything unread, and now and then a value that is read as well. May append a step."""
+        tracer = self.tracer
+        outputs = [name for name in dict.fromkeys(self.pool.unread) if name in tracer.visible]
+        while len(outputs) < 6 and self.choices.chance(20):
+            outputs.append(self.pool.pick(tracer.visible))
+        if not self.swarm.allows("loss"):
+            outputs = [name for name in outputs if tracer.roots([name]) or not self.pool.requires_grad(name)]
+        if not calls(steps) or not tracer.flow.run(tracer.roots(outputs)):
+            # Something overwrote or cut off every path, so return the last value from before that as well.
+            live = next((name for name in reversed(tracer.visible) if tracer.flow.run(tracer.roots([name]))), None)
+            steps += self.scaled(live or self.pool.new_input((2,), "input"))
+            outputs += defined(steps[-1:])
+        while True:
+            unreached = tracer.flow.unreached_functions(tracer.roots([*outputs, *tracer.rewritten_inputs()]))
+            if not (missing := [name for name in unreached if name not in outputs]):
+                return outputs
+            outputs.append(missing[-1])
+
+
+@st.composite
+def _one_step(draw: st.DrawFn, builder: Builder, percent_more: int, forced: bool) -> list[Step] | None:
+    """The flag that continues a body shares a span with its step, so Hypothesis can delete both together."""
+    return builder.step() if Choices(draw).chance(percent_more) or forced else None

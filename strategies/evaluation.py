@@ -1,0 +1,70 @@
+"""Runs one op, or makes one input, on small float64 tensors."""
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+import torch
+
+from .data import input_data, laid_out
+from .facts import InvalidProgram
+from .memory import address
+from .ops import Op
+from .ops.op import spell
+from .program import Call, Input
+
+MAX_ELEMENTS = 512
+MAX_RANK = 5
+MAX_MAGNITUDE = 256
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<op>", "exec")
+
+
+def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int]) -> torch.Tensor:
+    """The op's result, or its target. Adds to `saved` the memory that autograd keeps for the backward."""
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        saved.add(address(tensor))
+        return tensor.detach()
+
+    scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
+    try:
+        source = spell(op.stand_in or op.torch, list(scope), call.options)
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            exec(
+                _compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope
+            )
+    except (RuntimeError, IndexError, KeyError, TypeError, ValueError, NameError) as error:
+        raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
+    result: torch.Tensor = scope["a0"]
+    if not 0 < result.numel() <= MAX_ELEMENTS or result.dim() > MAX_RANK:
+        raise InvalidProgram(f"{call.op} gives shape {tuple(result.shape)}; the limit is 1 to {MAX_ELEMENTS} elements")
+    if not result.detach().abs().max() <= MAX_MAGNITUDE:
+        raise InvalidProgram(f"{call.op} gives values that are not within {MAX_MAGNITUDE} of zero")
+    return result
+
+
+def make_input(spec: Input, integers: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the caller starts from, and what it passes on."""
+    rank = len(spec.shape)
+    fits = {"strided": rank > 0, "channels_last": rank == 4}.get(spec.layout, True) and rank >= 2 * spec.transposed
+    if math.prod(spec.shape) > MAX_ELEMENTS or not fits or (spec.role == "scalar" and rank):
+        raise InvalidProgram(f"{spec.name} has over {MAX_ELEMENTS} elements, or the wrong rank for its layout")
+
+    def arranged(form: str, tensor: torch.Tensor) -> torch.Tensor:
+        return eval(form.format("tensor"), {"torch": torch, "tensor": tensor})
+
+    dense, view = laid_out(spec)
+    first = arranged(dense, torch.from_numpy(input_data(spec, 0, integers)).clone())
+    if spec.role == "activation":
+        with torch.enable_grad():
+            return first.requires_grad_(), arranged(view or "{}.clone()", first)
+    first = arranged(view or "{}", first).detach().requires_grad_(spec.requires_grad)
+    return first, first

@@ -1,0 +1,154 @@
+"""Decides which constructs one program may hold. With some banned, the others meet more often."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from .choices import Choices
+from .features import CONFLICTS, PARENTS
+
+# Each is banned in one program of five.
+_COMMON = ("reduction", "matmul", "indexing", "view", "write", "effect", "checkpoint", "function")
+# The percent of programs that are built around each of the rest. Most of those then hold it several times.
+_THEMES = {
+    # Those that rule out most come first, or they would seldom be allowed.
+    "func_grad": 3,
+    "vmap": 1,
+    "trace_autograd_ops": 3,
+    "autograd_flag": 2,
+    "inner_backward": 1,
+    "outer_checkpoint": 2,
+    "create_graph": 1,
+    "random": 9,
+    "op:as_strided": 4,
+    "branch": 3,
+    "cast": 4,
+    "metadata": 6,
+    "no_grad": 9,
+    "graph_break": 7,
+    "hook": 11,
+    "module_hook": 3,
+    "custom_op": 7,
+    "saved_hooks": 2,
+    "recompute": 3,
+    "aliased_inputs": 9,
+    "caller_hook": 9,
+    "caller_write": 7,
+    "unused_output": 6,
+    "overwrite": 4,
+    "existing_grad": 7,
+    "thread": 2,
+    "outer_saved_hooks": 2,
+    "per_output": 4,
+    "retain_graph": 3,
+    "autograd_grad": 9,
+    "loss": 12,
+    "new_shapes": 4,
+    "new_strides": 3,
+    "new_aliasing": 2,
+    "new_requires_grad": 2,
+    "warm_cache": 2,
+    "optimizer_step": 2,
+    "dynamic": 8,
+    "marked_dynamic": 3,
+    "autocast": 3,
+    "eager_forward": 6,
+    "traced_forward": 3,
+    "no_compiled_autograd": 5,
+    "memory_budget_0": 3,
+    "memory_budget_half": 2,
+    **dict.fromkeys(["aggressive_recomputation", "no_donated_buffers", "no_view_replay", "no_pattern_matcher"], 2),
+    **dict.fromkeys(["no_inplace_buffers", "no_fusion", "aggressive_fusion", "no_unrolled_reductions"], 2),
+}
+# JAX has no meaning for these, so they stay out of the programs that are not built around them.
+_ONLY_AS_THEMES = ("random", "op:as_strided", "branch")
+# Constructs that meet in one part of the compiler. Each joins two in five of the programs with that theme.
+_COMPANIONS = {
+    "random": ["checkpoint", "memory_budget_0", "traced_forward"],
+    "cast": ["checkpoint", "memory_budget_0"],
+    "op:as_strided": ["strided", "input_write"],
+    "branch": ["function", "metadata"],
+    "metadata": ["caller_write"],
+    "no_grad": ["view", "loss"],
+    "aliased_inputs": ["input_write", "view"],
+    "autograd_grad": ["unused_output"],
+    "func_grad": ["function"],
+    "trace_autograd_ops": ["caller_hook"],
+    "overwrite": ["matmul"],
+    "eager_forward": ["function", "hook", "checkpoint"],
+}
+# What a construct is drawn with.
+_NEEDS = {
+    **{name: [parent] for name, parent in PARENTS.items()},
+    "recompute": ["checkpoint", "outer_saved_hooks"],
+    "autograd_flag": ["inner_backward"],
+    "trace_autograd_ops": ["inner_backward"],
+    "autocast": ["float32", "matmul"],
+    "new_aliasing": ["aliased_inputs"],
+    "caller_hook": ["hook"],
+    "caller_write": ["write"],
+    "op:same": ["view", "aliased_inputs"],
+    "op:by_contiguity": ["branch", "function"],
+}
+
+
+class Selection(msgspec.Struct, frozen=True):
+    focus: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    def contradiction(self) -> str | None:
+        pairs = ((name, need) for name in self.focus for need in with_needs(name) if need in self.exclude)
+        return next((f"{name} cannot be drawn while {need} is excluded" for name, need in pairs), None)
+
+
+EVERYTHING = Selection()
+
+
+def with_needs(name: str) -> list[str]:
+    return [name, *(deeper for need in _NEEDS.get(name, []) for deeper in with_needs(need))]
+
+
+class Swarm:
+    def __init__(self, choices: Choices, selection: Selection) -> None:
+        self._choices = choices
+        self._banned = set(selection.exclude)
+        self._banned_here: set[str] = set()
+        self.focus: list[str] = []
+        # Of focused constructs that cannot meet, each gets its share of the programs.
+        first = choices.integer(0, len(selection.focus) - 1) if selection.focus else 0
+        for name in (*selection.focus[first:], *selection.focus[:first]):
+            self._favour(name)
+        for name, percent in _THEMES.items():
+            if choices.chance(percent) and self._favour(name):
+                for companion in _COMPANIONS.get(name, []):
+                    if choices.chance(40):
+                        self._favour(companion)
+        self._banned |= {*_ONLY_AS_THEMES, *(name for name in _COMMON if choices.chance(20))} - set(self.focus)
+
+    def _favour(self, name: str) -> bool:
+        if allowed := self.allows(name):
+            self.use(name)
+            self.focus += with_needs(name)
+        return allowed
+
+    def allows(self, name: str) -> bool:
+        return not any(need in self._banned or need in self._banned_here for need in with_needs(name))
+
+    def use(self, name: str) -> None:
+        self._banned.update(other for used in with_needs(name) for other in CONFLICTS[used])
+
+    @contextmanager
+    def without(self, names: Collection[str]) -> Iterator[None]:
+        outer, self._banned_here = self._banned_here, {*self._banned_here, *names}
+        yield
+        self._banned_here = outer
+
+    def wants(self, name: str, percent: int) -> bool:
+        wanted = (self._choices.chance(percent) or name in self.focus) and self.allows(name)
+        if wanted:
+            self.use(name)
+        return wanted
+
+    def focused(self, among: Collection[str]) -> list[str]:
+        return [name for name in dict.fromkeys(self.focus) if name in among]
