@@ -5,7 +5,7 @@ import itertools
 from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom
-from ..strategies.features import features
+from ..strategies.features import SYMBOLIC, features
 from ..strategies.tracer import trace
 from .checker import Case, Checker, Probe
 from .pipelines import DECOMPOSITIONS_ALONE, EAGER, Rung, ladder
@@ -84,10 +84,8 @@ def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, 
     """Whether they are right when run eagerly. Then they only hand AOTAutograd a graph that it gets wrong."""
     if case.rung.stage != "decomposition" or case.rung.compiled_autograd or symptom.is_failure:
         return False
-    # Eager sizes are numbers, eager draws are not replaced, and eager writes are not decomposed.
-    if not features(case.program, trace(case.program)).isdisjoint(
-        ["dynamic", "marked_dynamic", "new_shapes", "random"]
-    ):
+    # Eager sizes are numbers, and eager draws are not replaced.
+    if not features(case.program, trace(case.program)).isdisjoint([*SYMBOLIC, "random"]):
         return False
     alone = Case(case.program, DECOMPOSITIONS_ALONE)
     return not checker.check(alone, with_jax=False).mismatches and (not culprit or culprit in checker.parts(alone))

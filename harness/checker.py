@@ -20,6 +20,7 @@ from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
 from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ..strategies.data import TRIALS
 from ..strategies.facts import Facts
+from ..strategies.features import SYMBOLIC, features
 from ..strategies.program import Program
 from ..strategies.surgery import without_checkpoints
 from ..strategies.tracer import trace
@@ -31,6 +32,8 @@ from .processes import Launcher, Subject, SubjectDied
 # CPU seconds that make a hang.
 _LIMIT = 30
 _LIMIT_WITH_KERNEL_COMPILER = 240
+# Reasoning about symbolic sizes can take this many times as long, and still end.
+_SYMBOLIC_FACTOR = 5
 # Shrinking a hang meets it again and again, on ever smaller programs.
 _IMPATIENT_SHARE = 0.2
 _NOISE_SAMPLES = 24
@@ -175,6 +178,7 @@ class Checker:
             return self._run({**job, "decompose": True}, _LIMIT)
         interpreted = rung.kernels == "triton" and self.launcher.build.interpreted
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
+        limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
         how = {**asdict(plan(program, rung)), "interpreted": interpreted}
         job = {**job, "compile": how, "disabled": list(rung.disabled)}
         compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1), program)

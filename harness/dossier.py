@@ -32,16 +32,20 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     stage = "aot" if result.shrunk.in_aot else bug.stage
     title = overrides.pop("title", None) or report.title(msgspec.structs.replace(bug, stage=stage), case.program)
     probe = FreshProbe(bench, result.history) if bug.unsteady else bench
+    # A known finding's witness has just failed at its stage. To prove it again would cost every run minutes.
+    known = result.status == "known"
     with bench.impatient_if(bug.symptom):
-        stages = results_by_rung(bench, probe, case, bug.symptom, PIPELINES[pipeline])
+        top = PIPELINES[pipeline]
+        stages = {case.rung.label: "shows it"} if known else results_by_rung(bench, probe, case, bug.symptom, top)
     if bug.symptom.in_eager:
         # Only a compiled run tells whether compiled code shares eager's mistake.
         mismatch = probe.shows(Case(case.program, PIPELINES[pipeline]), bug.symptom) or mismatch
     graphs = bench.graphs(case) if case.rung.backend and bug.symptom.kind not in ("crash", "hang") else []
     body = Body(case, mismatch, launcher.build.device, runs_jax=launcher.build.has_jax)
     plain = Repro(title, body, launcher.build.interpreted, launcher.target.preloads, result.history)
-    working = _first_that_shows(launcher, [plain] if result.status == "flaky" else _variants(launcher, plain))
-    if working is None and result.status != "known":
+    variants = [plain] if result.status == "flaky" else _variants(launcher, plain)
+    working = plain if known else _first_that_shows(launcher, variants)
+    if working is None:
         # A mismatch is ours until a standalone script shows it.
         bug = replace(result, status="flaky").bug
     repro = working or plain
@@ -62,7 +66,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         device=launcher.build.device,
         interpreted=launcher.build.interpreted and pipeline == "triton",
         needs_compiled_autograd=bug.needs_compiled_autograd,
-        needs_triton=repro.body.case.rung.kernels == "triton",
+        needs_triton=repro.body.case.rung.kernels == "triton" and not known,
         wrong_party=mismatch.wrong_party,
         torch=launcher.build.torch,
         torch_git=launcher.build.torch_git,

@@ -11,6 +11,7 @@ from ..oracles.text import blocks, function, indented
 from ..oracles.torch_caller import parameters, torch_script
 from ..oracles.torch_source import model_source, preludes
 from ..oracles.verdict import Failure, Mismatch, Observed, Tensor
+from ..strategies.features import SYMBOLIC, features
 from ..strategies.surgery import without_checkpoints
 from ..strategies.tracer import trace
 from .checker import Case
@@ -18,7 +19,7 @@ from .compiling import plan
 from .failures import IDLE, allowed_refusals
 
 # A repro waits longer than a subject is given. A busy hang is measured in CPU seconds, which load does not stretch.
-_BUSY = "signal.setitimer(signal.ITIMER_PROF, 60)"
+_BUSY = "signal.setitimer(signal.ITIMER_PROF, {seconds})"
 _IDLE = "signal.alarm({seconds})"
 
 
@@ -107,7 +108,9 @@ class Body:
 
     def _death(self, failure: Failure) -> list[str]:
         idle = _IDLE.format(seconds=300 if self.case.rung.backend == "inductor" else 60)
-        timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else _BUSY]
+        symbolic = not features(self.case.program, trace(self.case.program)).isdisjoint(SYMBOLIC)
+        busy = _BUSY.format(seconds=300 if symbolic else 60)
+        timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else busy]
         compiled = self._compiled(self.case) if self.case.rung.backend else []
         return [*timer, "run(model)", *compiled]
 

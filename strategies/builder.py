@@ -274,7 +274,7 @@ class Builder:
                 added += self.step("function" if op else PARENTS.get(feature, feature))
                 continue
             if attempt > 1:
-                role = self.choices.weighted(WRITTEN_ROLES if op.kind == "write" else {"input": 1})
+                role: Role = self.choices.weighted(WRITTEN_ROLES) if op.kind == "write" else "input"
                 fresh = self.pool.new_input(self.pool.new_shape(max(op.min_rank, 1)), role)
                 added += self.scaled(fresh)
             added += self.apply(op, self.candidates())

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from .edits import swap
+from .edits import swap, with_actions
 from .features import EARLIER_CALLS
-from .program import Block, Call, Input, Program, Schedule
+from .program import Block, Call, Input, Program
 
 
 def earlier_call(program: Program) -> Program | None:
@@ -12,9 +12,8 @@ def earlier_call(program: Program) -> Program | None:
     kind = next((action for action in program.schedule.actions if action in EARLIER_CALLS), None)
     if kind in (None, "optimizer_step"):
         return None
-    schedule = program.schedule
-    actions = tuple(action for action in schedule.actions if action != kind)
-    plain = replace(program, schedule=Schedule(schedule.cotangents, actions, schedule.unused))
+    plain = with_actions(program, set(program.schedule.actions).difference(EARLIER_CALLS))
+    plain = replace(plain, schedule=replace(plain.schedule, overwritten=None))
     match kind:
         case "new_shapes":
             longest = max((size for spec in program.inputs if spec.is_operand for size in spec.shape), default=0)

@@ -14,7 +14,7 @@ from .builder import WEIGHTS, Builder
 from .choices import Choices
 from .edits import rewrite, tidy, with_actions, with_flags
 from .facts import InvalidProgram
-from .features import PARENTS
+from .features import PARENTS, SYMBOLIC
 from .ops import OPS
 from .program import Action, Block, DType, Flag, Layout, Program, Role, Schedule, Settings, Step, defined, reads
 from .swarm import Selection, Swarm
@@ -23,7 +23,9 @@ from .tracer import is_valid, trace
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
 FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
-_PERCENT_MORE = 90
+_PERCENT_MORE = 85
+# With symbolic sizes, the time to compile grows much faster than the program.
+_MAX_SYMBOLIC_STEPS = 14
 # Small integers would leave these out, or tell nothing about them.
 _INEXACT = ("autocast", "random", "cast", "module_hook", *(f"op:{op.name}" for op in OPS.values() if not op.exact))
 
@@ -32,13 +34,17 @@ _INEXACT = ("autocast", "random", "cast", "module_hook", *(f"op:{op.name}" for o
 def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Program:
     choices = Choices(draw)
     swarm = Swarm(choices, selection)
-    drawn = choices.weighted(DTYPES)
-    dtype: DType = next((d for d in DTYPES if d in swarm.focus), drawn if swarm.allows(drawn) else "float64")
+    dtype: DType = choices.weighted(DTYPES)
+    dtype = dtype if swarm.allows(dtype) else "float64"
+    for favoured in DTYPES:
+        dtype = favoured if favoured in swarm.focus else dtype
     if dtype != "float64":
         swarm.use(dtype)
     integers = choices.chance(25) and dtype in ("float64", "float32") and not swarm.focused(_INEXACT)
     schedule = Schedule(choices.weighted(COTANGENTS))
-    builder = Builder(choices, swarm, max_steps, integers)
+    builder = Builder(
+        choices, swarm, min(max_steps, _MAX_SYMBOLIC_STEPS) if swarm.focused(SYMBOLIC) else max_steps, integers
+    )
     try:
         with torch.enable_grad():
             steps, outputs = _model_and_caller(builder)

@@ -27,6 +27,7 @@ from .program import (
 PASSES: tuple[Pass, ...] = get_args(Pass)
 EARLIER_CALLS: tuple[EarlierCall, ...] = get_args(EarlierCall)
 REGIONS = ("checkpoint", "function", "no_grad", "saved_hooks")
+SYMBOLIC = ("dynamic", "marked_dynamic", "new_shapes")
 LAYOUTS = ("transposed", "strided", "offset", "channels_last")
 # A variant, and the construct that it is a variant of.
 PARENTS = {
@@ -74,6 +75,8 @@ _CANNOT_MEET = {
     "overwrite": "stash saved_hooks outer_saved_hooks recompute outer_checkpoint eager_forward input_write",
     "eager_forward": "no_compiled_autograd nested_checkpoint warm_cache",
     "autograd_flag": "no_compiled_autograd",
+    "float32": "bfloat16 float16",
+    "bfloat16": "float16",
     # The float64 reference would draw other numbers.
     "random": "float32 bfloat16 float16 autocast",
     "cast": "bfloat16 float16",

@@ -78,8 +78,10 @@ class Pool:
             fits = len(spec.shape) == 4 if layout == "channels_last" else len(spec.shape) >= _RANK_NEEDED.get(layout, 0)
             return fits and self.swarm.wants(layout, percent)
 
-        layout: InputLayout = next((layout for layout, percent in LAYOUTS.items() if wanted(layout, percent)), "dense")
-        return replace(spec, layout=layout, transposed=layout in ("dense", "offset") and wanted("transposed", 15))
+        for layout, percent in LAYOUTS.items():
+            if wanted(layout, percent):
+                return replace(spec, layout=layout)
+        return replace(spec, transposed=wanted("transposed", 15))
 
     def pick(self, names: Sequence[str]) -> str:
         """Counts back from the newest, so that deleting an earlier step leaves the choice as it was."""
