@@ -22,8 +22,8 @@ from ..strategies.data import TRIALS
 from ..strategies.facts import Facts
 from ..strategies.features import SYMBOLIC, features
 from ..strategies.program import Program
-from ..strategies.surgery import without_checkpoints
-from ..strategies.tracer import trace
+from ..strategies.surgery import materializing, without_checkpoints
+from ..strategies.tracer import is_valid, trace
 from . import failures
 from .compiling import plan
 from .pipelines import DECOMPOSITIONS_ALONE, Rung
@@ -162,15 +162,19 @@ class Checker:
         data = [{name: np.array(values) for name, values in trial.items()} for trial in job["trials"]]
         silence = abstention(program)
         jax = JaxOracle(program, facts, watched) if with_jax and not silence else None
-        plain = self._without_checkpoints(program) if with_jax and silence else []
-        verdict = judge(Evidence(program, watched, data, eager, float64, compiled.runs, jax, noisy, plain))
+        plain = self._variant(without_checkpoints(program)) if with_jax and silence else []
+        materialized = self._variant(materializing(program)) if facts.skips_a_backward else []
+        runs = (eager, float64, compiled.runs)
+        verdict = judge(Evidence(program, watched, data, *runs, jax, noisy, plain, materialized))
         verdict.jax_abstained = silence or verdict.jax_abstained
         _add_proof(verdict, compiled.reply, program.schedule.backward_is_in_model)
         return verdict
 
-    def _without_checkpoints(self, program: Program) -> list[Run]:
-        plain = without_checkpoints(program)
-        return self._run({**self._job(plain, trace(plain)), "dtype": "float64"}, _LIMIT).runs if plain else []
+    def _variant(self, program: Program | None) -> list[Run]:
+        """Eager runs in float64 of a related program, if it is valid."""
+        if program is None or not is_valid(program):
+            return []
+        return self._run({**self._job(program, trace(program)), "dtype": "float64"}, _LIMIT).runs
 
     def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
         program, rung = case

@@ -100,7 +100,9 @@ def _variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
     if plain.interpreted and rung.kernels == "triton" and launcher.build.compiler:
         yield replace(plain, body=replace(body, case=Case(program, msgspec.structs.replace(rung, kernels="cpp"))))
     yield plain
-    if body.mismatch.trial or plain.history:
+    if body.mismatch.trial:
+        yield replace(plain, body=replace(body, replays_trials=True))
+    if plain.history:
         yield replace(plain, body=replace(body, calls=TRIALS))
 
 

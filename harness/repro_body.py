@@ -30,6 +30,8 @@ class Body:
     device: str
     # Some bugs show only from the second call on.
     calls: int = 1
+    # And some only after calls on other numbers: those of the trials before the one that showed it.
+    replays_trials: bool = False
     # Without JAX beside the torch under test, the script carries JAX's answer.
     runs_jax: bool = True
 
@@ -37,11 +39,11 @@ class Body:
         failure, observation = self.mismatch.failure, self.mismatch.observation
         if failure:
             ending = self._error(failure) if failure.kind == "error" else self._death(failure)
-            return blocks(model_source(self.case.program), self._run(failure.phase), ending)
+            return blocks(model_source(self.case.program), *self._earlier_trials(), self._run(failure.phase), ending)
         assert observation is not None
         witness = self._against_jax if "jax" in self.mismatch.values else self._against_plain
         compare = witness if self.mismatch.symptom.in_eager else self._against_eager
-        return blocks(model_source(self.case.program), *compare(observation))
+        return blocks(model_source(self.case.program), *self._earlier_trials(), *compare(observation))
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:
         facts = trace(case.program)
@@ -58,6 +60,13 @@ class Body:
         attempt = attempt if times == 1 else [f"for _ in range({times}):", *indented(attempt)]
         comment = "# The bug shows only after this has run in the same process."
         return blocks(model_source(case.program, prefix), run, [comment, *attempt])
+
+    def _earlier_trials(self) -> list[list[str]]:
+        program, facts = self.case.program, trace(self.case.program)
+        trials = range(self.mismatch.trial if self.replays_trials else 0)
+        data = [literals(trial_data(program, facts, trial), program.dtype, self.device) for trial in trials]
+        scripts = [torch_script(program, facts, datum).until("backward") for datum in data]
+        return [function(f"call{n}", parameters(program), script) for n, script in enumerate(scripts, 1)]
 
     @property
     def _data(self) -> Data:
@@ -81,6 +90,7 @@ class Body:
             model = f"compiler({model})"
         statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
         lines = [statement] if self.calls == 1 else [f"for _ in range({self.calls}):", f"    {statement}"]
+        lines = [*(f"call{n}({model})" for n, _ in enumerate(self._earlier_trials(), 1) if not prefix), *lines]
         if how.backward:
             lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
         for path, value in how.config.items():

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from ..strategies.data import holds_integers
 from ..strategies.ops import OPS
 from ..strategies.program import Program, calls
-from ..strategies.tracer import trace
 from .caller import Data
 from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
 from .jax_oracle import JaxOracle
@@ -38,6 +38,8 @@ class Evidence:
     noisy: Callable[[int, str], list[Run]]
     # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
     plain: list[Run]
+    # If a Function asked for None and got it: the program in float64 with that request taken out.
+    materialized: list[Run]
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -56,8 +58,6 @@ def _judge(evidence: Evidence) -> Verdict:
     for trial in range(len(evidence.data)):
         _Trial(evidence, trial, verdict).judge()
     _set_ties_apart(evidence.program, verdict)
-    if trace(evidence.program).skips_a_backward:
-        _set_apart(verdict, MATERIALIZED, lambda m: m.symptom.kind in ("gradient", "state", "effect"))
     order = {observation.name: position for position, observation in enumerate(evidence.watched)}
     verdict.mismatches.sort(key=lambda m: _position(m, order))
     return verdict
@@ -78,15 +78,15 @@ def _set_ties_apart(program: Program, verdict: Verdict) -> None:
     if not any(OPS[call.op].ties for call in calls(program.steps)):
         return
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
-    _set_apart(verdict, TIE, lambda m: m.symptom not in without_ties and not m.symptom.detail)
-
-
-def _set_apart(verdict: Verdict, question: str, is_a_case: Callable[[Mismatch], bool]) -> None:
     for mismatch in list(verdict.mismatches):
-        if mismatch.observation and mismatch.observation.phase == "backward" and is_a_case(mismatch):
+        in_backward = mismatch.observation and mismatch.observation.phase == "backward"
+        if in_backward and mismatch.symptom not in without_ties and not mismatch.symptom.detail:
             verdict.mismatches = [other for other in verdict.mismatches if other is not mismatch]
-            symptom = Symptom(mismatch.symptom.kind, mismatch.symptom.detail, mismatch.symptom.in_eager, question)
-            verdict.unsettled.setdefault(question, replace(mismatch, symptom=symptom))
+            verdict.unsettled.setdefault(TIE, _as_case_of(TIE, mismatch))
+
+
+def _as_case_of(question: str, mismatch: Mismatch) -> Mismatch:
+    return replace(mismatch, symptom=msgspec.structs.replace(mismatch.symptom, unsettled=question))
 
 
 class _Trial:
@@ -194,10 +194,23 @@ class _Trial:
         }
         values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
         mismatch = Mismatch(symptom, party, self.trial, observation, None, values, allowed)
-        if symptom.unsettled:
-            self.verdict.unsettled.setdefault(symptom.unsettled, mismatch)
+        if not symptom.in_eager and not observation.quality and self._is_as_if_materialized(observation.name):
+            mismatch = _as_case_of(MATERIALIZED, mismatch) if not symptom.unsettled else mismatch
+        if mismatch.symptom.unsettled:
+            self.verdict.unsettled.setdefault(mismatch.symptom.unsettled, mismatch)
         else:
             self.verdict.mismatches.append(mismatch)
+
+    def _is_as_if_materialized(self, name: str) -> bool:
+        runs = self.evidence.materialized
+        if not runs or name not in runs[self.trial].values:
+            return False
+        compiled, other = self.compiled.values[name], runs[self.trial].values[name]
+        if difference_in_form(compiled, other, dtypes=False):
+            return False
+        # Eager's own error, which the tolerance otherwise grows with, is not known for the other program.
+        allowed = SLACK * TOLERANCE[self.dtype]
+        return not differs(compiled, other, allowed * (1 + gap(None, other).max(initial=0)), allowed)
 
 
 def _finite(values: dict[str, Observed]) -> bool:

@@ -23,7 +23,6 @@ from .program import (
     reads,
     walk,
 )
-from .tracer import is_valid
 
 
 def as_input(program: Program, facts: Facts, name: str) -> Program:
@@ -133,4 +132,12 @@ def without_checkpoints(program: Program) -> Program | None:
     plain = with_actions(program, set(program.schedule.actions) - {"outer_checkpoint"})
     while checkpoint := next((step for step, _ in walk(plain.steps) if isinstance(step, Checkpoint)), None):
         plain = inlined(plain, checkpoint)
-    return plain if plain != program and is_valid(plain) else None
+    return plain if plain != program else None
+
+
+def materializing(program: Program) -> Program:
+    """The same model, with every Function handed zeros for a cotangent that it does not get."""
+    while asking := [s for s, _ in walk(program.steps) if isinstance(s, Function) and "unmaterialized" in s.styles]:
+        styles = tuple(style for style in asking[0].styles if style != "unmaterialized")
+        program = swap(program, asking[0], replace(asking[0], styles=styles))
+    return program

@@ -81,7 +81,12 @@ class Tracer:
         if value.tensor.dim() < op.min_rank or not op.accepts(value.tensor):
             return False
         if op.consumes:
-            return self.writable(name) and not any(value.tensor is theirs.tensor for theirs in self._callers)
+            # Under no_grad the tensor's history would keep the old shape.
+            return (
+                "no_grad" not in self.inside
+                and self.writable(name)
+                and not any(value.tensor is theirs.tensor for theirs in self._callers)
+            )
         if op.kind == "hook":
             # JAX puts a hook where its value is defined, which is right only for one name and one version.
             alone = self._names_of(value.tensor) == [name]

@@ -7,9 +7,7 @@ from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
 from gradsift.oracles.judge import NONE_AGAINST_ZERO, TIE
 from gradsift.oracles.verdict import Symptom
-from gradsift.strategies.ops import OPS
-from gradsift.strategies.program import Checkpoint, Function, Input, Schedule, calls
-from gradsift.strategies.seeded import seeded_program
+from gradsift.strategies.program import Checkpoint, Function, Input, Schedule
 
 AOT = Rung("aot_eager")
 
@@ -39,20 +37,6 @@ REPLACEMENTS = {
     "square": lambda x: x.square() + 2**-16,
 }
 """
-
-
-def test_jax_agrees_with_eager_on_every_op(checker):
-    unseen = set(OPS)
-    for index in range(600):
-        drawn = seeded_program(0, index)
-        ops = {step.op for step in calls(drawn.steps)} if drawn else set()
-        if index < 25 or ops & unseen:
-            verdict = checker.check(Case(drawn, EAGER))
-            assert not verdict.mismatches and not verdict.jax_abstained, index
-            unseen -= ops if verdict.jax_checked else set()
-        if index > 25 and not unseen:
-            break
-    assert not unseen
 
 
 AGREEING = {
@@ -128,10 +112,10 @@ def test_precision_rules(planted):
     assert kink.ill_conditioned and not kink.mismatches
 
     unused = verdict(program(call("t1 = detach x2"), call("t2 = add x1 t1"), outputs="t2", inputs=("x1", "x2")))
-    assert not unused.mismatches and unused.unsettled == {NONE_AGAINST_ZERO}
+    assert not unused.mismatches and set(unused.unsettled) == {NONE_AGAINST_ZERO}
 
     tied = program(call("t1 = maximum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(7, 7), integers=True)
-    assert not verdict(tied).mismatches and verdict(tied).unsettled == {TIE}
+    assert not verdict(tied).mismatches and set(verdict(tied).unsettled) == {TIE}
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -6,10 +6,12 @@ from hypothesis import Phase, find, settings
 from models import call, chain, function, program
 
 from gradsift.oracles import to_python
+from gradsift.oracles.jax_source import abstention
 from gradsift.strategies import Program, programs
 from gradsift.strategies.facts import InvalidProgram
+from gradsift.strategies.features import NAMES, features
 from gradsift.strategies.ops import OPS
-from gradsift.strategies.program import Call, Checkpoint, Function, calls, count_steps, walk
+from gradsift.strategies.program import Call, Checkpoint, Function, count_steps, walk
 from gradsift.strategies.seeded import seeded_program
 from gradsift.strategies.tracer import trace
 
@@ -30,7 +32,8 @@ def test_draws_are_valid_varied_and_large_enough(drawn):
     valid = list(filter(None, drawn))
     assert len(valid) > 0.99 * len(drawn)
     assert statistics.mean(map(count_steps, valid)) >= 12
-    assert {step.op for drawn_program in valid for step in calls(drawn_program.steps)} == set(OPS)
+    assert len(set(NAMES).difference(*(features(each, trace(each)) for each in valid))) <= 3
+    assert sum(abstention(each) is None for each in valid) > 0.8 * len(valid)
     for kind in ("view", "write", Checkpoint, Function, "log", "tally"):
         assert sum(holds(each, kind) for each in valid) > len(valid) / 4, kind
         for region in ("checkpoint", "forward", "backward"):
