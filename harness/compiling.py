@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..strategies.features import features_of_steps
+from ..strategies.features import CACHED, features_of_steps
 from ..strategies.program import Flag, Program
 from .pipelines import Rung
 from .target import Build
@@ -28,7 +28,7 @@ _WARM_CACHE = {
     # So that only this run's first call has filled it.
     "compiler.config.cache_key_tag": "os.urandom(8).hex()",
 }
-_SINCE = {"trace_autograd_ops": (2, 11), "warm_cache": (2, 11), "op:triton_kernel": (2, 11)}
+_SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel"], (2, 11))
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def plan(program: Program, rung: Rung) -> Plan:
     config = dict(_CONFIG[flag] for flag in flags if flag in _CONFIG)
     if rung.stage in ("decomposition", "inductor"):
         config |= {path: "True" for feature, path in _AS_IN_EAGER.items() if feature in held}
-    if rung.backend == "inductor" and "warm_cache" in program.schedule.actions:
+    if rung.backend == "inductor" and not set(CACHED).isdisjoint(program.schedule.actions):
         config |= _WARM_CACHE
     by_flag = rung.compiled_autograd and "autograd_flag" in flags
     if by_flag:

@@ -49,12 +49,17 @@ class Repro:
         start = [_CANNOT_RUN]
         if shows := _SHOWS.get(self.body.mismatch.symptom.kind):
             start.append(_WATCH.format(shows=shows))
-        cached = "warm_cache" in self.body.case.program.schedule.actions
+        cached = "fx_graph_cache=True" in body
         if any(case.rung.backend == "inductor" for case in cases) and not cached:
             start.append('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"')
         standard = set(re.findall(r"\b(os|signal|subprocess|sys|traceback)\.\w", "\n".join([*start, body])))
         head = [f"# {' '.join(self.title.split())}", f"import {', '.join(sorted(standard))}", "", *start, ""]
-        head += [*imports(body), *(jax_source.IMPORTS if "jax." in body else [])]
+        configs = sorted(set(re.findall(r"\btorch\.\w+\.config\b", body)))
+        head += [
+            *imports(body),
+            *(f"import {module}" for module in configs),
+            *(jax_source.IMPORTS if "jax." in body else []),
+        ]
         return "\n".join([*head, "", blocks(*self._set_up(cases), body)])
 
     def _set_up(self, cases: Sequence[Case]) -> list[str]:

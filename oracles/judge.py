@@ -9,7 +9,7 @@ import numpy as np
 
 from ..strategies.data import holds_integers
 from ..strategies.ops import OPS
-from ..strategies.program import Program, calls
+from ..strategies.program import Call, Program, walk
 from .caller import Data
 from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
 from .jax_oracle import JaxOracle
@@ -75,7 +75,10 @@ def _failed(failure: Failure, party: Party, trial: int) -> Mismatch:
 
 def _set_ties_apart(program: Program, verdict: Verdict) -> None:
     """Integers tie often. A backward that differs only on them has chosen another subgradient."""
-    if not any(OPS[call.op].ties for call in calls(program.steps)):
+    ungraded = {"forward", "backward", "no_grad"}
+    if not any(
+        isinstance(s, Call) and OPS[s.op].ties and ungraded.isdisjoint(inside) for s, inside in walk(program.steps)
+    ):
         return
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
     for mismatch in list(verdict.mismatches):

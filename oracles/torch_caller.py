@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from ..strategies.calls_before import earlier_call
 from ..strategies.data import laid_out
 from ..strategies.facts import Facts
-from ..strategies.features import features_of_steps
+from ..strategies.features import CACHED, features_of_steps
+from ..strategies.ops.custom import WAVE_EDITS
 from ..strategies.program import BlockKind, Input, Program, caller_steps, callers_values, model_arguments
 from ..strategies.tracer import trace
 from .caller import (
@@ -39,9 +40,12 @@ def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
     actions, lines = program.schedule.actions, []
     if earlier := earlier_call(program):
         first = torch_script(earlier, trace(earlier), lambda name: datum(EARLIER + name))
-        lines = ["# An earlier call.", *first.until("backward")]
+        lines = first.until("backward")
+        if "new_formula" in actions:
+            lines = [WAVE_EDITS[0], "try:", *indented(lines), "finally:", *indented(WAVE_EDITS[1:])]
+        lines = ["# An earlier call.", *lines]
         lines += ["log.clear()"] * any(text.startswith("log = ") for text in preludes(program))
-        lines += [*["torch._dynamo.reset_code_caches()"] * ("warm_cache" in actions), ""]
+        lines += [*["torch._dynamo.reset_code_caches()"] * any(action in CACHED for action in actions), ""]
     lines += [line for spec in program.inputs for line in _make_leaf(program, spec, datum)]
     cotangents = _cotangents(program, facts, datum)
     call, backward = _call(program, facts, cotangents), _backward(program, facts, cotangents)

@@ -28,6 +28,7 @@ PASSES: tuple[Pass, ...] = get_args(Pass)
 EARLIER_CALLS: tuple[EarlierCall, ...] = get_args(EarlierCall)
 REGIONS = ("checkpoint", "function", "no_grad", "saved_hooks")
 SYMBOLIC = ("dynamic", "marked_dynamic", "new_shapes")
+CACHED = ("warm_cache", "new_formula")
 LAYOUTS = ("transposed", "strided", "offset", "channels_last")
 # A variant, and the construct that it is a variant of.
 PARENTS = {
@@ -73,7 +74,7 @@ _CANNOT_MEET = {
     "outer_checkpoint": "input_write effect hook caller_write outer_saved_hooks recompute saved_hooks",
     # Nothing checks the version of a tensor that is kept in these ways.
     "overwrite": "stash saved_hooks outer_saved_hooks recompute outer_checkpoint eager_forward input_write",
-    "eager_forward": "no_compiled_autograd nested_checkpoint warm_cache",
+    "eager_forward": "no_compiled_autograd nested_checkpoint warm_cache new_formula",
     "autograd_flag": "no_compiled_autograd",
     "float32": "bfloat16 float16",
     "bfloat16": "float16",

@@ -27,7 +27,9 @@ Style = Literal["setup_context", "non_differentiable", "needs_input_grad", "unma
 Pass = Literal[
     "loss", "autograd_grad", "per_output", "retain_graph", "create_graph", "inner_backward", "func_grad", "vmap"
 ]
-EarlierCall = Literal["new_shapes", "new_strides", "new_aliasing", "new_requires_grad", "warm_cache", "optimizer_step"]
+EarlierCall = Literal[
+    "new_formula", "new_shapes", "new_strides", "new_aliasing", "new_requires_grad", "warm_cache", "optimizer_step"
+]
 Action = Literal[Pass, EarlierCall, "existing_grad", "thread", "outer_checkpoint", "outer_saved_hooks"]
 Flag = Literal[
     "marked_dynamic",

@@ -63,6 +63,8 @@ def _of_the_schedule(program: Program, facts: Facts, found: set[str]) -> Iterato
         yield "autocast is for float32 numbers"
     if "new_aliasing" in found and "aliased_inputs" not in found:
         yield "no inputs are aliased"
+    if "new_formula" in found and "op:library_op" not in found:
+        yield "no op has a formula to change"
     if name := schedule.overwritten:
         tensors = {spec.name for spec in program.inputs if spec.is_operand}.intersection(model_arguments(program))
         if name not in tensors or any(name in facts.lineage(output) for output in program.outputs):

@@ -14,9 +14,14 @@ def wave(t: torch.Tensor) -> torch.Tensor:
 
 
 wave.register_fake(lambda t: t.new_empty(t.shape))
-wave.register_autograd(
-    lambda ctx, g: g * ctx.saved_tensors[0], setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
-)"""
+keep_input = lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+formula = lambda ctx, g: g * ctx.saved_tensors[0]
+wave.register_autograd(formula, setup_context=keep_input)"""
+# What an earlier run had in its place, and the way back.
+WAVE_EDITS = (
+    "wave.register_autograd(lambda ctx, g: -g, setup_context=keep_input)",
+    "wave.register_autograd(formula, setup_context=keep_input)",
+)
 
 NEGATE = """\
 @torch.library.custom_op("demo::negate_", mutates_args=("t",))
