@@ -33,6 +33,11 @@ def refused(result, cause):
     [
         (["fuzz", "--max-examples=0"], "--max-examples"),
         (["fuzz", "--pipeline=tritn"], "tritn"),
+        (["fuzz", "--focus=checkpiont"], "no construct or op named 'checkpiont'; did you mean 'checkpoint'?"),
+        (
+            ["generate", "--focus=reentrant", "--exclude=checkpoint"],
+            "reentrant cannot be drawn while checkpoint is excluded",
+        ),
         (["fuzz", "--nonsense"], "--nonsense"),
         (["fuzz", "--python=/no/such/python"], "no Python interpreter at /no/such/python"),
         (["fuzz", "--baseline=/no/such/python"], "no Python interpreter"),
@@ -59,13 +64,16 @@ def test_an_unfit_machine_is_one_line_and_exit_2(gradsift, tmp_path):
 
 
 def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path):
-    result = gradsift("fuzz", "--seed=0", "--max-examples=3", "--workers=1", "--out=out")
+    chosen = ["--focus=tanh", "--exclude=hook"]
+    result = gradsift("fuzz", "--seed=0", "--max-examples=3", "--workers=1", "--out=out", *chosen)
     assert (result.returncode, result.stderr) == (0, "")
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert json.loads((tmp_path / "out/runs" / summary["run"] / "summary.json").read_text()) == summary
     assert (summary["format"], summary["seed"], summary["programs"], summary["invalid"]) == (1, 0, 3, 0)
     assert min(summary[count] for count in ("checked", "compiled_autograd", "triton_kernels", "jax_checked")) >= 2
     assert summary["cpu_seconds"] > 0 and summary["steering"]
+    assert summary["constructs"]["op:tanh"] == 3 and "hook" not in summary["constructs"]
+    assert "drawn: pointwise 3" in result.stdout
 
 
 def test_an_interrupted_run_exits_130_with_its_summary_and_no_process_left(gradsift, tmp_path):

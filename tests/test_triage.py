@@ -7,6 +7,7 @@ from models import FAULTS, call, chain, program
 
 from gradsift.harness import checker as checking
 from gradsift.harness import known
+from gradsift.harness.attribution import decompositions_are_innocent
 from gradsift.harness.options import make_options
 from gradsift.harness.worker import Worker
 from gradsift.strategies.program import calls
@@ -134,3 +135,13 @@ def test_a_bug_in_triton_code_alone_carries_the_interpreter(planted):
     assert (finding.status, finding.culprit, finding.needs_triton) == ("new", "lowerings:minimum", True)
     assert b"TRITON_INTERPRET" in files["repro.py"]
     assert b"awaits confirmation on a GPU" in files["report.md"]
+
+
+def test_a_decomposition_is_blamed_only_if_it_is_wrong_by_itself(planted):
+    checker = planted(FAULTS / "decomposition_ignores_slope.py", FAULTS / "partitioner_swaps_saved.py").checker
+    leaky = program(call("t1 = leaky_relu x1", slope=0.2), outputs="t1")
+    product = program(call("t1 = addcmul x1 x1 x2", value=2), outputs="t1", inputs=("x1", "x2"))
+    for model, innocent in ((leaky, False), (product, True)):
+        case = checking.Case(model, checking.Rung("aot_eager_decomp_partition"))
+        symptom = checker.check(case).mismatches[0].symptom
+        assert decompositions_are_innocent(checker, case, symptom, None) == innocent
