@@ -84,8 +84,8 @@ def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, 
     """Whether they are right when run eagerly. Then they only hand AOTAutograd a graph that it gets wrong."""
     if case.rung.stage != "decomposition" or case.rung.compiled_autograd or symptom.is_failure:
         return False
-    # Eager sizes are numbers, and eager draws are not replaced.
-    if not features(case.program, trace(case.program)).isdisjoint([*SYMBOLIC, "random"]):
+    # Eager sizes are numbers, eager draws are not replaced, and a dispatch mode stays on its thread.
+    if not features(case.program, trace(case.program)).isdisjoint([*SYMBOLIC, "random", "thread"]):
         return False
     alone = Case(case.program, DECOMPOSITIONS_ALONE)
     return not checker.check(alone, with_jax=False).mismatches and (not culprit or culprit in checker.parts(alone))

@@ -19,6 +19,7 @@ from ..oracles.torch_caller import torch_script
 from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
 from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ..strategies.data import TRIALS
+from ..strategies.edits import with_actions
 from ..strategies.facts import Facts
 from ..strategies.features import SYMBOLIC, features
 from ..strategies.program import Program
@@ -154,8 +155,11 @@ class Checker:
         compiled = self._compiled[key]
 
         def noisy(trial: int, dtype: str) -> list[Run]:
+            # A dispatch mode does not follow the backward pass to another thread.
+            here = with_actions(program, set(program.schedule.actions) - {"thread"})
+            source = self._job(here, facts)["source"]
             return self._run(
-                {**precise, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
+                {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
             ).runs
 
         watched = observations(program, facts)
@@ -163,7 +167,7 @@ class Checker:
         silence = abstention(program)
         jax = JaxOracle(program, facts, watched) if with_jax and not silence else None
         plain = self._variant(without_checkpoints(program)) if with_jax and silence else []
-        materialized = self._variant(materializing(program)) if facts.skips_a_backward else []
+        materialized = self._variant(materializing(program)) if facts.skipped else []
         runs = (eager, float64, compiled.runs)
         verdict = judge(Evidence(program, watched, data, *runs, jax, noisy, plain, materialized))
         verdict.jax_abstained = silence or verdict.jax_abstained
@@ -174,7 +178,8 @@ class Checker:
         """Eager runs in float64 of a related program, if it is valid."""
         if program is None or not is_valid(program):
             return []
-        return self._run({**self._job(program, trace(program)), "dtype": "float64"}, _LIMIT).runs
+        runs = self._run({**self._job(program, trace(program)), "dtype": "float64"}, _LIMIT).runs
+        return [] if any(run.failure for run in runs) else runs
 
     def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
         program, rung = case

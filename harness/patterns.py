@@ -45,7 +45,7 @@ _OF_PLACES = """
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
-    hook mark neutral selective unused also_read overwritten scalar
+    hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension
 """
 _TELLING_FAMILIES = ("random", "cast", "metadata")
 _OF_VALUES = (
@@ -167,6 +167,12 @@ class _Describer:
             of_function_alias=any(set(arguments(function)).intersection(lineage) for function in functions),
         )
 
+    def unit_dimensions(self, call: Call) -> set[str]:
+        before, after = (self.facts.values[name].shape for name in (call.args[0], call.out or call.args[0]))
+        dim = call.options.get("dim", -1)
+        indexed = "index" in call.options and isinstance(dim, int) and before[dim] == 1
+        return held(one_cell=indexed, adds_unit_dimension="rows" in call.options and after[-1] == 1)
+
     def step(self, step: Step) -> set[str]:
         match step:
             case Checkpoint():
@@ -179,6 +185,7 @@ class _Describer:
                 value = step.options.get("value")
                 inexact = held(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
                 neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
+                neutral |= self.unit_dimensions(step)
                 family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
                 return {f"op:{step.op}", kind, *target, *inexact, *neutral, *family} - {"pure"}
         args, saved = arguments(step), saved_for_backward(step)

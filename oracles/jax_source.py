@@ -7,6 +7,8 @@ alias. A checkpoint is only its steps, so a checkpoint that changes a result is 
 import itertools
 from collections.abc import Collection, Iterable
 
+from msgspec.structs import replace
+
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
 from ..strategies.ops.op import spell
@@ -138,6 +140,9 @@ class _Writer:
         given = dict(step.gradients)
         gradients = [given.get(arg, f"jnp.zeros({self._facts.values[arg].shape})") for arg in args]
         forward = [*self.lines(step.forward, {}), f"return [{', '.join(step.results)}], {saved}"]
+        if step.outs[0] in self._facts.skipped:
+            # The Functions before it still run, on zeros.
+            step, gradients = replace(step, backward=()), [f"jnp.zeros({self._facts.values[x].shape})" for x in args]
         backward = [f"{saved}, [{', '.join(step.grads)}] = saved, grads", *self.lines(step.backward, {})]
         return [
             *function(f"{name}_forward", args, forward),

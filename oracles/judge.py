@@ -82,7 +82,8 @@ def _set_ties_apart(program: Program, verdict: Verdict) -> None:
         return
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
     for mismatch in list(verdict.mismatches):
-        in_backward = mismatch.observation and mismatch.observation.phase == "backward"
+        stepped = "optimizer_step" in program.schedule.actions
+        in_backward = mismatch.observation and (mismatch.observation.phase == "backward" or stepped)
         if in_backward and mismatch.symptom not in without_ties and not mismatch.symptom.detail:
             verdict.mismatches = [other for other in verdict.mismatches if other is not mismatch]
             verdict.unsettled.setdefault(TIE, _as_case_of(TIE, mismatch))
@@ -209,7 +210,9 @@ class _Trial:
         if not runs or name not in runs[self.trial].values:
             return False
         compiled, other = self.compiled.values[name], runs[self.trial].values[name]
-        if difference_in_form(compiled, other, dtypes=False):
+        reference = self.reference[name]
+        matters = difference_in_form(other, reference) or gap(other, reference).any()
+        if not matters or difference_in_form(compiled, other, dtypes=False):
             return False
         # Eager's own error, which the tolerance otherwise grows with, is not known for the other program.
         allowed = SLACK * TOLERANCE[self.dtype]

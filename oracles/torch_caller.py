@@ -67,7 +67,11 @@ def _make_leaf(program: Program, spec: Input, datum: SpellDatum) -> list[str]:
     lines = [
         f"{leaf} = torch.nn.Parameter({tensor})" if spec.role == "parameter" else f"{leaf} = {tensor}.requires_grad_()"
     ]
-    return lines + [f"{leaf}.grad = {leaf}.new_ones({leaf}.shape)"] * ("existing_grad" in program.schedule.actions)
+    actions = program.schedule.actions
+    if "existing_grad" in actions:
+        return [*lines, f"{leaf}.grad = {leaf}.new_ones({leaf}.shape)"]
+    # A first pass may leave as `.grad` a view of the cotangent, which a second would then add to.
+    return lines + [f"{leaf}.grad = torch.zeros_like({leaf})"] * ("per_output" in actions or "retain_graph" in actions)
 
 
 def _steps(program: Program, kind: BlockKind) -> list[str]:

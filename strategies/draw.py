@@ -24,8 +24,9 @@ DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16"
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
 FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
 _PERCENT_MORE = 85
-# With symbolic sizes, the time to compile grows much faster than the program.
-_MAX_SYMBOLIC_STEPS = 14
+# With these a step takes several times as long to compile.
+_COSTLY = (*SYMBOLIC, "eager_forward", "traced_forward")
+_MAX_COSTLY_STEPS = 12
 # Small integers would leave these out, or tell nothing about them.
 _INEXACT = ("autocast", "random", "cast", "module_hook", *(f"op:{op.name}" for op in OPS.values() if not op.exact))
 
@@ -43,7 +44,7 @@ def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Progr
     integers = choices.chance(25) and dtype in ("float64", "float32") and not swarm.focused(_INEXACT)
     schedule = Schedule(choices.weighted(COTANGENTS))
     builder = Builder(
-        choices, swarm, min(max_steps, _MAX_SYMBOLIC_STEPS) if swarm.focused(SYMBOLIC) else max_steps, integers
+        choices, swarm, min(max_steps, _MAX_COSTLY_STEPS) if swarm.focused(_COSTLY) else max_steps, integers
     )
     try:
         with torch.enable_grad():

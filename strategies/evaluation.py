@@ -26,6 +26,14 @@ def _compiled(source: str) -> CodeType:
     return compile(source, "<op>", "exec")
 
 
+def spelled(op: Op, call: Call) -> str:
+    """As it is run here, on operands named a0, a1 and so on."""
+    try:
+        return spell(op.stand_in or op.torch, [f"a{i}" for i in range(len(call.args))], call.options)
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        raise InvalidProgram(f"{call.op} has the wrong operands or options: {error}") from error
+
+
 def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int]) -> torch.Tensor:
     """The op's result, or its target. Adds to `saved` the memory that autograd keeps for the backward."""
 
@@ -34,8 +42,8 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         return tensor.detach()
 
     scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
+    source = spelled(op, call)
     try:
-        source = spell(op.stand_in or op.torch, list(scope), call.options)
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             exec(

@@ -31,8 +31,8 @@ class Facts:
     # A Function that returns one tensor twice hands out that one object, with the history of its last position.
     # Some ops return their operand itself.
     same_object: dict[str, str]
-    # A Function is handed None for a cotangent, and so does nothing.
-    skips_a_backward: bool
+    # Of the differentiated Functions, those that are handed None for a cotangent and so do nothing.
+    skipped: frozenset[str]
 
     def lineage(self, name: str) -> list[str]:
         """`name`, the value it is an alias of, and so on to the one that owns the memory."""

@@ -78,6 +78,8 @@ _CANNOT_MEET = {
     "autograd_flag": "no_compiled_autograd",
     "float32": "bfloat16 float16",
     "bfloat16": "float16",
+    # The reentrant form hands on cotangents of its own making, and compiled code by design does not.
+    "reentrant": "unmaterialized op:by_contiguity",
     # The float64 reference would draw other numbers.
     "random": "float32 bfloat16 float16 autocast",
     "cast": "bfloat16 float16",

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from .calls_before import earlier_call
-from .evaluation import evaluate, make_input
+from .evaluation import evaluate, make_input, spelled
 from .facts import Facts, InvalidProgram, ValueFacts
 from .flow import Flow
 from .memory import Buffer, Memory, Value, address, has_history, offsets, overlap, overlaps_itself
@@ -81,12 +81,11 @@ class Tracer:
         if value.tensor.dim() < op.min_rank or not op.accepts(value.tensor):
             return False
         if op.consumes:
-            # Under no_grad the tensor's history would keep the old shape.
-            return (
-                "no_grad" not in self.inside
-                and self.writable(name)
-                and not any(value.tensor is theirs.tensor for theirs in self._callers)
-            )
+            # Under no_grad its history would keep the old shape, and a view of it would rebuild its own from the new.
+            others = [self.values[other].tensor for other in self.visible]
+            taken = any(value.tensor is theirs.tensor for theirs in self._callers)
+            taken |= any(value.tensor is other._base for other in others)
+            return "no_grad" not in self.inside and self.writable(name) and not taken
         if op.kind == "hook":
             # JAX puts a hook where its value is defined, which is right only for one name and one version.
             alone = self._names_of(value.tensor) == [name]
@@ -107,6 +106,8 @@ class Tracer:
             raise InvalidProgram(f"{call.op} cannot stand here")
         if not self.can_start(op, call.args[0]):
             raise InvalidProgram(f"{call.args[0]} cannot be {'written' if op.kind == 'write' else 'used'} here")
+        if op.only_watches:
+            spelled(op, call)
         if op.takes == "buffer":
             self.buffers[call.args[1]].use(op.kind == "tally", self.inside, self._backward_of)
         operands = [self.values[name] for name in call.args]
@@ -246,8 +247,8 @@ class Tracer:
             name: ValueFacts(v.shape, v.tensor.requires_grad, v.parent, v.memory.written, has_history(v.tensor))
             for name, v in self.values.items()
         }
-        differentiated = frozenset(self.flow.function_nodes) - self.flow.skipped
-        return Facts(values, tuple(self.rewritten_inputs()), differentiated, self._same_object, bool(self.flow.skipped))
+        differentiated, skipped = frozenset(self.flow.function_nodes), frozenset(self.flow.skipped)
+        return Facts(values, tuple(self.rewritten_inputs()), differentiated, self._same_object, skipped)
 
     def _names_of(self, tensor: torch.Tensor) -> list[str]:
         return [name for name in self.visible if self.values[name].tensor is tensor]

@@ -51,7 +51,8 @@ def test_jax_agrees_with_eager_on_every_construct_and_op(checker):
             drawn = seeded_program(1, index + NAMES.index(name), Selection(focus=(name,))) if name in unseen else None
             if drawn and name in (held := features(drawn, trace(drawn))):
                 verdict = checker.check(Case(drawn, EAGER))
-                assert (verdict.invalid is None and (name, verdict.mismatches) == (name, [])) or "op:rrelu" in held
+                # Eager itself is wrong on a recomputed rrelu.
+                assert not (verdict.invalid or verdict.mismatches) or "op:rrelu" in held, name
                 assert verdict.jax_abstained == abstention(drawn)
                 unseen -= held if verdict.jax_checked else held & WITHOUT_JAX
     assert not unseen
@@ -69,6 +70,8 @@ PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
         (program(*TWO_USES, call("hook_scale t3", value=3), outputs="t2", inputs=("x1", "x2")), "reaches the hook"),
         (program(call("t1 = neg x1"), call("zero_ t1"), call("retain_grad t1"), outputs="t1"), "cannot be used"),
         (program(call("t1 = neg x1"), call("t2 = squeeze_ t1"), outputs="t1 t2"), "t1 is not a tensor"),
+        (program(call("t1 = neg x1"), call("t2 = alias t1"), call("t3 = detach_ t1"), outputs="t2"), "cannot be used"),
+        (program(call("hook_scale x1"), outputs="x1"), "wrong operands or options"),
         (program(call("t1 = dropout x1"), outputs="t1", dtype="float32"), "cannot meet"),
         (
             program(PASSED_ON, call("t2 = sin x1"), outputs="t1 t2", schedule=Schedule(actions=("per_output",))),

@@ -1,7 +1,7 @@
 """Each false alarm that has been met is a case here."""
 
 import pytest
-from models import call, chain, program
+from models import call, chain, function, program
 
 from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
@@ -71,6 +71,31 @@ AGREEING = {
         outputs="t3",
         integers=True,
     ),
+    "a Function runs on zeros after one that was skipped": program(
+        function([], "x1", "t1", [call("t2 = shift g1", value=2)], {"x1": "t2"}),
+        Function(
+            (call("t3 = neg t1"), call("t4 = sin t1")),
+            ("t3", "t4"),
+            ("t5", "t6"),
+            ("g2", "g3"),
+            (),
+            (("t1", "g2"),),
+            styles=("unmaterialized",),
+        ),
+        outputs="t5",
+    ),
+    **{
+        f"gradients that start as views of one cotangent, {name}": program(
+            *hooks,
+            call("t1 = alias x1"),
+            call("t2 = alias x2"),
+            call("t3 = add t1 t2"),
+            outputs="t3",
+            inputs=("x1", "x2"),
+            schedule=Schedule(actions=actions),
+        )
+        for name, hooks, actions in [("twice", [], ("retain_graph",)), ("hooked", [call("accumulated_scale x1")], ())]
+    },
     "kinks at zero": chain("abs", "relu", integers=True),
 }
 

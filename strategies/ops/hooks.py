@@ -10,7 +10,7 @@ from .op import Draw, Op, needs_gradient, outside_regions
 
 TRIPLE = """\
 def triple_gradient(leaf):
-    leaf.grad.mul_(3)"""
+    leaf.grad = leaf.grad * 3"""
 
 
 def factor(d: Draw) -> Options:
