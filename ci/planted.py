@@ -4,65 +4,86 @@ python ci/planted.py [NAME...]     exits 1 if a fault is missed, misattributed o
 """
 
 import ast
-import itertools
-import json
+import functools
+import multiprocessing
 import statistics
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
+from gradsift.harness.campaign import Budget, Campaign
 from gradsift.harness.finding import SHOWS, Finding
-from gradsift.harness.folder import find_findings
-from gradsift.harness.replay import replay
-from gradsift.harness.target import Target
+from gradsift.harness.folder import Folder
+from gradsift.harness.options import make_options
+from gradsift.harness.outcome import Summary
+from gradsift.harness.processes import cpu_seconds
+from gradsift.harness.target import Build, Target
 
 FAULTS = {path.stem: path for path in sorted(Path(__file__).with_name("faults").glob("*.py"))}
 CPU_SECONDS = 300
 MAX_FINDINGS = 3
 
 
+class Over(Exception):
+    pass
+
+
 @dataclass
 class Hunt:
+    """Listens to a campaign, and ends it some programs after the fault is found, so that duplicates have a chance."""
+
     name: str
-    # Each new finding, with the CPU seconds that had passed when its program was drawn.
-    found: list[tuple[float, Finding]]
+    more_programs: int
+    own: list[Finding] = field(default_factory=list)
+    # By a finding's id, the CPU seconds that had passed when its program was drawn.
+    seconds: dict[str, float] = field(default_factory=dict)
+    last_program: int | None = None
+    programs_seen: int = 0
 
     @property
     def stage(self) -> str:
         """A fault's docstring starts with the stage that it breaks."""
         return (ast.get_docstring(ast.parse(FAULTS[self.name].read_text())) or "").partition(":")[0]
 
+    def started(self, build: Build, summary: Summary) -> None:
+        pass
 
-def hunt(name: str, out: Path, seed: int, examples: int, pipeline: str) -> Hunt:
-    """Runs go on after the first finding, so that duplicates have their chance."""
-    spent, seconds = 0.0, {}
-    for run in itertools.count(seed):
-        options = {"preload": FAULTS[name], "out": out / name, "seed": run, "max-examples": examples, "workers": 1}
-        command = [Path(sys.executable).with_name("gradsift"), "fuzz", f"--pipeline={pipeline}"]
-        result = subprocess.run([*command, *(f"--{k}={v}" for k, v in options.items())], capture_output=True, text=True)
-        if result.returncode > 1 or result.stderr:
-            raise click.ClickException(f"{name}: {result.stderr}")
-        summary = json.loads((out / name / "summary.json").read_text())
-        seconds |= {finding: spent + at for finding, at in summary["new"].items()}
-        spent += summary["cpu_seconds"]
-        if seconds or spent > CPU_SECONDS:
-            break
-    findings = [finding for finding in find_findings(out / name).values() if finding.id in seconds]
-    # PyTorch's own bugs turn up too, and show without the fault.
-    _, answers = replay(findings, Target()) if findings else (None, [])
-    own = [finding for finding, answer in zip(findings, answers, strict=True) if answer != SHOWS]
-    return Hunt(name, sorted(((seconds[finding.id], finding) for finding in own), key=lambda pair: pair[0]))
+    def found(self, finding: Finding, place: Path) -> None:
+        from gradsift.harness.replay import replay
+
+        # PyTorch's own bugs turn up too, and show without the fault.
+        if finding.status == "new" and replay([finding], Target(triton=finding.uses_triton))[1] != [SHOWS]:
+            self.own.append(finding)
+
+    def progressed(self, summary: Summary, share: float) -> None:
+        between_programs, self.programs_seen = summary.programs > self.programs_seen, summary.programs
+        if self.own and self.last_program is None:
+            self.last_program = summary.programs + self.more_programs
+        if summary.programs == self.last_program or (between_programs and not self.own and cpu_seconds() > CPU_SECONDS):
+            raise Over
+
+    def finished(self, summary: Summary, folder: Folder) -> None:
+        self.seconds = summary.new
+        if summary.internal_errors:
+            raise click.ClickException(f"{self.name}: internal errors; see {folder.path} with --out")
+
+
+def hunt(out: Path, seed: int, examples: int, pipeline: str, name: str) -> Hunt:
+    listener = Hunt(name, examples)
+    options = make_options(pipelines=[pipeline], preloads=[str(FAULTS[name])])
+    with suppress(Over):
+        Campaign(options, Budget(), seed, out / name, listener).run(workers=1)
+    return listener
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[NAME]...")
 @click.option("--seed", default=0, show_default=True)
-@click.option("--examples", default=20, show_default=True, help="Programs in each run.")
+@click.option("--examples", default=10, show_default=True, help="Programs to go on for, once a fault is found.")
 @click.option("--pipeline", default="triton", show_default=True)
 @click.option("--jobs", default=2, show_default=True)
 @click.option("--out", type=click.Path(path_type=Path), help="Keep the findings in this new folder.")
@@ -71,24 +92,27 @@ def main(names: tuple[str, ...], seed: int, examples: int, pipeline: str, jobs: 
         "| Fault | CPU s to detect | Findings | Steps | CPU s to shrink | Stage | Culprit |\n" + "|---" * 7 + "|"
     )
     firsts, failed = [], []
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
-        for done in pool.map(lambda name: hunt(name, out or Path(scratch), seed, examples, pipeline), names or FAULTS):
-            if not done.found:
+    # A process for each fault, whose CPU time is then that hunt's alone.
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    with tempfile.TemporaryDirectory() as scratch, pool:
+        for done in pool.map(functools.partial(hunt, out or Path(scratch), seed, examples, pipeline), names or FAULTS):
+            if not done.own:
                 click.echo(f"| {done.name} | missed | 0 | | | | |")
                 failed.append(done.name)
                 continue
-            seconds, first = done.found[0]
-            stages = sorted({str(finding.stage) for _, finding in done.found})
+            first = done.own[0]
+            seconds = done.seconds[first.id]
+            stages = sorted({str(finding.stage) for finding in done.own})
             cells = [
                 f"{seconds:.0f}",
-                len(done.found),
+                len(done.own),
                 first.steps,
                 f"{first.shrink_cpu_seconds:.0f}",
                 ", ".join(stages),
             ]
             click.echo(f"| {done.name} | {' | '.join(map(str, cells))} | {first.culprit or ''} |")
             firsts.append(first)
-            if stages != [done.stage] or seconds > CPU_SECONDS or len(done.found) > MAX_FINDINGS:
+            if stages != [done.stage] or seconds > CPU_SECONDS or len(done.own) > MAX_FINDINGS:
                 failed.append(done.name)
     if firsts:
         steps = statistics.median(finding.steps for finding in firsts)

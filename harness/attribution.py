@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom
 from ..strategies.features import SYMBOLIC, features
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .checker import Case, Checker, Probe
 from .pipelines import DECOMPOSITIONS_ALONE, EAGER, Rung, ladder
 

@@ -24,7 +24,7 @@ from ..strategies.facts import Facts
 from ..strategies.features import SYMBOLIC, features
 from ..strategies.program import Program
 from ..strategies.surgery import materializing, without_checkpoints
-from ..strategies.tracer import is_valid, trace
+from ..strategies.validity import is_valid, trace
 from . import failures
 from .compiling import plan
 from .pipelines import DECOMPOSITIONS_ALONE, Rung

@@ -11,7 +11,7 @@ import msgspec
 from ..oracles.listing import model_and_caller
 from ..strategies.data import TRIALS
 from ..strategies.program import count_steps
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from . import report
 from .attribution import results_by_rung
 from .bugs import Bug

@@ -8,7 +8,7 @@ import msgspec
 
 from ..oracles.verdict import Mismatch, Symptom
 from ..strategies.program import Program
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .attribution import locate
 from .bugs import Bug, Status, signature
 from .checker import Case, Checker

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ..strategies.edits import tidy
 from ..strategies.program import Program
-from ..strategies.tracer import is_valid, trace
+from ..strategies.validity import is_valid, trace
 from .reductions import DETAIL, STRUCTURE, Reduction, size, stand_ins
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..oracles.verdict import Mismatch
 from ..strategies.facts import InvalidProgram
 from ..strategies.features import features
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .checker import Case, Checker
 from .compiling import lacking
 from .dossier import write_up

@@ -13,7 +13,7 @@ from ..oracles.torch_source import model_source, preludes
 from ..oracles.verdict import Failure, Mismatch, Observed, Tensor
 from ..strategies.features import SYMBOLIC, features
 from ..strategies.surgery import without_checkpoints
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .checker import Case
 from .compiling import plan
 from .failures import IDLE, allowed_refusals

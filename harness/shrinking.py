@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..oracles.verdict import Symptom
 from ..strategies.program import Program, calls
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .attribution import decompositions_are_innocent, find_culprit, is_cured
 from .bugs import Bug
 from .checker import Case, Checker, Probe

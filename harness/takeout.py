@@ -21,7 +21,7 @@ from ..strategies.program import (
     model_steps,
 )
 from ..strategies.surgery import bridged, copies, fresh_names, inlined, pruned, without
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
 from .reductions import SAVING_STAND_INS, one_setting_fewer, stand_ins

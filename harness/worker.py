@@ -13,7 +13,7 @@ from ..strategies.facts import InvalidProgram
 from ..strategies.features import NAMES, features
 from ..strategies.program import Program, count_steps
 from ..strategies.swarm import Selection
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
 from .dossier import write_up

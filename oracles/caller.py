@@ -11,7 +11,7 @@ from ..strategies.calls_before import earlier_call
 from ..strategies.data import TRIALS, cotangent_data, holds_integers, input_data
 from ..strategies.facts import Facts
 from ..strategies.program import Input, Program, Shape, callers_values
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 
 Phase = Literal["forward", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "backward")

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..strategies.facts import Facts
 from ..strategies.program import Program
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .caller import Data, SpellDatum, trial_data
 from .text import blocks, function
 from .torch_caller import parameters, torch_script

@@ -8,7 +8,7 @@ from ..strategies.facts import Facts
 from ..strategies.features import CACHED, features_of_steps
 from ..strategies.ops.custom import WAVE_EDITS
 from ..strategies.program import BlockKind, Input, Program, caller_steps, callers_values, model_arguments
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .caller import (
     EARLIER,
     LEARNING_RATE,

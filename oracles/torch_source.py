@@ -19,7 +19,7 @@ from ..strategies.program import (
     model_steps,
     saved_for_backward,
 )
-from ..strategies.tracer import trace
+from ..strategies.validity import trace
 from .caller import output_names, roots
 from .text import blocks, function, indented, tupled
 

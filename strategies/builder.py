@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from .choices import Choices
 from .facts import InvalidProgram
 from .features import PARENTS, features_of_steps
+from .functions import draw_function
 from .operands import MAX_INPUTS, OperandDraw, Pool
 from .ops import FAMILIES, OPS, Op
 from .program import (
@@ -18,16 +18,13 @@ from .program import (
     BlockKind,
     Call,
     Checkpoint,
-    Function,
     Options,
     Policy,
     Role,
     Step,
-    Style,
     arguments,
     calls,
     defined,
-    saved_for_backward,
 )
 from .swarm import Swarm
 from .tracer import Tracer
@@ -46,7 +43,6 @@ WEIGHTS = {
     **dict.fromkeys(["metadata", "hook", "module_hook", "custom_op", "graph_break", "no_grad", "saved_hooks"], 1),
     **dict.fromkeys(["random", "cast", "branch"], 1),
 }
-STYLES: dict[Style, int] = {"needs_input_grad": 15, "unmaterialized": 12, "non_tensor_output": 8}
 POLICIES: tuple[Policy, ...] = ("save_products", "save_the_rest")
 WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 2}
 MAX_DEPTH = 3
@@ -84,7 +80,7 @@ class Builder:
             case "checkpoint":
                 return self.checkpoint()
             case "function":
-                return self.function()
+                return draw_function(self)
             case "no_grad" | "saved_hooks":
                 return self.block(feature)
             case "write":
@@ -182,73 +178,6 @@ class Builder:
         checkpoint = Checkpoint(tuple(steps), reentrant, policy)
         self.tracer.close_checkpoint(checkpoint)
         return [checkpoint]
-
-    def function(self) -> list[Step]:
-        self.swarm.use("function")
-        self.budget -= 1
-        start = self.pool.pick(self.candidates())
-        with self.tracer.region("forward"):
-            forward = self.body(55, at_least=0 if self.choices.chance(15) else 1)
-            styles: list[Style] = [style for style, percent in STYLES.items() if self.swarm.wants(style, percent)]
-            made = [name for name in defined(forward) if name in self.tracer.visible]
-            results = (made or [start])[-1:]
-            others = made if self.choices.chance(15) else made[:-1]
-            if self.swarm.wants("non_differentiable", 8):
-                styles.append("non_differentiable")
-                forward += self.scaled(results[0])
-                results += defined(forward[-1:])
-            elif (self.choices.chance(35) or "unmaterialized" in styles) and others:
-                results.append(self.choices.one_of(others))
-        outs = tuple(f"t{self.pool.serial()}" for _ in results)
-        grads = tuple(f"g{self.pool.serial()}" for _ in results)
-        step = Function(tuple(forward), tuple(results), outs, grads, (), ())
-        args, hidden = arguments(step), []
-        if self.swarm.focused(["func_grad", "vmap"]) or self.swarm.wants("setup_context", 20):
-            styles.append("setup_context")
-            passed_on = {name for result in results for name in self.pool.aliases(result) if name in args}
-            hidden = [name for name in made if name not in results or passed_on]
-            hidden += passed_on
-        step = replace(self.with_backward(step, hidden), styles=tuple(sorted(styles)))
-        if saved_for_backward(step) and self.swarm.wants("stash", 15):
-            step = replace(step, stash=True)
-        self.tracer.close_function(step)
-        self.consume([*args, *defined([step])], outs[:1] if "unmaterialized" in styles else outs)
-        return [step]
-
-    def with_backward(self, step: Function, unsaved: Sequence[str]) -> Function:
-        grads = step.grads
-        outer, self.flowing = self.flowing, list(grads)
-        with self.tracer.backward_body(grads, step.results), self.pool.hiding(unsaved):
-            self.consume([], grads)
-            backward = self.call("effect", grads) if self.choices.chance(30) else []
-            backward += self.call("branch", grads) + self.body(50, at_least=0)
-            gradients = self.gradients(arguments(step), backward)
-        self.flowing = outer
-        return replace(step, backward=tuple(backward), gradients=gradients)
-
-    def gradients(self, args: Sequence[str], backward: list[Step]) -> tuple[tuple[str, str], ...]:
-        """Appends to `backward` the steps that give each argument a gradient of its shape."""
-        pairs = []
-        for arg in args:
-            if not self.pool.requires_grad(arg) or (pairs and self.choices.chance(20)):
-                continue
-            flowing = self.candidates()
-            fitting = [name for name in flowing if self.pool.shape(name) == self.pool.shape(arg)]
-            if fitting:
-                gradient = self.pool.pick(fitting)
-                # A backward that is the true derivative would hide the compiler's ignoring it.
-                steps = [] if self.choices.chance(15) else self.scaled(gradient)
-            elif arg in self.pool.hidden:
-                continue
-            else:
-                gradient = self.pool.pick(flowing)
-                steps = self.attempt(lambda: self.emit(OPS["sum_all"], [gradient], {}))  # noqa: B023
-                steps += self.attempt(lambda: self.emit(OPS["mul"], [*defined(steps), arg], {}))  # noqa: B023
-            backward += steps
-            gradient = [gradient, *defined(steps)][-1]
-            if self.pool.shape(gradient) == self.pool.shape(arg):
-                pairs.append((arg, gradient))
-        return tuple(pairs)
 
     def scaled(self, name: str) -> list[Step]:
         factor = self.choices.one_of([3, -2])

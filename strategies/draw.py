@@ -18,7 +18,7 @@ from .features import PARENTS, SYMBOLIC
 from .ops import OPS
 from .program import Action, Block, DType, Flag, Layout, Program, Role, Schedule, Settings, Step, defined, reads
 from .swarm import Selection, Swarm
-from .tracer import is_valid, trace
+from .validity import is_valid, trace
 
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}

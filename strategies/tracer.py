@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
-from .calls_before import earlier_call
 from .evaluation import evaluate, make_input, spelled
 from .facts import Facts, InvalidProgram, ValueFacts
 from .flow import Flow
 from .memory import Buffer, Memory, Value, address, has_history, offsets, overlap, overlaps_itself
 from .ops import FAMILY_OF, OPS, Op
 from .program import (
-    Block,
     Call,
     Checkpoint,
     Function,
     Input,
     Program,
     Region,
-    Step,
     arguments,
     calls,
-    checkpoint_results,
     defined,
     saved_for_backward,
 )
-from .rules import broken_rules
 
 _SCOPES = ("checkpoint", "forward", "backward")
 
@@ -271,61 +265,3 @@ class Tracer:
 def _mutates(call: Call) -> bool:
     op = OPS[call.op]
     return op.kind in ("write", "tally") or op.consumes or FAMILY_OF[op.name] == "random"
-
-
-def _replay(tracer: Tracer, program: Program, steps: Iterable[Step]) -> None:
-    for step in steps:
-        match step:
-            case Call():
-                tracer.call(step)
-            case Block():
-                with tracer.region(step.kind):
-                    _replay(tracer, program, step.steps)
-            case Checkpoint():
-                if not checkpoint_results(program, step):
-                    raise InvalidProgram("a checkpoint returns nothing")
-                with tracer.region("checkpoint"):
-                    _replay(tracer, program, step.steps)
-                tracer.close_checkpoint(step)
-            case Function():
-                if not 0 < len(step.results) == len(step.outs) == len(step.grads):
-                    raise InvalidProgram("a Function needs one out and one grad for each result")
-                with tracer.region("forward"):
-                    _replay(tracer, program, step.forward)
-                with tracer.backward_body(step.grads, step.results):
-                    _replay(tracer, program, step.backward)
-                tracer.close_function(step)
-
-
-def _trace(program: Program) -> Facts:
-    tracer = Tracer(program.integers)
-    with torch.enable_grad():
-        for spec in program.inputs:
-            tracer.add_input(spec)
-        _replay(tracer, program, program.steps)
-        facts = tracer.facts(program)
-    if broken := next(broken_rules(program, facts), None):
-        raise InvalidProgram(broken)
-    if earlier := earlier_call(program):
-        trace(earlier)
-    return facts
-
-
-@functools.lru_cache(maxsize=512)
-def _outcome(stored: str) -> Facts | str:
-    """Reducing and triage ask about one program many times."""
-    try:
-        return _trace(Program.from_json(stored))
-    except InvalidProgram as error:
-        return str(error)
-
-
-def trace(program: Program) -> Facts:
-    """Raises InvalidProgram if the program breaks a rule."""
-    if isinstance(outcome := _outcome(program.to_json()), str):
-        raise InvalidProgram(outcome)
-    return outcome
-
-
-def is_valid(program: Program) -> bool:
-    return not isinstance(_outcome(program.to_json()), str)

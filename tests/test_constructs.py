@@ -14,7 +14,7 @@ from gradsift.strategies.features import NAMES, features
 from gradsift.strategies.program import Block, Checkpoint, Schedule
 from gradsift.strategies.seeded import seeded_program
 from gradsift.strategies.swarm import Selection
-from gradsift.strategies.tracer import trace
+from gradsift.strategies.validity import trace
 
 CONSTRUCTS = [name for name in NAMES if not name.startswith("op:")]
 

@@ -8,7 +8,7 @@ from gradsift.harness import known
 from gradsift.harness.errors import CannotRun
 from gradsift.harness.folder import one_finding
 from gradsift.harness.patterns import matches, sites
-from gradsift.strategies.tracer import trace
+from gradsift.strategies.validity import trace
 
 ENTRY = f"""format = 1
 

@@ -13,7 +13,7 @@ from gradsift.strategies.features import NAMES, features
 from gradsift.strategies.ops import OPS
 from gradsift.strategies.program import Call, Checkpoint, Function, count_steps, walk
 from gradsift.strategies.seeded import seeded_program
-from gradsift.strategies.tracer import trace
+from gradsift.strategies.validity import trace
 
 
 @pytest.fixture(scope="module")

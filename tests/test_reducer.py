@@ -10,7 +10,7 @@ from gradsift.harness.reducer import Reducer
 from gradsift.harness.takeout import essential_pattern, take_out
 from gradsift.strategies.program import Schedule, Settings, calls, count_steps
 from gradsift.strategies.seeded import seeded_program
-from gradsift.strategies.tracer import trace
+from gradsift.strategies.validity import trace
 
 PATTERNS = {
     ("op:tanh",): 1,
