@@ -170,7 +170,7 @@ class _Describer:
     def unit_dimensions(self, call: Call) -> set[str]:
         before, after = (self.facts.values[name].shape for name in (call.args[0], call.out or call.args[0]))
         dim = call.options.get("dim", -1)
-        indexed = "index" in call.options and isinstance(dim, int) and before[dim] == 1
+        indexed = "index" in call.options and isinstance(dim, int) and (not before or before[dim] == 1)
         return held(one_cell=indexed, adds_unit_dimension="rows" in call.options and after[-1] == 1)
 
     def step(self, step: Step) -> set[str]:

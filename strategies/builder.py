@@ -104,6 +104,7 @@ class Builder:
             inputs = [self.tracer.values[spec.name].memory for spec in self.pool.inputs]
             theirs = [name for name in among if any(self.tracer.values[name].memory is memory for memory in inputs)]
             among = among if self.swarm.allows("input_write") else [name for name in among if name not in theirs]
+        among = [name for name in among if len(self.pool.shape(name)) >= op.min_rank]
         try:
             operands = OperandDraw(self.pool, self.pool.pick([x for x in among if self.tracer.can_start(op, x)]))
             options = op.draw(operands) or {}

@@ -72,7 +72,7 @@ class Tracer:
     def can_start(self, op: Op, name: str) -> bool:
         """Whether the value can be the op's first operand here."""
         value = self.values[name]
-        if value.tensor.dim() < op.min_rank or not op.accepts(value.tensor):
+        if not op.accepts(value.tensor):
             return False
         if op.consumes:
             # Under no_grad its history would keep the old shape, and a view of it would rebuild its own from the new.

@@ -70,6 +70,7 @@ class Op:
     # `view` may alias operand 0, `write` mutates it, `log` records it, and `tally` mutates the buffer in operand 1.
     # A `hook` waits for the operand's gradient, and a `mark` changes no tensor.
     kind: Literal["pure", "view", "write", "log", "tally", "hook", "mark"] = "pure"
+    # Only for drawing: reducing may go lower wherever eager allows it.
     min_rank: int = 0
     # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
     accepts: Callable[[Any], bool] = lambda _: True
