@@ -39,6 +39,7 @@ def allowed_refusals(program: Program) -> list[str]:
     refusals = {
         "does not currently support double backward": "create_graph" in actions,
         "does not currently support higher order gradients": "create_graph" in actions,
+        "compiled_autograd does not support create_graph": "create_graph" in actions,
         "compiled with non-empty donated buffers": actions & {"per_output", "retain_graph", "create_graph"},
         # It may have saved other tensors than eager.
         "has been modified by an inplace operation": writes,

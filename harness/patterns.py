@@ -29,6 +29,7 @@ from ..strategies.program import (
     Style,
     arguments,
     caller_steps,
+    calls,
     defined,
     model_steps,
     reads,
@@ -116,14 +117,15 @@ class _Describer:
     def sites(self) -> Iterator[Site]:
         program = self.program
         owners = [self.facts.lineage(name)[-1] for name in program.outputs]
-        # That the model reads an output too matters only where the caller looks at its gradient.
-        hooked = [call.args[0] for call in caller_steps(program, "after") if OPS[call.op].kind == "hook"]
+        # That the model reads an output too matters only where something looks at its gradient.
+        hooked = [call.args[0] for call in calls(program.steps) if OPS[call.op].kind == "hook"]
+        own_hooks = [call for call in calls(model_steps(program)) if OPS[call.op].kind == "hook"]
         watched = {*hooked, *program.schedule.unused}
         for position, name in enumerate(program.outputs):
             traits = held(
                 output=True, shared=owners.count(owners[position]) > 1, unused=name in program.schedule.unused
             )
-            traits |= held(also_read=name in watched and name in reads(model_steps(program)))
+            traits |= held(also_read=name in watched and reads(model_steps(program)).count(name) > reads(own_hooks).count(name))
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()
@@ -181,7 +183,8 @@ class _Describer:
                 return {f"block:{step.kind}"}
             case Call():
                 kind = OPS[step.op].kind
-                target = {f"target:{t}" for t in self.value(step.args[0]) - {"written"}} if kind == "write" else set()
+                operand = self.value(step.args[0]) - {"written"} if kind in ("write", "hook") else set()
+                target = {f"target:{trait}" for trait in operand}
                 value = step.options.get("value")
                 inexact = held(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
                 neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
