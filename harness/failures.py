@@ -9,8 +9,8 @@ from ..strategies.ops import OPS
 from ..strategies.program import Program, caller_steps
 from .processes import SubjectDied
 
-# Numbers, lists, and the names that a graph gives its nodes.
-_VARYING = re.compile(r"\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
+# Numbers, lists, which argument it was, and the names that a graph gives its nodes.
+_VARYING = re.compile(r"argument '\w+'|\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
 # A dispatcher's frame says nothing about who called it wrongly.
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py"}
 _ON_FAKE_TENSORS = [

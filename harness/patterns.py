@@ -125,7 +125,9 @@ class _Describer:
             traits = held(
                 output=True, shared=owners.count(owners[position]) > 1, unused=name in program.schedule.unused
             )
-            traits |= held(also_read=name in watched and reads(model_steps(program)).count(name) > reads(own_hooks).count(name))
+            traits |= held(
+                also_read=name in watched and reads(model_steps(program)).count(name) > reads(own_hooks).count(name)
+            )
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()

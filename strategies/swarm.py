@@ -75,7 +75,8 @@ _COMPANIONS = {
     "aliased_inputs": ["input_write", "view"],
     "autograd_grad": ["unused_output"],
     "func_grad": ["function"],
-    "trace_autograd_ops": ["caller_hook"],
+    "trace_autograd_ops": ["caller_hook", "no_compiled_autograd"],
+    "new_formula": ["no_compiled_autograd"],
     "overwrite": ["matmul"],
     "eager_forward": ["function", "hook", "checkpoint"],
 }
