@@ -25,12 +25,16 @@ class Bug(msgspec.Struct, frozen=True):
     culprit: str | None = None
     # It shows only sometimes, or only after other programs.
     unsteady: bool = False
-    # One cause can raise many errors. A known finding may insist on this part of the message.
-    error_text: str = ""
+
+    def shows_as(self, symptom: Symptom) -> bool:
+        """A known finding gives only a part of a failure's detail, or none."""
+        if self.status == "known" and symptom.is_failure:
+            return self.symptom.kind == symptom.kind and self.symptom.detail in symptom.detail
+        return self.symptom.can_cause(symptom)
 
     def can_cause(self, symptom: Symptom) -> bool:
-        another_error = self.symptom.kind == symptom.kind == "error" and self.error_text in symptom.detail
-        return another_error or self.symptom.can_cause(symptom)
+        """One cause can raise many errors."""
+        return self.shows_as(symptom) or (self.status != "known" and self.symptom.kind == symptom.kind == "error")
 
     def is_at(self, rung: Rung) -> bool:
         return (self.stage, self.needs_compiled_autograd) == (rung.stage, rung.compiled_autograd)

@@ -52,7 +52,7 @@ class Listener(Protocol):
 class Campaign:
     def __init__(self, options: Options, budget: Budget, seed: int, out: Path, listener: Listener) -> None:
         self._options, self._budget, self._seed, self._out, self._listener = options, budget, seed, out, listener
-        # The bugs that triage may recognise, by signature, known ones first.
+        # The bugs that triage may recognise beside the known ones, by signature.
         self._bugs: dict[str, Bug] = {}
         self._errors: list[str] = []
 
@@ -100,23 +100,21 @@ class Campaign:
             focus=options.selection.focus,
             exclude=options.selection.exclude,
         )
-        witnessed = {known.entry.name: self._ask(tasks.activate, known) for known in options.relevant_known}
-        for name, future in witnessed.items():
-            bug: Bug | None = future.result()
-            (summary.steering if bug else summary.stale).append(name)
-            if bug:
-                self._bugs[bug.signature] = bug
-        self._recheck_stored(build)
+        # A user's own entries are few, and a mistake in one should stop the run before it begins.
+        own = [known.entry for known in options.relevant_known if not known.shipped]
+        asked = {entry.name: self._ask(tasks.confirm, entry.bug) for entry in own}
+        summary.witnessed({name: future.result() for name, future in asked.items()})
+        self._recheck_stored(build, {entry.bug.signature for entry in own if summary.active[entry.name]})
         self._listener.started(build, summary)
         return summary
 
-    def _recheck_stored(self, build: Build) -> None:
+    def _recheck_stored(self, build: Build, accepted: set[str]) -> None:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
         rungs = [rung for name in self._options.pipelines for rung in ladder(PIPELINES[name])]
         stored = [f for f in self._folder.findings.values() if f.status == "new" and f.state != "fixed"]
-        for accepted in (finding for finding in stored if finding.signature in self._bugs):
-            self._folder.update(replace(accepted, status="known"))
-        stored = [f for f in stored if f.signature not in self._bugs and (f.stage == "eager" or f.rung in rungs)]
+        for finding in (finding for finding in stored if finding.signature in accepted):
+            self._folder.update(replace(finding, status="known"))
+        stored = [f for f in stored if f.signature not in accepted and (f.stage == "eager" or f.rung in rungs)]
         for finding, future in [(finding, self._ask(tasks.recheck, finding)) for finding in stored]:
             answer: Bug | str = future.result()
             if isinstance(answer, Bug):
@@ -135,7 +133,8 @@ class Campaign:
             for index in itertools.islice(indices, workers - len(running) if in_time else 0):
                 written = {f.signature for f in self._folder.findings.values() if f.status in ("known", "unsettled")}
                 deadline = time.time() + budget.seconds - (time.monotonic() - start)
-                future = self._ask(tasks.examine, self._seed, index, list(self._bugs.values()), written, deadline)
+                bugs = list(self._bugs.values())
+                future = self._ask(tasks.examine, self._seed, index, bugs, summary.active, written, deadline)
                 running[future] = (index, cpu_seconds())
             if not running:
                 return
@@ -164,8 +163,8 @@ class Campaign:
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
             count(summary.hits, folder.findings[signature].id)
-            stored = folder.findings[signature].bug
-            self._bugs[signature] = bug if bug.status == "known" else replace(stored, symptom=bug.symptom)
+            if bug.status != "known":
+                self._bugs[signature] = replace(folder.findings[signature].bug, symptom=bug.symptom)
         if outcome.dossiers or summary.programs % 20 == 0:
             self._save(summary)
 

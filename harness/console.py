@@ -67,10 +67,6 @@ class Display:
 
     def started(self, build: Build, summary: Summary) -> None:
         self._console.print(f"{build.describe()}; pipeline {', '.join(summary.pipelines)}; seed {summary.seed}")
-        if summary.steering:
-            self._console.print(f"steering around {len(summary.steering)} known findings")
-        if summary.stale:
-            self._console.print(f"stale on this torch, where their witnesses pass: {', '.join(summary.stale)}")
 
     def progressed(self, summary: Summary, share: float) -> None:
         description = f"{summary.programs} programs, {len(summary.new)} new" + (", finishing" if share == 1 else "")
@@ -98,6 +94,8 @@ class Display:
             if hits := summary.hits.get(finding.id):
                 status = "seen before" if finding.status == "new" and finding.id not in summary.new else finding.status
                 lines.append(f"  {hits} hit{'s' * (hits != 1)} of {finding.id} ({status}): {finding.title}")
+        lines += [f"  {len(summary.steering)} known findings were active"] if summary.steering else []
+        lines += [f"  stale here, where their witnesses pass: {', '.join(summary.stale)}"] if summary.stale else []
         lines.append(f"{len(summary.new)} new finding{'s' * (len(summary.new) != 1)}; results are in {folder.path}")
         self._console.print("\n".join(lines))
         if summary.internal_errors:

@@ -1,7 +1,7 @@
 """Takes a mismatch that nothing explains, and works out a bug: how steady, where, how small, and whose."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -49,8 +49,15 @@ class Result:
 
 
 class Investigator:
-    def __init__(self, bench: Checker, baseline: Checker | None, seconds: float = SHRINK_SECONDS) -> None:
-        self.bench, self.baseline, self._seconds = bench, baseline, seconds
+    def __init__(
+        self,
+        bench: Checker,
+        baseline: Checker | None,
+        confirm: Callable[[Bug], bool] = lambda _: True,
+        seconds: float = SHRINK_SECONDS,
+    ) -> None:
+        """`confirm` says whether an earlier bug is there on this torch."""
+        self.bench, self.baseline, self.confirm, self._seconds = bench, baseline, confirm, seconds
         # Reruns have a checker of their own, so that the bench keeps its warm subject and all that it has compiled.
         self._fresh = Checker(bench.launcher)
 
@@ -94,7 +101,8 @@ class Investigator:
         for bug in (bug for bug in others if bug.status in (result.status, "known")):
             # Triage has not yet compared this mismatch with the bugs of the lower stage.
             fits = moved_down and bug.is_at(shrunk.case.rung) and bug.can_cause(shrunk.symptom)
-            if bug.signature == result.bug.signature or (fits and any(matches(p, found) for p in bug.patterns)):
+            same = bug.signature == result.bug.signature or (fits and any(matches(p, found) for p in bug.patterns))
+            if same and self.confirm(bug):
                 return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)
         reruns, mismatch = count_reruns(FreshProbe(self._fresh), shrunk.case, shrunk.symptom)
         if reruns.shown == reruns.of:

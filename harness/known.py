@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from ..oracles.verdict import Kind, Symptom
 from ..strategies.program import Program
+from .bugs import Bug
 from .errors import CannotRun
 from .files import read_text, write_atomically
 from .finding import Finding
@@ -40,6 +41,12 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     def program(self) -> Program:
         return Program.from_json(self.witness)
 
+    @property
+    def bug(self) -> Bug:
+        name, symptom = self.signature or f"known | {self.name}", Symptom(self.kind, self.detail, self.stage == "eager")
+        needs = self.needs_compiled_autograd
+        return Bug(name, "known", symptom, self.stage, needs, self.patterns, self.culprit)
+
     def describes(self, symptom: Symptom) -> bool:
         detail_fits = self.detail in symptom.detail if symptom.is_failure else self.detail == symptom.detail
         return detail_fits and (symptom.kind, symptom.in_eager) == (self.kind, self.stage == "eager")
@@ -54,6 +61,7 @@ class Known(msgspec.Struct, frozen=True):
     entry: Entry
     # The file and the entry, for messages.
     origin: str
+    shipped: bool
 
 
 def load(choice: str | None) -> list[Known]:
@@ -81,7 +89,7 @@ def _parse(path: Path, text: str) -> list[Known]:
             raise CannotRun(f"{origin}: {error}") from error
         if mistake := _mistake(entry, entries):
             raise CannotRun(f"{origin}: {mistake}")
-        entries.append(Known(entry, origin))
+        entries.append(Known(entry, origin, path == SHIPPED))
     return entries
 
 

@@ -25,16 +25,20 @@ class LiveSession:
         self._launchers.ready()
         self._worker = Worker(options, self._launchers)
         self.programs = draw_program(MAX_STEPS, self._worker.selection)
-        activated = {known.entry.name: self._worker.activate(known) for known in options.relevant_known}
-        self.stale = [name for name, bug in activated.items() if bug is None]
-        self._bugs: dict[str, Bug] = {bug.signature: bug for bug in activated.values() if bug}
+        self._bugs: dict[str, Bug] = {}
         # A known bug is in the known-findings file already, with its witness.
-        self._known = set(self._bugs)
+        self._known = {bug.signature for bug in self._worker.witnesses.bugs}
+        for known in (known for known in options.relevant_known if not known.shipped):
+            self._worker.witnesses.confirm(known.entry.bug)
+
+    @property
+    def stale(self) -> list[str]:
+        return [name for name, active in self._worker.witnesses.active.items() if not active]
 
     def examine(self, program: Program, pipeline: Pipeline) -> tuple[Outcome, list[str]]:
         """Also returns a description of each new bug that the program hits."""
         bugs = list(self._bugs.values())
-        outcome = self._worker.examine(self._worker.steer(program, bugs), pipeline, bugs, self._known)
+        outcome = self._worker.examine(self._worker.steer(program), pipeline, bugs, self._known)
         self._bugs |= outcome.hits
         self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
         unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]

@@ -19,6 +19,8 @@ class Outcome(msgspec.Struct):
     reasons: list[tuple[str, str]] = []
     hits: dict[str, Bug] = {}
     dossiers: list[Dossier] = []
+    # By the name of each known finding whose witness has run, whether that failed.
+    active: dict[str, bool] = {}
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -50,7 +52,7 @@ class Summary(msgspec.Struct, kw_only=True):
     families: dict[str, int] = {}
     constructs: dict[str, int] = {}
     reasons: dict[str, dict[str, int]] = {}
-    # The names of the known findings whose witnesses fail, and of those whose witnesses do not.
+    # Of the known findings whose witnesses have run, the names of those that failed and of those that did not.
     steering: list[str] = []
     stale: list[str] = []
     # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
@@ -67,6 +69,15 @@ class Summary(msgspec.Struct, kw_only=True):
         self.families = {name: self.constructs[name] for name in _FAMILIES if name in self.constructs}
         for kind, reason in outcome.reasons:
             count(self.reasons.setdefault(kind, {}), reason)
+        self.witnessed(outcome.active)
+
+    @property
+    def active(self) -> dict[str, bool]:
+        return {**dict.fromkeys(self.stale, False), **dict.fromkeys(self.steering, True)}
+
+    def witnessed(self, active: dict[str, bool]) -> None:
+        every = sorted((active | self.active).items())
+        self.steering, self.stale = ([name for name, fails in every if fails == wanted] for wanted in (True, False))
 
 
 def count(counts: dict[str, int], key: str) -> None:

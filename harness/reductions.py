@@ -115,36 +115,47 @@ def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
         yield replace(program, dtype=dtype)
 
 
+def without_dead_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    yield pruned(program)
+
+
+def _pruning(program: Program) -> Callable[[Program], Program]:
+    """Dead steps that are still there are ones that the bug needs, such as a random draw."""
+    return pruned if pruned(program) == program else lambda candidate: candidate
+
+
 def halves(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
     middle = len(program.steps) // 2
     if middle:
-        yield pruned(without(program, facts, program.steps[middle:]))
-        yield pruned(without(program, facts, program.steps[:middle]))
+        yield prune(without(program, facts, program.steps[middle:]))
+        yield prune(without(program, facts, program.steps[:middle]))
 
 
 def without_runs(length: int) -> Reduction:
     def runs(program: Program, facts: Facts) -> Iterator[Program]:
         for end in range(len(program.steps), length - 1, -length):
-            yield pruned(without(program, facts, program.steps[end - length : end]))
+            yield _pruning(program)(without(program, facts, program.steps[end - length : end]))
 
     return runs
 
 
 def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
     outputs = program.outputs
     for name in outputs:
-        yield pruned(replace(program, outputs=(name,)))
+        yield prune(replace(program, outputs=(name,)))
     for position in range(len(outputs)):
-        yield pruned(replace(program, outputs=outputs[:position] + outputs[position + 1 :]))
+        yield prune(replace(program, outputs=outputs[:position] + outputs[position + 1 :]))
     for name in (*visible(program), *(spec.name for spec in program.inputs)):
-        yield pruned(replace(program, outputs=(name,)))
+        yield prune(replace(program, outputs=(name,)))
 
 
 def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
     for step, _ in walk(program.steps):
         if isinstance(step, Call):
             continue
-        yield pruned(inlined(program, step))
+        yield _pruning(program)(inlined(program, step))
         if isinstance(step, Checkpoint):
             yield swap(program, step, replace(step, reentrant=False, policy="save_nothing"))
         if isinstance(step, Checkpoint | Block):
@@ -182,11 +193,12 @@ def _fewer_results(program: Program, step: Function) -> Iterator[Program]:
 
 
 def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
     for step, _ in reversed(list(walk(program.steps))):
         if isinstance(step, Call | Function):
-            yield from map(pruned, bypassed(program, step))
-        yield pruned(swap(program, step))
-        yield pruned(without(program, facts, [step]))
+            yield from map(prune, bypassed(program, step))
+        yield prune(swap(program, step))
+        yield prune(without(program, facts, [step]))
 
 
 def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
@@ -280,6 +292,7 @@ def exposures(program: Program, facts: Facts) -> Iterator[Program]:
 
 STRUCTURE: list[Reduction] = [
     plain_settings,
+    without_dead_steps,
     # A sweep never goes back to the first half, so a long program takes several.
     *[halves] * 4,
     without_runs(6),

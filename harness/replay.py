@@ -72,7 +72,7 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
         bench.restart()
         # The stage may have been found on another build, so search the whole pipeline below it.
         case = Case(finding.program, finding.rung if finding.stage else PIPELINES[finding.pipeline])
-        result = Investigator(bench, None, seconds).investigate(case, mismatch, _history(finding), [])
+        result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
         assert isinstance(result, Result)
         dossier = write_up(bench, result, result.bug, finding.pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}

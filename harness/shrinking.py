@@ -78,7 +78,7 @@ class Shrinker:
 
     def _reducer(self, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None) -> Reducer:
         rungs = [replace(rung, disabled=()) for rung in ladder(start.rung)] if start.rung.backend else [EAGER]
-        lookalikes = [bug for bug in bugs if bug.symptom.can_cause(symptom) and any(map(bug.is_at, rungs))]
+        lookalikes = [bug for bug in bugs if bug.shows_as(symptom) and any(map(bug.is_at, rungs))]
         at_start = sites(start.program, trace(start.program))
         avoided = [pattern for bug in lookalikes for pattern in bug.patterns if not matches(pattern, at_start)]
 

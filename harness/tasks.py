@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from .bugs import Bug
 from .finding import Finding
-from .known import Known
 from .options import Launchers, Options
 from .outcome import Outcome
 from .processes import ONE_THREAD
@@ -35,20 +34,29 @@ def start(options: Options) -> Build:
     return _worker(options).launchers.ready()
 
 
-def activate(options: Options, known: Known) -> Bug | None:
-    return _worker(options).activate(known)
+def confirm(options: Options, bug: Bug) -> bool:
+    return _worker(options).witnesses.confirm(bug)
 
 
 def recheck(options: Options, finding: Finding) -> Bug | str:
     return _worker(options).recheck(finding)
 
 
-def examine(options: Options, seed: int, index: int, bugs: list[Bug], written: set[str], deadline: float) -> Outcome:
+def examine(
+    options: Options,
+    seed: int,
+    index: int,
+    bugs: list[Bug],
+    active: dict[str, bool],
+    written: set[str],
+    deadline: float,
+) -> Outcome:
     worker = _worker(options)
+    worker.witnesses.active |= active
     from ..strategies.seeded import seeded_program
 
     program = seeded_program(seed, index, worker.selection)
     if program is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
     pipeline = options.pipelines[index % len(options.pipelines)]
-    return worker.examine(worker.steer(program, bugs), pipeline, bugs, written, deadline)
+    return worker.examine(worker.steer(program), pipeline, bugs, written, deadline)

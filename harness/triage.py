@@ -18,7 +18,7 @@ _MAX_BUGS_PER_PROGRAM = 8
 class Triage:
     def __init__(self, investigator: Investigator) -> None:
         self._investigator = investigator
-        self._bench = investigator.bench
+        self._bench, self._confirm = investigator.bench, investigator.confirm
 
     def explain(
         self, case: Case, verdict: Verdict, history: Sequence[Case], bugs: Sequence[Bug]
@@ -79,25 +79,30 @@ class Triage:
             if mismatch.observation and mismatch.observation.phase == "forward":
                 suspects = [bug for bug in suspects if bug.symptom.kind != "gradient"]
             for bug in suspects:
-                if lighter := without_any(program, bug.patterns):
+                if (lighter := without_any(program, bug.patterns)) and self._confirm(bug):
                     if not self._bench.shows(Case(lighter, rung), symptom):
                         return bug, Case(without_any(case.program, bug.patterns) or lighter, case.rung)
                     program = lighter
             for bug in suspects:
-                # The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program.
-                blamed = bug.culprit and is_cured(self._bench, Case(program, rung), symptom, bug.culprit)
-                everywhere = not (bug.culprit or all(bug.patterns) or symptom.is_failure) and bug.status != "known"
-                if blamed or everywhere:
+                if self._explains_without_pattern(bug, Case(program, rung), symptom):
                     return bug, self._past(Case(program, case.rung), bug)
         found = self._investigator.investigate(Case(program, rung or case.rung), mismatch, history, bugs)
         return found, found and self._without(case, found.bug if isinstance(found, Result) else found)
 
+    def _explains_without_pattern(self, bug: Bug, case: Case, symptom: Symptom) -> bool:
+        """The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program."""
+        if bug.culprit:
+            ran = bug.culprit in self._bench.parts(case)
+            return ran and is_cured(self._bench, case, symptom, bug.culprit) and self._confirm(bug)
+        return not (all(bug.patterns) or symptom.is_failure) and bug.status != "known"
+
     def _same_failure(self, case: Case, symptom: Symptom, bugs: Sequence[Bug]) -> Bug | None:
         """A failure's site is its identity, but excuses nothing unless it goes with the known pattern."""
-        for bug in (bug for bug in bugs if is_specific(symptom.detail) and bug.symptom == symptom):
+        alike = (bug for bug in bugs if bug.symptom.detail and bug.shows_as(symptom))
+        for bug in alike if is_specific(symptom.detail) else ():
             if bug.status != "known":
                 return bug
             lighter = without_any(case.program, bug.patterns)
-            if lighter and not self._bench.shows(Case(lighter, case.rung), symptom):
+            if lighter and self._confirm(bug) and not self._bench.shows(Case(lighter, case.rung), symptom):
                 return bug
         return None

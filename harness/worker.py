@@ -4,12 +4,11 @@ import math
 import random
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Verdict
-from ..strategies.facts import InvalidProgram
 from ..strategies.features import NAMES, features
 from ..strategies.program import Program, count_steps
 from ..strategies.swarm import Selection
@@ -17,17 +16,16 @@ from ..strategies.validity import trace
 from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
 from .dossier import write_up
-from .errors import CannotRun
 from .finding import Dossier, Finding, Pipeline
 from .investigation import Investigator, Result
-from .known import Known
 from .options import Launchers, Options
 from .outcome import Outcome
-from .pipelines import PIPELINES, rung_for
+from .pipelines import PIPELINES
 from .replay import require_valid, rerun
 from .shrinking import Shrunk
 from .takeout import without_any
 from .triage import Triage
+from .witnesses import Witnesses
 
 # The rest keep testing what surrounds a known bug, and show whether it is still there.
 _STEERED_SHARE = 0.9
@@ -37,37 +35,18 @@ _STEERED_SHARE = 0.9
 class Worker:
     options: Options
     launchers: Launchers
-    _witnessed: dict[str, tuple[Known, Pipeline, Case, Mismatch]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Triage has a subject of its own, so that the history of the other holds only drawn programs.
         self.checker, self.bench = Checker(self.launchers.main), Checker(self.launchers.main)
         baseline = self.launchers.baseline and Checker(self.launchers.baseline)
-        self.investigator = Investigator(self.bench, baseline)
+        self.witnesses = Witnesses(self.options, self.bench, self.launchers.lacking)
+        self.investigator = Investigator(self.bench, baseline, self.witnesses.confirm)
 
     @property
     def selection(self) -> Selection:
         chosen = self.options.selection
         return replace(chosen, exclude=(*chosen.exclude, *sorted(self.launchers.lacking)))
-
-    def activate(self, known: Known) -> Bug | None:
-        """None if the witness does not fail on this torch."""
-        entry = known.entry
-        try:
-            held = features(entry.program, trace(entry.program))
-        except InvalidProgram as error:
-            raise CannotRun(f"{known.origin}: the witness is not a valid program: {error}") from error
-        for pipeline in self.options.pipelines if held.isdisjoint(self.launchers.lacking) else ():
-            if rung := rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES[pipeline]):
-                case = Case(entry.program, rung)
-                verdict = self.bench.check(case, with_jax=entry.stage == "eager")
-                if mismatch := next((m for m in verdict.mismatches if entry.describes(m.symptom)), None):
-                    signature = known_signature(known)
-                    self._witnessed[signature] = (known, pipeline, case, mismatch)
-                    needs = entry.needs_compiled_autograd
-                    bug = Bug(signature, "known", mismatch.symptom, entry.stage, needs, entry.patterns, entry.culprit)
-                    return replace(bug, error_text=entry.detail)
-        return None
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""
@@ -75,14 +54,13 @@ class Worker:
         answer = rerun(self.bench, finding)
         return replace(finding.bug, symptom=answer.symptom) if isinstance(answer, Mismatch) else answer
 
-    def steer(self, program: Program, bugs: Sequence[Bug]) -> Program:
+    def steer(self, program: Program) -> Program:
         """Depends only on the program and the active known findings, so that a seed stays repeatable."""
         if random.Random(program.to_json()).random() < _STEERED_SHARE:
-            steered = {known_signature(known) for known in self.options.known if known.entry.steer}
-            for bug in bugs:
-                if bug.status == "known" and bug.signature in steered:
-                    lighter = without_any(program, bug.patterns)
-                    program = lighter if lighter and self._keeps_the_selection(program, lighter) else program
+            for bug in self.witnesses.steered:
+                lighter = without_any(program, bug.patterns)
+                if lighter and self._keeps_the_selection(program, lighter) and self.witnesses.confirm(bug):
+                    program = lighter
         return program
 
     def _keeps_the_selection(self, program: Program, steered: Program) -> bool:
@@ -107,6 +85,7 @@ class Worker:
             case = Case(program, replace(case.rung, compiled_autograd=False))
         verdict = self.checker.check(case)
         outcome = _outcome(program, verdict)
+        bugs = [*self.witnesses.bugs, *(bug for bug in bugs if bug.status != "known")]
         # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
         demoted: dict[str, Bug] = {}
         for found in Triage(self.investigator).explain(case, verdict, self.checker.history[:-1], bugs):
@@ -134,6 +113,7 @@ class Worker:
             self.bench.restart()
         for checker in filter(None, (self.checker, self.bench, self.investigator.baseline)):
             checker.forget()
+        outcome.active = dict(self.witnesses.active)
         return outcome
 
     def _note_unsettled(
@@ -150,17 +130,13 @@ class Worker:
                 outcome.hits[dossier.finding.signature] = dossier.finding.bug
 
     def _write_up_known(self, bug: Bug) -> Dossier:
-        if bug.signature not in self._witnessed:
-            self.activate(next(known for known in self.options.known if known_signature(known) == bug.signature))
-        known, pipeline, case, mismatch = self._witnessed[bug.signature]
-        entry = known.entry
+        if (testimony := self.witnesses.testimony(bug)) is None:
+            raise RuntimeError(f"the witness of {bug.signature} failed in one worker and passes in another")
+        known, pipeline, case, mismatch = testimony
+        entry, bug = known.entry, replace(bug, symptom=mismatch.symptom)
         result = Result(Shrunk(case, bug.symptom, bug.patterns, bug.culprit), "known", mismatch=mismatch)
         extra = {"title": entry.title, "known_as": entry.name, "upstream": entry.upstream or None}
         return write_up(self.bench, result, bug, pipeline, **extra)
-
-
-def known_signature(known: Known) -> str:
-    return known.entry.signature or f"known | {known.entry.name}"
 
 
 def _outcome(program: Program, verdict: Verdict) -> Outcome:

@@ -23,7 +23,7 @@ from .validity import is_valid, trace
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
 COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
 FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
-_PERCENT_MORE = 85
+_PERCENT_MORE = 86
 # With these a step takes several times as long to compile.
 _COSTLY = (*SYMBOLIC, "eager_forward", "traced_forward")
 _MAX_COSTLY_STEPS = 12

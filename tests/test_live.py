@@ -31,5 +31,5 @@ def test_compiled_agrees_with_eager_and_jax(shard, _gradsift_session, pytestconf
         agrees.hypothesis.fuzz_one_input(seeded_bytes(pytestconfig.getoption("gradsift_seed"), index))
     # One or two programs may all be set aside for good reasons.
     assert len(examples) < 3 or any("checked" in outcome.counted or outcome.hits for outcome in outcomes)
-    if shard == 0 and session.stale:
+    if session.stale:
         warnings.warn(f"stale known findings, whose witnesses pass here: {', '.join(session.stale)}", stacklevel=1)

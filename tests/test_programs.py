@@ -62,7 +62,8 @@ def test_programs_survive_json(drawn):
 @pytest.mark.parametrize(("kind", "inside", "steps"), [("write", None, 2), (Checkpoint, None, 2), ("tally", None, 2)])
 def test_hypothesis_shrinks_to_a_few_steps(kind, inside, steps):
     repeatable = settings(derandomize=True, database=None, max_examples=500, phases=[Phase.generate, Phase.shrink])
-    assert count_steps(find(programs(), lambda p: holds(p, kind, inside), settings=repeatable)) <= steps
+    found = find(programs(), lambda p: holds(p, kind, inside), settings=repeatable)
+    assert count_steps(found) <= steps, to_python(found)
 
 
 @pytest.mark.parametrize(

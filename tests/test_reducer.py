@@ -79,3 +79,10 @@ def test_a_pattern_keeps_only_the_traits_that_matter():
 
 def test_every_trait_may_be_written_in_a_known_findings_file(drawn):
     assert {trait for each in drawn for site in sites(each, trace(each)) for trait in site.traits} <= TRAITS
+
+
+def test_a_dead_step_that_the_bug_needs_does_not_stop_the_rest():
+    model = program(
+        call("t1 = erf x1"), *(call(f"t{n} = sin {f't{n - 1}' if n > 2 else 'x1'}") for n in range(2, 7)), outputs="t6"
+    )
+    assert count_steps(Reducer(has(("op:erf",))).reduce(model)) == 1

@@ -58,11 +58,11 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     known.accept(erf, tmp_path / "known.toml")
     options = make_options(pipelines=["aot"], known_file=str(tmp_path / "known.toml"))
     informed = Worker(options, worker.launchers)
-    bug = informed.activate(options.known[-1])
-    outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [bug], {bug.signature})
+    bug = options.known[-1].entry.bug
+    outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [], {bug.signature})
     assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
     assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
-    steered = [informed.steer(chain("erf", "sin", shape=(size,)), [bug]) for size in range(1, 41)]
+    steered = [informed.steer(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
     assert 28 <= sum("erf" not in each.to_json() for each in steered) < 40
 
 
