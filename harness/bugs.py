@@ -28,7 +28,7 @@ class Bug(msgspec.Struct, frozen=True):
 
     def shows_as(self, symptom: Symptom) -> bool:
         """A known finding gives only a part of a failure's detail, or none."""
-        if self.status == "known" and symptom.is_failure:
+        if self.status == "known" and self.symptom.is_failure:
             return self.symptom.kind == symptom.kind and self.symptom.detail in symptom.detail
         return self.symptom.can_cause(symptom)
 

@@ -25,6 +25,7 @@ from .program import (
     arguments,
     calls,
     defined,
+    reads,
 )
 from .swarm import Swarm
 from .tracer import Tracer
@@ -36,13 +37,14 @@ WEIGHTS = {
     "indexing": 27,
     "view": 45,
     "write": 36,
-    "effect": 21,
+    "effect": 24,
     "checkpoint": 18,
-    "function": 21,
+    "function": 26,
     # These mostly come as the theme of a program.
     **dict.fromkeys(["metadata", "hook", "module_hook", "custom_op", "graph_break", "no_grad", "saved_hooks"], 1),
     **dict.fromkeys(["random", "cast", "branch"], 1),
 }
+_WEIGHTED = [name for name, weight in WEIGHTS.items() for _ in range(weight)]
 POLICIES: tuple[Policy, ...] = ("save_products", "save_the_rest")
 WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 2}
 MAX_DEPTH = 3
@@ -68,10 +70,7 @@ class Builder:
         return steps
 
     def step(self, feature: str | None = None) -> list[Step]:
-        favoured = self.swarm.focused(WEIGHTS)
-        if feature is None:
-            feature = self.choices.one_of(favoured) if favoured and self.choices.chance(25) else None
-            feature = feature or self.choices.weighted(WEIGHTS)
+        feature = feature or self.choices.preferring(self.swarm.focused(WEIGHTS), 30, _WEIGHTED)
         if not self.swarm.allows(feature):
             feature = next((name for name in WEIGHTS if name in FAMILIES and self.swarm.allows(name)), None)
         if feature is None or (feature not in FAMILIES and (len(self.tracer.inside) >= MAX_DEPTH or self.budget < 3)):
@@ -97,7 +96,7 @@ class Builder:
         favoured = [op for op in ops if f"op:{op.name}" in swarm.focus]
         if not ops:
             return []
-        return self.apply(self.choices.one_of(favoured if favoured and self.choices.chance(60) else ops), among)
+        return self.apply(self.choices.preferring(favoured, 60, ops), among)
 
     def apply(self, op: Op, among: Sequence[str]) -> list[Step]:
         if op.kind == "write" or op.consumes:
@@ -211,11 +210,16 @@ class Builder:
         return added
 
     def outputs(self, steps: list[Step]) -> list[str]:
-        """Everything unread, and now and then a value that is read as well. May append a step."""
+        """Everything unread, and now and then a value that is read as well, or a view. May append steps."""
         tracer = self.tracer
         outputs = [name for name in dict.fromkeys(self.pool.unread) if name in tracer.visible]
         while len(outputs) < 6 and self.choices.chance(20):
             outputs.append(self.pool.pick(tracer.visible))
+        if self.swarm.wants("view", 12):
+            # A compiler rebuilds such an output outside its graph.
+            steps += (views := self.call("view", self.choices.one_of([outputs, tracer.visible])))
+            replaced = reads(views) if self.choices.chance(50) else []
+            outputs = [*(name for name in outputs if name not in replaced), *defined(views)]
         if not self.swarm.allows("loss"):
             outputs = [name for name in outputs if tracer.roots([name]) or not self.pool.requires_grad(name)]
         if not calls(steps) or not tracer.flow.run(tracer.roots(outputs)):

@@ -75,6 +75,9 @@ def _model_and_caller(builder: Builder) -> tuple[list[Step], list[str]]:
         steps += builder.body(_PERCENT_MORE, at_least=1)
     for feature in swarm.focused([*WEIGHTS, *PARENTS]):
         steps += builder.insist(feature, [*before, *steps]) if feature not in ("recompute", "input_write") else []
+    if "unused_output" in swarm.focus and choices.chance(50):
+        # A second head, whose input only that output reaches.
+        steps += builder.call("pointwise", [pool.new_input(pool.new_shape(), "input")])
     outputs = builder.outputs(steps)
     after = _writes_after(builder, outputs) if "caller_write" in swarm.focus else []
     if "caller_hook" in swarm.focus:
@@ -130,7 +133,8 @@ def _scheduled(program: Program, choices: Choices, swarm: Swarm) -> Program:
     if "unused_output" in swarm.focus:
         program = first_valid(
             tidy(replace(program, outputs=outputs, schedule=replace(program.schedule, unused=(name,))))
-            for name in shuffled([x for x in defined(program.steps) if trace(program).values[x].has_history])
+            for among in (program.outputs[-1:] * choices.chance(50), defined(program.steps))
+            for name in shuffled([x for x in among if trace(program).values[x].has_history])
             for outputs in [program.outputs if name in program.outputs else (*program.outputs, name)]
         )
     if "overwrite" in swarm.focus:

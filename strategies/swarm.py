@@ -64,7 +64,7 @@ _THEMES = {
 }
 # JAX has no meaning for these, so they stay out of the programs that are not built around them.
 _ONLY_AS_THEMES = ("random", "op:as_strided", "branch")
-# Constructs that meet in one part of the compiler. Each joins two in five of the programs with that theme.
+# Constructs that meet in one part of the compiler. Each joins half of the programs with that theme.
 _COMPANIONS = {
     "random": ["checkpoint", "memory_budget_0", "traced_forward"],
     "cast": ["checkpoint", "memory_budget_0"],
@@ -123,10 +123,12 @@ class Swarm:
         for name in (*selection.focus[first:], *selection.focus[:first]):
             self._favour(name)
         for name, percent in _THEMES.items():
-            if choices.chance(percent) and self._favour(name):
-                for companion in _COMPANIONS.get(name, []):
-                    if choices.chance(40):
-                        self._favour(companion)
+            # Drawn either way, so that Hypothesis can drop a theme without shifting the later choices.
+            wanted = choices.chance(percent)
+            companions = [companion for companion in _COMPANIONS.get(name, []) if choices.chance(50)]
+            if wanted and self._favour(name):
+                for companion in companions:
+                    self._favour(companion)
         self._banned |= {*_ONLY_AS_THEMES, *(name for name in _COMMON if choices.chance(20))} - set(self.focus)
 
     def _favour(self, name: str) -> bool:

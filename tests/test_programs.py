@@ -34,8 +34,9 @@ def test_draws_are_valid_varied_and_large_enough(drawn):
     assert statistics.mean(map(count_steps, valid)) >= 12
     assert len(set(NAMES).difference(*(features(each, trace(each)) for each in valid))) <= 3
     assert sum(abstention(each) is None for each in valid) > 0.8 * len(valid)
+    for family in ("view", "write", "checkpoint", "function", "effect"):
+        assert sum(family in features(each, trace(each)) for each in valid) > len(valid) / 4, family
     for kind in ("view", "write", Checkpoint, Function, "log", "tally"):
-        assert sum(holds(each, kind) for each in valid) > len(valid) / 4, kind
         for region in ("checkpoint", "forward", "backward"):
             assert any(holds(each, kind, region) for each in valid), (kind, region)
 
@@ -59,11 +60,11 @@ def test_programs_survive_json(drawn):
     assert all(Program.from_json(each.to_json()) == each for each in filter(None, drawn))
 
 
-@pytest.mark.parametrize(("kind", "inside", "steps"), [("write", None, 2), (Checkpoint, None, 2), ("tally", None, 2)])
-def test_hypothesis_shrinks_to_a_few_steps(kind, inside, steps):
+@pytest.mark.parametrize("kind", ["write", Checkpoint, "tally"])
+def test_hypothesis_shrinks_to_a_few_steps(kind):
     repeatable = settings(derandomize=True, database=None, max_examples=500, phases=[Phase.generate, Phase.shrink])
-    found = find(programs(), lambda p: holds(p, kind, inside), settings=repeatable)
-    assert count_steps(found) <= steps, to_python(found)
+    found = find(programs(), lambda p: holds(p, kind) and not holds(p, kind, "after"), settings=repeatable)
+    assert count_steps(found) <= 2, to_python(found)
 
 
 @pytest.mark.parametrize(

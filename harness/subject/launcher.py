@@ -17,6 +17,7 @@ from typing import Any
 
 from .interpreter import interpret_triton_kernels
 from .preload import preload
+from .tuning import collect_seldom, with_room
 
 
 class Unusable(Exception):
@@ -110,7 +111,7 @@ def _serve(channel: int, log: int) -> None:
         while True:
             job = parent.recv()
             try:
-                reply = run_job(job)
+                reply = with_room(run_job, job)
             except Exception:
                 reply = {"internal": traceback.format_exc()}
             parent.send(reply)
@@ -133,8 +134,9 @@ def main(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     parent = Connection(os.dup(descriptor))
     request = parent.recv()
+    collect_seldom()
     try:
-        build = _prepare(request)
+        build = with_room(_prepare, request)
         parent.send(build)
         # The collector would otherwise walk, and so copy, all of PyTorch in every subject.
         gc.freeze()

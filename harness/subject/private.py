@@ -1,7 +1,7 @@
 """Every private name of PyTorch that the subject uses, outside the set-up of Triton's interpreter."""
 
 import contextlib
-import importlib
+import importlib.util
 import logging
 import os
 import re
@@ -32,6 +32,7 @@ _GRAPHS = {
     "compiled_autograd_graph": "compiled_autograd",
     "inductor_output_code": "kernels",
 }
+_IMPORTED_LATE = ("sympy.tensor.tensor", "torch._dynamo.repro.after_dynamo", "torch.export._trace")
 
 
 def configure() -> None:
@@ -51,15 +52,20 @@ def configure() -> None:
 def warm_up(triton: bool) -> None:
     """What the first compile would import and hash, so that each forked subject need not."""
     import torch._dynamo.trace_rules
+    import torch._inductor.codegen.common
     import torch._inductor.codegen.cpp
     import torch._inductor.codegen.triton
     import torch._inductor.fx_passes.post_grad
 
     torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    torch.compiler.list_backends()
+    for name in filter(importlib.util.find_spec, _IMPORTED_LATE):
+        importlib.import_module(name)
     if triton:
         from triton.runtime.cache import triton_key
 
         triton_key()
+        torch._inductor.codegen.common.init_backend_registration()
 
 
 def cpp_compiler() -> str:
