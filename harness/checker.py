@@ -130,10 +130,13 @@ class Checker:
         return {
             "preludes": [ALL_IMPORTS, *preludes(program)],
             "source": blocks(model_source(program), run),
-            "trials": [{name: array.tolist() for name, array in trial.items()} for trial in data],
+            "trials": [
+                {name: (array.shape, array.ravel().tolist()) for name, array in trial.items()} for trial in data
+            ],
             "dtype": program.dtype,
             "device": self.launcher.build.device,
             "compile": None,
+            "calls": 1,
             "noise": None,
             "graphs": False,
             "decompose": False,
@@ -155,15 +158,15 @@ class Checker:
         compiled = self._compiled[key]
 
         def noisy(trial: int, dtype: str) -> list[Run]:
-            # A dispatch mode does not follow the backward pass to another thread.
-            here = with_actions(program, set(program.schedule.actions) - {"thread"})
+            # A dispatch mode does not follow the backward pass to another thread, and its noise is a plain tensor.
+            here = with_actions(program, set(program.schedule.actions) - {"thread", "dtensor", "jagged"})
             source = self._job(here, facts)["source"]
             return self._run(
                 {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
             ).runs
 
         watched = observations(program, facts)
-        data = [{name: np.array(values) for name, values in trial.items()} for trial in job["trials"]]
+        data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]
         silence = abstention(program)
         jax = JaxOracle(program, facts, watched) if with_jax and not silence else None
         plain = self._variant(without_checkpoints(program)) if with_jax and silence else []
@@ -189,7 +192,7 @@ class Checker:
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
         limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
         how = {**asdict(plan(program, rung)), "interpreted": interpreted}
-        job = {**job, "compile": how, "disabled": list(rung.disabled)}
+        job = {**job, "compile": how, "disabled": list(rung.disabled), "calls": rung.calls}
         compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1), program)
         self.history.append(case)
         return compiled
@@ -218,6 +221,8 @@ def _add_proof(verdict: Verdict, reply: dict[str, Any], backward_is_in_model: bo
     first = reply["trials"][0] if reply else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
     verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
+    verdict.checked &= not (forward.get("cudagraph_skips") and backward.get("cudagraph_skips"))
+    verdict.fused_attention = bool(forward.get("fused_attention"))
     verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
     if backward_is_in_model:
         # One graph is the model's own.

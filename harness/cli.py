@@ -13,7 +13,7 @@ import click
 
 from .errors import CannotRun
 from .finding import GONE, SHOWS
-from .pipelines import PIPELINES
+from .pipelines import PIPELINES, need_triton
 
 _DEFAULT_SECONDS = 300
 _POSITIVE = click.IntRange(min=1)
@@ -150,7 +150,7 @@ def shrink(path: Path, max_time: float, python: str | None, device: str | None, 
     from .options import make_target
 
     place, finding = one_finding(path)
-    target = make_target(python, device, preloads, finding.pipeline == "triton")
+    target = make_target(python, device, preloads, need_triton([finding.pipeline]))
     from .replay import require_valid, shrink_further
 
     require_valid(finding)
@@ -179,8 +179,7 @@ def doctor(pipelines: tuple[Any, ...], python: str | None, device: str | None, p
     """Check that each pipeline, or those named, works here."""
     from .options import make_target
 
-    pipelines = pipelines or tuple(PIPELINES)
-    target = make_target(python, device, preloads, "triton" in pipelines)
+    target = make_target(python, device, preloads, need_triton(pipelines or PIPELINES))
     from .doctor import examine
 
     healthy = True

@@ -1,8 +1,10 @@
-"""How a program's settings and a rung together configure the compiler, and what older releases lack."""
+"""How a program's settings and a rung together configure the compiler, and what a release or a pipeline lacks."""
 
 from dataclasses import dataclass
+from typing import get_args
 
-from ..strategies.features import CACHED, features_of_steps
+from ..strategies.features import CACHED, SUBCLASS_NAMES, features_of_steps
+from ..strategies.ops import OPS
 from ..strategies.program import Flag, Program
 from .pipelines import Rung
 from .target import Build
@@ -28,7 +30,31 @@ _WARM_CACHE = {
     # So that only this run's first call has filled it.
     "compiler.config.cache_key_tag": "os.urandom(8).hex()",
 }
-_SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel"], (2, 11))
+_SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel", "dtensor", "jagged"], (2, 11))
+DEVICES = {"cpp": "cpu", "cudagraphs": "cuda"}
+_NOT_IN_SCRIPT = """
+    checkpoint function saved_hooks hook module_hook module custom_op graph_break branch random cast effect
+    criterion func_grad vmap inner_backward outer_checkpoint dynamic warm_cache new_formula
+"""
+_BEYOND = {
+    "torchscript": (
+        *_NOT_IN_SCRIPT.split(),
+        *SUBCLASS_NAMES,
+        *get_args(Flag),
+        *(f"op:{op.name}" for op in OPS.values() if "torchscript" in op.lacks),
+    ),
+    # By design a replay overwrites what an earlier one returned, and frees what it saved.
+    "cudagraphs": (
+        "optimizer_step",
+        "per_output",
+        "retain_graph",
+        "create_graph",
+        "outer_checkpoint",
+        "thread",
+        "eager_forward",
+        "traced_forward",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -39,12 +65,13 @@ class Plan:
     dynamic: bool
     # Python expressions, by the path of a setting below `torch`.
     config: dict[str, str]
+    mode: str | None = None
 
 
 def plan(program: Program, rung: Rung) -> Plan:
     flags, held = program.settings.flags, set(features_of_steps(program.steps))
     config = dict(_CONFIG[flag] for flag in flags if flag in _CONFIG)
-    if rung.stage in ("decomposition", "inductor"):
+    if rung.stage in ("decomposition", "inductor", "cudagraphs"):
         config |= {path: "True" for feature, path in _AS_IN_EAGER.items() if feature in held}
     if rung.backend == "inductor" and not set(CACHED).isdisjoint(program.schedule.actions):
         config |= _WARM_CACHE
@@ -53,7 +80,7 @@ def plan(program: Program, rung: Rung) -> Plan:
         config["_dynamo.config.compiled_autograd"] = "True"
     forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else rung.backend
     backward = rung.backend if rung.compiled_autograd and not by_flag else None
-    return Plan(forward, backward, program.settings.dynamic, config)
+    return Plan(forward, backward, program.settings.dynamic, config, "reduce-overhead" if rung.cudagraphs else None)
 
 
 def lacking(build: Build) -> set[str]:
@@ -61,3 +88,21 @@ def lacking(build: Build) -> set[str]:
     release = tuple(map(int, build.torch.split(".")[:2]))
     names = {name for name, since in _SINCE.items() if release < since}
     return names if build.triton else {*names, "op:triton_kernel"}
+
+
+def beyond(pipeline: str) -> tuple[str, ...]:
+    """The constructs that a pipeline cannot express."""
+    return _BEYOND.get(pipeline, ())
+
+
+def misfit(pipeline: str, build: Build) -> str | None:
+    """Why the pipeline cannot run on this PyTorch, if it cannot."""
+    if DEVICES.get(pipeline, build.device) != build.device:
+        return (
+            "the cpp pipeline makes CPU kernels; add --device cpu"
+            if pipeline == "cpp"
+            else "the cudagraphs pipeline needs a CUDA device"
+        )
+    if pipeline == "cpp" and not build.compiler:
+        return "the cpp pipeline needs a C++ compiler; install g++ or set CXX"
+    return None

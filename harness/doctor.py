@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from typing import get_args
 
 from ..strategies.program import Call, Input, Program, Settings
 from .checker import Case, Checker
+from .compiling import DEVICES, misfit
 from .finding import Pipeline
-from .pipelines import PIPELINES
+from .pipelines import PIPELINES, need_triton
 from .processes import Launcher
 from .target import Target
 
@@ -31,17 +33,17 @@ _RUNTIME_SCALAR = Program(
 
 
 def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str, str | None]]:
-    """Yields each check with its problem, if it has one."""
+    """Yields each check with its problem, if it has one. By default, of each pipeline that suits the device."""
     with closing(Launcher(target)) as launcher:
         build, checker = launcher.build, Checker(launcher)
         yield f"{build.describe()}, Triton {build.triton or 'absent'}, Python {build.python}", None
-        for pipeline in pipelines:
-            if pipeline == "cpp" and build.device == "cuda":
+        for pipeline in pipelines or get_args(Pipeline):
+            if unfit := misfit(pipeline, build):
+                if pipelines or DEVICES.get(pipeline, build.device) == build.device:
+                    yield pipeline, unfit
                 continue
-            if pipeline == "cpp" and not build.compiler:
-                yield "cpp", "no C++ compiler; install g++ or set CXX"
-                continue
-            proof = "compiled autograd captured" + (" and Triton kernels ran" if pipeline == "triton" else "")
+            proof = "compiled autograd captured" + (" and Triton kernels ran" if need_triton([pipeline]) else "")
+            proof = "a differentiable graph ran" if pipeline == "torchscript" else proof
             yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, _MODEL, pipeline)
             if pipeline == "triton":
                 yield "triton: runtime scalars keep float64 precision", _problem(checker, _RUNTIME_SCALAR, pipeline)
@@ -55,7 +57,7 @@ def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | No
     missing = {
         "nothing was compiled and compared": verdict.checked,
         "JAX did not answer": verdict.jax_checked,
-        "compiled autograd did not capture the backward": verdict.compiled_autograd,
-        "the backward launched no Triton kernel": verdict.triton_kernels or pipeline != "triton",
+        "compiled autograd did not capture the backward": verdict.compiled_autograd or pipeline == "torchscript",
+        "the backward launched no Triton kernel": verdict.triton_kernels or not need_triton([pipeline]),
     }
     return verdict.invalid or verdict.unsupported or next((text for text, fine in missing.items() if not fine), None)

@@ -65,6 +65,8 @@ def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Fa
 
 
 def _unsupported(error: dict[str, Any]) -> str | None:
+    if error["type"] == "NotScriptable":
+        return f"TorchScript: {_VARYING.sub('_', error['message'].strip().partition(chr(10))[0])[:120]}"
     # A name that a kernel never defined would fail on a GPU too.
     if error["type"] == "InterpreterError" and "NameError" not in error["message"]:
         return f"Triton's interpreter: {_VARYING.sub('_', error['message'].replace('(', ' ', 1))[:120]}"

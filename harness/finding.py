@@ -11,7 +11,7 @@ from .bugs import Bug, Status
 from .patterns import Pattern
 from .pipelines import PIPELINES, Rung, Stage, rung_for
 
-Pipeline = Literal["triton", "cpp", "aot"]
+Pipeline = Literal["triton", "cpp", "aot", "cudagraphs", "torchscript"]
 # What replaying one says, unless it could not be run.
 SHOWS, GONE = "shows", "gone"
 

@@ -96,7 +96,7 @@ def _parse(path: Path, text: str) -> list[Known]:
 def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if any(known.entry.name == entry.name for known in earlier):
         return "an earlier entry has the same name"
-    if rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES["triton"]) is None:
+    if not any(rung_for(entry.stage, entry.needs_compiled_autograd, top) for top in PIPELINES.values()):
         needs = str(entry.needs_compiled_autograd).lower()
         return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {needs}"
     if not (entry.patterns or entry.culprit or entry.signature):

@@ -24,7 +24,7 @@ class LiveSession:
         self._launchers = Launchers(options)
         self._launchers.ready()
         self._worker = Worker(options, self._launchers)
-        self.programs = draw_program(MAX_STEPS, self._worker.selection)
+        self.programs = {name: draw_program(MAX_STEPS, self._worker.selection(name)) for name in self.pipelines}
         self._bugs: dict[str, Bug] = {}
         # A known bug is in the known-findings file already, with its witness.
         self._known = {bug.signature for bug in self._worker.witnesses.bugs}

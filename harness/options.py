@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from ..strategies.features import resolve
 from ..strategies.swarm import EVERYTHING, Selection
-from .compiling import lacking
+from .compiling import beyond, lacking, misfit
 from .errors import CannotRun
 from .finding import Pipeline
 from .known import Known, load
-from .pipelines import PIPELINES, rung_for
+from .pipelines import PIPELINES, need_triton, rung_for
 from .processes import Launcher
 from .target import Build, Target
 
@@ -72,8 +72,11 @@ def make_options(
     exclude: Sequence[str] = (),
 ) -> Options:
     chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
-    target = make_target(python, device, preloads, "triton" in chosen)
+    target = make_target(python, device, preloads, need_triton(chosen))
     selection = make_selection(focus, exclude)
+    for pipeline in chosen:
+        if contradiction := replace(selection, exclude=beyond(pipeline)).contradiction():
+            raise CannotRun(f"{contradiction}, as it is from the {pipeline} pipeline")
     return Options(target, chosen, baseline and interpreter(baseline), tuple(load(known_file)), selection)
 
 
@@ -86,10 +89,9 @@ class Launchers:
     def ready(self) -> Build:
         """Raises CannotRun if either PyTorch is unfit for the options."""
         for launcher in filter(None, (self.main, self.baseline)):
-            if "cpp" in self._options.pipelines and launcher.build.device == "cuda":
-                raise CannotRun("the cpp pipeline makes CPU kernels; add --device cpu")
-            if "cpp" in self._options.pipelines and not launcher.build.compiler:
-                raise CannotRun("the cpp pipeline needs a C++ compiler; install g++ or set CXX")
+            for pipeline in self._options.pipelines:
+                if unfit := misfit(pipeline, launcher.build):
+                    raise CannotRun(unfit)
             if missing := sorted(lacking(launcher.build).intersection(self._options.selection.focus)):
                 raise CannotRun(f"{missing[0]} cannot run on torch {launcher.build.torch}")
             if launcher.build.device != self.main.build.device:

@@ -46,6 +46,7 @@ class Summary(msgspec.Struct, kw_only=True):
     compiled_autograd: int = 0
     triton_kernels: int = 0
     jax_checked: int = 0
+    fused_attention: int = 0
     internal_errors: int = 0
     focus: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()

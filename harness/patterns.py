@@ -13,6 +13,7 @@ from ..strategies.facts import Facts
 from ..strategies.features import held
 from ..strategies.ops import FAMILY_OF, OPS
 from ..strategies.program import (
+    SMALL,
     Action,
     Block,
     BlockKind,
@@ -46,7 +47,7 @@ _OF_PLACES = """
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
-    hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension
+    hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
 """
 _TELLING_FAMILIES = ("random", "cast", "metadata")
 _OF_VALUES = (
@@ -59,6 +60,7 @@ TRAITS = frozenset(
         *(name for names in (Action, Flag, InputLayout, Style) for name in get_args(names)),
         *(f"block:{kind}" for kind in get_args(BlockKind)),
         *(f"op:{name}" for name in OPS),
+        *(f"with:{option}" for op in OPS.values() for option in op.optional),
         *(f"in:{region}" for region in get_args(Region)),
         *(f"dtype:{dtype}" for dtype in get_args(DType)),
         *(f"{prefix}:{trait}" for prefix in ("is", "target") for trait in _OF_VALUES.split()),
@@ -146,7 +148,9 @@ class _Describer:
         for spec in program.inputs:
             if spec.role != "buffer":
                 traits = held(input=True, transposed=spec.transposed, odd_shape=spec.shape != (2,))
-                traits |= held(overwritten=spec.name == program.schedule.overwritten)
+                traits |= held(
+                    overwritten=spec.name == program.schedule.overwritten, large=spec.size > SMALL, empty=not spec.size
+                )
                 yield Site(spec, frozenset({spec.role, spec.layout, *traits} - {"dense"}))
         traits = held(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
         traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
@@ -192,7 +196,8 @@ class _Describer:
                 neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
                 neutral |= self.unit_dimensions(step)
                 family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
-                return {f"op:{step.op}", kind, *target, *inexact, *neutral, *family} - {"pure"}
+                options = {f"with:{key}" for key in step.options if key in OPS[step.op].optional}
+                return {f"op:{step.op}", kind, *options, *target, *inexact, *neutral, *family} - {"pure"}
         args, saved = arguments(step), saved_for_backward(step)
         lineages = [self.facts.lineage(result) for result in step.results]
         differentiable = [arg for arg in args if self.facts.values[arg].requires_grad]

@@ -1,5 +1,6 @@
 """Pipelines, and the ladder of cheaper ones that locates a bug. To add a pipeline, add it to PIPELINES."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 Stage = Literal["eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript"]
 
-Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor", "decompositions_alone"]
+Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor", "decompositions_alone", "torchscript"]
 
 _STAGES: dict[Backend | None, Stage] = {
     None: "eager",
@@ -16,6 +17,7 @@ _STAGES: dict[Backend | None, Stage] = {
     "aot_eager_decomp_partition": "decomposition",
     "inductor": "inductor",
     "decompositions_alone": "decomposition",
+    "torchscript": "torchscript",
 }
 
 
@@ -27,10 +29,13 @@ class Rung(msgspec.Struct, frozen=True):
     kernels: Literal["triton", "cpp"] = "cpp"
     # Passes, decompositions and lowerings that are switched off.
     disabled: tuple[str, ...] = ()
+    cudagraphs: bool = False
 
     @property
     def stage(self) -> Stage:
         """What this rung adds to the ones below it."""
+        if self.cudagraphs:
+            return "cudagraphs"
         return (
             "compiled_autograd"
             if (self.backend, self.compiled_autograd) == ("aot_eager", True)
@@ -38,8 +43,13 @@ class Rung(msgspec.Struct, frozen=True):
         )
 
     @property
+    def calls(self) -> int:
+        """How often a model must be called before it runs as optimised: after profiling, or after recording."""
+        return 4 if self.cudagraphs or self.backend == "torchscript" else 1
+
+    @property
     def label(self) -> str:
-        kernels = f" ({self.kernels})" if self.backend == "inductor" else ""
+        kernels = f" ({self.kernels}{', CUDA graphs' * self.cudagraphs})" if self.backend == "inductor" else ""
         return f"{self.backend or 'no compiler'}{kernels}{' + compiled autograd' if self.compiled_autograd else ''}"
 
 
@@ -50,15 +60,24 @@ PIPELINES = {
     "triton": Rung("inductor", True, "triton"),
     "cpp": Rung("inductor", True, "cpp"),
     "aot": Rung("aot_eager", True),
+    "cudagraphs": Rung("inductor", True, "triton", cudagraphs=True),
+    "torchscript": Rung("torchscript"),
 }
+
+
+def need_triton(pipelines: Iterable[str]) -> bool:
+    return any(PIPELINES[name].kernels == "triton" for name in pipelines)
 
 
 def ladder(top: Rung) -> list[Rung]:
     """From the cheapest rung up to `top`, each adding one stage."""
+    if top.backend == "torchscript":
+        return [top]
     rungs = [Rung("eager")]
     for backend in ("aot_eager", "aot_eager_decomp_partition", "inductor"):
         kernels = top.kernels if backend == "inductor" else "cpp"
         rungs += [Rung(backend, False, kernels), Rung(backend, True, kernels)]
+    rungs += [replace(rung, cudagraphs=True) for rung in rungs[-2:]]
     rungs = [replace(rung, disabled=top.disabled) for rung in rungs]
     return [rung for rung in rungs[: rungs.index(top) + 1] if top.compiled_autograd or not rung.compiled_autograd]
 

@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gradsift-python", metavar="EXE", help="the interpreter whose torch is tested")
     add("--gradsift-baseline", metavar="EXE", help="what also shows on this torch fails nothing")
     add("--gradsift-device", choices=["cpu", "cuda"])
-    add("--gradsift-pipeline", action="append", choices=["triton", "cpp", "aot"])
+    add("--gradsift-pipeline", action="append", choices=["triton", "cpp", "aot", "cudagraphs", "torchscript"])
     add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
     add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
     add("--gradsift-focus", action="append", metavar="CONSTRUCT|OP", help="put it in nearly every program")

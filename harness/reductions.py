@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -73,10 +72,12 @@ def size(program: Program) -> tuple[float, ...]:
         len(program.outputs) + len(program.inputs),
         sum(_function_size(step) for step in functions),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
+        sum(len(call.args) + len(call.options) for call in every_call),
         sum(step.reentrant + (step.policy != "save_nothing") for step in steps if isinstance(step, Checkpoint)),
         _DTYPES.index(program.dtype) + len(list(one_setting_fewer(program))),
         sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
-        sum(math.prod(spec.shape) + len(spec.shape) for spec in program.inputs),
+        sum(not spec.size for spec in program.inputs),
+        sum(spec.size + len(spec.shape) for spec in program.inputs),
         sum(_option_size(key, option) for call in every_call for key, option in call.options.items()),
         not program.integers,
         sum(spec.seed for spec in program.inputs),
@@ -110,6 +111,7 @@ def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
     inputs = tuple(replace(spec, transposed=False, layout="dense") for spec in program.inputs)
     yield replace(program, inputs=inputs, dtype="float64", schedule=Schedule(), settings=Settings())
     yield replace(program, schedule=Schedule(), settings=Settings())
+    yield with_usual_sizes(program)
     yield from one_setting_fewer(program)
     for dtype in _DTYPES[:3]:
         yield replace(program, dtype=dtype)
@@ -214,6 +216,20 @@ def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
             yield replace(program, inputs=tuple(changed if other is spec else other for other in program.inputs))
 
 
+def with_defaults(program: Program, call: Call) -> Iterator[Program]:
+    """An option or the last operands of a call left out."""
+    optional = [key for key in call.options if key in OPS[call.op].optional]
+    for dropped in [optional, *([key] for key in optional)] if optional else []:
+        yield swap(program, call, replace(call, options={k: v for k, v in call.options.items() if k not in dropped}))
+    for count in range(1, len(call.args) if OPS[call.op].meaning else 0):
+        yield swap(program, call, replace(call, args=call.args[:count]))
+
+
+def fewer_options(program: Program, facts: Facts) -> Iterator[Program]:
+    for call in calls(program.steps):
+        yield from map(_pruning(program), with_defaults(program, call))
+
+
 def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
     """A plain op's name, and the programs in which it and its twin take the place of one step."""
     for step, _ in walk(program.steps):
@@ -250,12 +266,19 @@ def with_plain_shapes(program: Program) -> Program:
     return _resized(program, lambda shape: (2,))
 
 
+def with_usual_sizes(program: Program) -> Program:
+    """Neither empty nor large."""
+    return _resized(program, lambda shape: tuple(length if 0 < length <= 32 else 2 for length in shape))
+
+
 def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
     resized = functools.partial(_resized, program)
     # Two elements, not one: PyTorch treats a dimension of one specially, and so would a reader.
     yield resized(lambda shape: (2,) if shape else ())
     for only in (None, *(spec.name for spec in program.inputs if len(program.inputs) > 1)):
         yield resized(lambda shape: tuple(min(length, 2) for length in shape), only)
+        yield resized(lambda shape: tuple(min(length, 2) for length in shape[:2]) + shape[2:], only)
+        yield resized(lambda shape: tuple(length // 2 if length > 16 else length for length in shape), only)
         yield resized(lambda shape: shape[1:] if len(shape) > 1 else shape, only)
         yield resized(lambda shape: shape[:-1] if len(shape) > 1 else shape, only)
     for old in sorted({length for spec in program.inputs for length in spec.shape if length > 2}):
@@ -301,6 +324,7 @@ STRUCTURE: list[Reduction] = [
     without_runs(1),
     fewer_regions,
     fewer_steps,
+    fewer_options,
     fewer_inputs,
 ]
 DETAIL: list[Reduction] = [smaller_shapes, plainer_options, plainer_values]

@@ -40,6 +40,8 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
     build, case = checker.launcher.build, Case(finding.program, finding.rung)
     if (case.rung.backend, case.rung.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
         return "not run: no C++ compiler"
+    if case.rung.cudagraphs and build.device != "cuda":
+        return "not run: no CUDA device"
     if missing := lacking(build) & features(finding.program, trace(finding.program)):
         return f"not run: this torch lacks {min(missing)}"
     answer = GONE

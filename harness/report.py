@@ -18,6 +18,8 @@ _WHO = {
     "decomposition": "A decomposition",
     "compiled_autograd": "Compiled autograd",
     "inductor": "Inductor",
+    "cudagraphs": "Inductor with CUDA graphs",
+    "torchscript": "TorchScript",
 }
 _WHAT = {
     "gradient": "gives a wrong gradient",

@@ -52,13 +52,13 @@ class Repro:
         cached = "fx_graph_cache=True" in body
         if any(case.rung.backend == "inductor" for case in cases) and not cached:
             start.append('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"')
-        standard = set(re.findall(r"\b(os|signal|subprocess|sys|traceback)\.\w", "\n".join([*start, body])))
+        standard = set(re.findall(r"\b(inspect|os|signal|subprocess|sys|traceback)\.\w", "\n".join([*start, body])))
         head = [f"# {' '.join(self.title.split())}", f"import {', '.join(sorted(standard))}", "", *start, ""]
         configs = sorted(set(re.findall(r"\btorch\.\w+\.config\b", body)))
         head += [
             *imports(body),
             *(f"import {module}" for module in configs),
-            *(jax_source.IMPORTS if "jax." in body else []),
+            *(jax_source.IMPORTS if "jnp." in body or "jax." in body else []),
         ]
         return "\n".join([*head, "", blocks(*self._set_up(cases), body)])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..oracles import jax_source
 from ..oracles.caller import Data, Phase, SpellDatum, rounded, trial_data
 from ..oracles.judge import NONE_NESS
-from ..oracles.listing import literal, literals
+from ..oracles.listing import construction, literal, literals
 from ..oracles.observations import Observation
 from ..oracles.text import blocks, function, indented
 from ..oracles.torch_caller import parameters, torch_script
@@ -82,14 +82,18 @@ class Body:
 
     def _compiled(self, case: Case, result: str = "", prefix: str = "") -> list[str]:
         how = plan(*case)
-        dynamic = ", dynamic=True" if how.dynamic else ""
-        model = f"{prefix}model"
+        keywords = ", dynamic=True" if how.dynamic else ""
+        keywords += f', mode="{how.mode}"' if how.mode else ""
+        calls = max(self.calls, case.rung.calls)
+        start, model = f'compiler = torch.compile(backend="{case.rung.backend}"{keywords})', f"{prefix}model"
         if how.forward and how.forward != case.rung.backend:
-            model = f'torch.compile({model}, backend="{how.forward}"{dynamic})'
+            model = f'torch.compile({model}, backend="{how.forward}"{keywords})'
+        elif how.forward == "torchscript":
+            start, model = f"scripted = torch.jit.CompilationUnit(inspect.getsource({model})).{model}", "scripted"
         elif how.forward:
             model = f"compiler({model})"
         statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
-        lines = [statement] if self.calls == 1 else [f"for _ in range({self.calls}):", f"    {statement}"]
+        lines = [statement] if calls == 1 else [f"for _ in range({calls}):", f"    {statement}"]
         lines = [*(f"call{n}({model})" for n, _ in enumerate(self._earlier_trials(), 1) if not prefix), *lines]
         if how.backward:
             lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
@@ -100,7 +104,7 @@ class Body:
             lines = ["try:", *indented(lines), "except RuntimeError as error:"]
             lines += [f"    if not any(refusal in str(error) for refusal in {refusals}):", "        raise"]
             lines += ['    print("a clear refusal is right:", error)', "    sys.exit(0)"]
-        return [f'compiler = torch.compile(backend="{case.rung.backend}"{dynamic})', *lines]
+        return [start, *lines]
 
     def _error(self, failure: Failure) -> list[str]:
         return [
@@ -155,7 +159,9 @@ class Body:
         ending = ["actual = run(model)", *self._verdict(observation, "JAX", "eager")]
         if not self.runs_jax:
             return [run, [f"expected = {self._typed(self.mismatch.values['jax'])}", *ending]]
-        script = jax_source.jax_script(program, trace(program), lambda name: f"jnp.array({literal(data[name])})")
+        script = jax_source.jax_script(
+            program, trace(program), lambda name: f"jnp.{construction(data[name], 'array')})"
+        )
         value = f"{observation.jax}"
         if observation.kind != "effect":
             value = self._tensor(f"{value}.tolist()")

@@ -24,7 +24,7 @@ from ..strategies.surgery import bridged, copies, fresh_names, inlined, pruned, 
 from ..strategies.validity import trace
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
-from .reductions import SAVING_STAND_INS, one_setting_fewer, stand_ins
+from .reductions import SAVING_STAND_INS, one_setting_fewer, stand_ins, with_defaults, with_usual_sizes
 
 
 def take_out(program: Program, pattern: Pattern) -> Program | None:
@@ -124,6 +124,7 @@ def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
 
     yield having(program, replace(spec, transposed=False))
     yield having(program, replace(spec, layout="dense"))
+    yield with_usual_sizes(program)
     yield replace(program, schedule=replace(program.schedule, overwritten=None))
     yield having(program, replace(spec, role="input"))
     copy = unused_name(program)
@@ -154,6 +155,7 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
 
 
 def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]:
+    yield from with_defaults(program, call)
     if "value" in call.options:
         yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))
     if call.out is None:

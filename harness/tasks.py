@@ -55,8 +55,8 @@ def examine(
     worker.witnesses.active |= active
     from ..strategies.seeded import seeded_program
 
-    program = seeded_program(seed, index, worker.selection)
+    pipeline = options.pipelines[index % len(options.pipelines)]
+    program = seeded_program(seed, index, worker.selection(pipeline))
     if program is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
-    pipeline = options.pipelines[index % len(options.pipelines)]
     return worker.examine(worker.steer(program), pipeline, bugs, written, deadline)

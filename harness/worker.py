@@ -15,6 +15,7 @@ from ..strategies.swarm import Selection
 from ..strategies.validity import trace
 from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
+from .compiling import beyond
 from .dossier import write_up
 from .finding import Dossier, Finding, Pipeline
 from .investigation import Investigator, Result
@@ -43,10 +44,9 @@ class Worker:
         self.witnesses = Witnesses(self.options, self.bench, self.launchers.lacking)
         self.investigator = Investigator(self.bench, baseline, self.witnesses.confirm)
 
-    @property
-    def selection(self) -> Selection:
+    def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
-        return replace(chosen, exclude=(*chosen.exclude, *sorted(self.launchers.lacking)))
+        return replace(chosen, exclude=(*chosen.exclude, *sorted(self.launchers.lacking), *beyond(pipeline)))
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""
@@ -149,6 +149,7 @@ def _outcome(program: Program, verdict: Verdict) -> Outcome:
         "compiled_autograd",
         "triton_kernels",
         "jax_checked",
+        "fused_attention",
     )
     reasons = {name: getattr(verdict, name) for name in ("invalid", "unsupported", "refused", "jax_abstained")}
     return Outcome(

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
+from ..strategies.ops.definitions import sources
 from ..strategies.ops.op import spell
 from ..strategies.program import Block, Call, Checkpoint, Function, Program, Step, arguments, calls, saved_for_backward
+from ..strategies.validity import trace
 from .caller import LEARNING_RATE, Script, SpellDatum, cotangent_name, output_names, roots
 from .text import function, tupled
 
-IMPORTS = ["import jax", "import jax.numpy as jnp"]
+IMPORTS = ["import jax", "import jax.numpy as jnp", "import numpy as np"]
 
 _WRITE = """\
 def write(base, view, value):
@@ -41,13 +43,18 @@ def abstention(program: Program) -> str | None:
     """Why JAX cannot say what the program means, if it cannot."""
     if "create_graph" in program.schedule.actions:
         return "it has no meaning for create_graph"
-    return next((f"it has no meaning for {call.op}" for call in calls(program.steps) if OPS[call.op].jax is None), None)
+    for call in calls(program.steps):
+        if OPS[call.op].jax is None:
+            return f"it has no meaning for {call.op}"
+        if (disputed := OPS[call.op].disputed) and disputed(trace(program).values[call.args[0]].shape, call.options):
+            return f"the documentation leaves these options of {call.op} open"
+    return None
 
 
 def preludes(program: Program, script: Script) -> list[str]:
-    text = "\n".join(script.forward)
-    helpers = [source for use, source in _HELPERS.items() if use in text]
-    return [*dict.fromkeys(source for call in calls(program.steps) for source in OPS[call.op].jax_prelude), *helpers]
+    text, ops = "\n".join(script.forward), [OPS[call.op] for call in calls(program.steps)]
+    needed = [source for op in ops for source in (sources(op.meaning) if op.meaning else op.jax_prelude)]
+    return [*dict.fromkeys(needed), *(source for use, source in _HELPERS.items() if use in text)]
 
 
 def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:

@@ -19,9 +19,14 @@ def literal(array: np.ndarray) -> str:
     return flat if len(flat) <= _WIDTH else flat.replace("], [", "],\n        [")
 
 
+def construction(array: np.ndarray, function: str) -> str:
+    """The start of a call, in torch or JAX. Nested lists cannot spell every empty shape."""
+    return f"{function}({literal(array)}" if array.size else f"zeros({array.shape}"
+
+
 def literals(data: Data, dtype: str, device: str = "cpu") -> SpellDatum:
     where = "" if device == "cpu" else f", device={device!r}"
-    return lambda name: f"torch.tensor({literal(data[name])}, dtype=torch.{dtype}{where})"
+    return lambda name: f"torch.{construction(data[name], 'tensor')}, dtype=torch.{dtype}{where})"
 
 
 def model_and_caller(program: Program, facts: Facts, trial: int = 0) -> str:

@@ -1,12 +1,13 @@
 """Everything that is looked at after a phase. To observe something new, add it here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..strategies.facts import Facts
 from ..strategies.features import features
 from ..strategies.ops import OPS
 from ..strategies.program import Call, Program, Region, callers_values, calls, model_arguments, walk
+from ..strategies.subclasses import SUBCLASSES, Subclass, subclass_of
 from .caller import PHASES, Phase, callers_name, gradients, leaf_name, output_names
 from .verdict import Kind
 
@@ -31,13 +32,28 @@ class Observation:
 def observations(program: Program, facts: Facts) -> list[Observation]:
     """Causes come before their consequences: the first one that differs names the mismatch."""
     found = [*_outputs(program), *_gradients(program, facts), *_state(program, facts), *_effects(program)]
-    found += [*_saved(program, facts), *_layouts(program, facts), *_aliasing(program)]
+    if subclass := subclass_of(program):
+        found = [part for observation in found for part in _unwrapped(observation, SUBCLASSES[subclass])]
+    elif all(spec.size for spec in program.inputs):
+        # An empty tensor has no address, and any strides.
+        found += [*_saved(program, facts), *_layouts(program, facts), *_aliasing(program)]
     if program.schedule.backward_is_in_model:
         # Nobody sees the moment between the two passes, or the outputs as autograd has them.
         found = [o for o in found if o.kind == "output" or (o.phase == "backward" and o.kind != "alias")]
     if program.schedule.overwritten:
         found = [o for o in found if (o.kind, o.phase) != ("state", "backward")]
     return sorted(found, key=lambda observation: PHASES.index(observation.phase))
+
+
+def _unwrapped(observation: Observation, subclass: Subclass) -> Iterator[Observation]:
+    if observation.quality:
+        yield observation
+        return
+    for position, part in enumerate(subclass.parts):
+        text = part.format(observation.torch)
+        text = f"None if {observation.torch} is None else {text}" if observation.kind == "gradient" else text
+        first = replace(observation, torch=text)
+        yield replace(first, name=f"{observation.name}, part {position + 1}", jax=None) if position else first
 
 
 def _requires_grad(name: str) -> Observation:

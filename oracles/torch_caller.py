@@ -7,7 +7,8 @@ from ..strategies.data import laid_out
 from ..strategies.facts import Facts
 from ..strategies.features import CACHED, features_of_steps
 from ..strategies.ops.custom import WAVE_EDITS
-from ..strategies.program import BlockKind, Input, Program, caller_steps, callers_values, model_arguments
+from ..strategies.program import BlockKind, Input, Program, caller_steps, callers_values
+from ..strategies.subclasses import SUBCLASSES, subclass_of
 from ..strategies.validity import trace
 from .caller import (
     EARLIER,
@@ -21,6 +22,7 @@ from .caller import (
     output_names,
     roots,
 )
+from .module_source import building, passed
 from .text import function, indented
 from .torch_source import call_lines, loss, preludes
 
@@ -47,6 +49,7 @@ def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
         lines += ["log.clear()"] * any(text.startswith("log = ") for text in preludes(program))
         lines += [*["torch._dynamo.reset_code_caches()"] * any(action in CACHED for action in actions), ""]
     lines += [line for spec in program.inputs for line in _make_leaf(program, spec, datum)]
+    lines += building(program, facts)
     cotangents = _cotangents(program, facts, datum)
     call, backward = _call(program, facts, cotangents), _backward(program, facts, cotangents)
     if "optimizer_step" in actions:
@@ -55,11 +58,20 @@ def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
     return Script([*lines, *call], backward)
 
 
+def _arranged(program: Program, layout: str, tensor: str) -> str:
+    """A new tensor in a layout, which is a format string, and in the program's subclass."""
+    if (subclass := subclass_of(program)) is None:
+        return layout.format(tensor)
+    if SUBCLASSES[subclass].wraps_layout:
+        return f"{subclass}({layout.format(tensor)})"
+    return layout.format(f"{subclass}({tensor})")
+
+
 def _make_leaf(program: Program, spec: Input, datum: SpellDatum) -> list[str]:
     if spec.role == "scalar":
         return [f"{spec.name} = {datum(spec.name)}.item()"]
     dense, view = laid_out(spec)
-    tensor, leaf = dense.format(datum(spec.name)), leaf_name(spec)
+    tensor, leaf = _arranged(program, dense, datum(spec.name)), leaf_name(spec)
     if view and spec.role != "activation":
         tensor = view.format(tensor) + ".detach()"
     if not spec.requires_grad or program.schedule.is_functional:
@@ -85,9 +97,11 @@ def _call(program: Program, facts: Facts, cotangents: dict[str, str]) -> list[st
     activations = [spec for spec in program.inputs if spec.role == "activation"]
     lines = [f"{x.name} = {(laid_out(x)[1] or '{}.clone()').format(leaf_name(x))}" for x in activations]
     lines += _steps(program, "before")
-    args, results = model_arguments(program), output_names(program)
+    args, results = passed(program), output_names(program)
     if "marked_dynamic" in flags:
-        lines += [f"torch._dynamo.maybe_mark_dynamic({x}, 0)" for x in args if facts.values[x].shape]
+        lines += [
+            f"torch._dynamo.maybe_mark_dynamic({x}, 0)" for x in args if x in facts.values and facts.values[x].shape
+        ]
     if "random" in features_of_steps(program.steps):
         lines.append("torch.manual_seed(0)")
     if schedule.is_functional:
@@ -109,11 +123,12 @@ def _call(program: Program, facts: Facts, cotangents: dict[str, str]) -> list[st
 def _cotangents(program: Program, facts: Facts, datum: SpellDatum) -> dict[str, str]:
     cotangents = {}
     for root, shape in roots(program, facts).items():
-        cotangents[root] = datum(cotangent_name(root))
+        layout = "{}"
         if program.schedule.cotangents == "expanded" and shape:
-            cotangents[root] += f".expand({', '.join(map(str, shape))})"
+            layout += f".expand({', '.join(map(str, shape))})"
         elif program.schedule.cotangents == "transposed" and len(shape) > 1:
-            cotangents[root] += ".mT.contiguous().mT"
+            layout += ".mT.contiguous().mT"
+        cotangents[root] = _arranged(program, layout, datum(cotangent_name(root)))
     return cotangents
 
 

@@ -15,12 +15,14 @@ from ..strategies.program import (
     arguments,
     calls,
     checkpoint_results,
-    model_arguments,
     model_steps,
+    reads,
     saved_for_backward,
 )
+from ..strategies.subclasses import SUBCLASSES, subclass_of
 from ..strategies.validity import trace
 from .caller import output_names, roots
+from .module_source import module_name, passed, without_state
 from .text import blocks, function, indented, tupled
 
 _IMPORTS = {
@@ -53,16 +55,17 @@ def imports(source: str) -> list[str]:
 
 
 def preludes(*programs: Program) -> list[str]:
-    """Custom ops. A process may define each only once."""
+    """Custom ops and the like. A process may define each only once."""
     steps = [step for program in programs for step in program.steps]
-    return list(dict.fromkeys(text for call in calls(steps) for text in OPS[call.op].torch_prelude))
+    wrappers = [SUBCLASSES[name].prelude for name in filter(None, map(subclass_of, programs))]
+    return list(dict.fromkeys([*(text for call in calls(steps) for text in OPS[call.op].torch_prelude), *wrappers]))
 
 
 def model_source(program: Program, prefix: str = "") -> str:
     """Defines `model`. With a prefix, several programs can share a script."""
     writer = _Writer(program, prefix)
     body = [*writer.lines(model_steps(program)), f"return {', '.join(program.outputs)}"]
-    parameters = model_arguments(program)
+    parameters = passed(program)
     if not program.schedule.backward_is_in_model:
         return blocks(*writer.definitions(), function(f"{prefix}model", parameters, body))
     cotangents = [f"{root}_cotangent" for root in roots(program, trace(program))]
@@ -74,8 +77,8 @@ def model_source(program: Program, prefix: str = "") -> str:
     )
 
 
-def call_lines(call: Call) -> list[str]:
-    text = spell(OPS[call.op].torch, call.args, call.options)
+def call_lines(call: Call, **more: str) -> list[str]:
+    text = spell(OPS[call.op].torch, call.args, call.options | more)
     return (f"{call.out} = {text}" if call.out else text).splitlines()
 
 
@@ -85,7 +88,7 @@ def loss(cotangents: dict[str, str]) -> str:
 
 def _with_backward(program: Program, call: str) -> list[str]:
     """The body of a model that differentiates itself."""
-    outs, parameters = output_names(program), model_arguments(program)
+    outs, parameters = output_names(program), passed(program)
     total = loss({root: f"{root}_cotangent" for root in roots(program, trace(program))})
     call = f"{', '.join(outs)} = {call}"
     if not program.schedule.is_functional:
@@ -120,6 +123,8 @@ class _Writer:
         lines: list[str] = []
         for step in steps:
             match step:
+                case Call() if OPS[step.op].module:
+                    lines += call_lines(step, module=module_name(self.program, step))
                 case Call():
                     lines += call_lines(step)
                 case Block():
@@ -135,6 +140,7 @@ class _Writer:
         name = f"block{next(self._blocks)}"
         # A checkpoint saves its arguments, and a saved buffer could not be updated.
         args = [arg for arg in arguments(step) if arg not in self._buffers]
+        args = without_state(args, calls(step.steps), reads(step.steps))
         results = ", ".join(checkpoint_results(self.program, step))
         selective = ""
         if saves := _SAVES.get(step.policy):

@@ -105,6 +105,7 @@ class Verdict:
     jax_checked: bool = False
     compiled_autograd: bool = False
     triton_kernels: bool = False
+    fused_attention: bool = False
 
     @property
     def _differences(self) -> list[Mismatch]:

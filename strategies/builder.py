@@ -12,7 +12,7 @@ from .facts import InvalidProgram
 from .features import PARENTS, features_of_steps
 from .functions import draw_function
 from .operands import MAX_INPUTS, OperandDraw, Pool
-from .ops import FAMILIES, OPS, Op
+from .ops import FAMILIES, FAMILY_OF, LAYERS, OPS, Op
 from .program import (
     Block,
     BlockKind,
@@ -40,6 +40,12 @@ WEIGHTS = {
     "effect": 24,
     "checkpoint": 18,
     "function": 26,
+    **dict.fromkeys(["convolution", "pooling", "resampling"], 7),
+    **dict.fromkeys(["attention", "module", "norm"], 4),
+    # The rota of a campaign draws these, and the other layers too.
+    **dict.fromkeys(
+        ["nonlinearity", "special", "product", "lookup", "statistic", "sorting", "padding", "criterion"], 2
+    ),
     # These mostly come as the theme of a program.
     **dict.fromkeys(["metadata", "hook", "module_hook", "custom_op", "graph_break", "no_grad", "saved_hooks"], 1),
     **dict.fromkeys(["random", "cast", "branch"], 1),
@@ -59,6 +65,7 @@ class Builder:
         self.budget = max_steps
         # In a backward, the values that depend on a cotangent.
         self.flowing: list[str] | None = None
+        self.due = [OPS[name] for name in swarm.rota]
 
     def body(self, percent_more: int, at_least: int = 1) -> list[Step]:
         steps: list[Step] = []
@@ -70,6 +77,8 @@ class Builder:
         return steps
 
     def step(self, feature: str | None = None) -> list[Step]:
+        if feature is None and self.due and self.choices.chance(30) and (steps := self.next_due()):
+            return steps
         feature = feature or self.choices.preferring(self.swarm.focused(WEIGHTS), 30, _WEIGHTED)
         if not self.swarm.allows(feature):
             feature = next((name for name in WEIGHTS if name in FAMILIES and self.swarm.allows(name)), None)
@@ -89,11 +98,23 @@ class Builder:
     def candidates(self) -> list[str]:
         return [name for name in self.tracer.visible if self.flowing is None or name in self.flowing]
 
+    def can_use(self, op: Op) -> bool:
+        return (
+            (op.exact or not self.tracer.integers)
+            and op.fits(self.tracer.inside)
+            and self.swarm.allows(f"op:{op.name}")
+        )
+
+    def next_due(self) -> list[Step]:
+        op = next(filter(self.can_use, self.due), None)
+        if op is None:
+            return []
+        self.due.remove(op)
+        return self.apply(op, self.candidates())
+
     def call(self, family: str, among: Sequence[str]) -> list[Step]:
-        tracer, swarm = self.tracer, self.swarm
-        ops = [op for op in FAMILIES[family] if op.exact or not tracer.integers]
-        ops = [op for op in ops if op.fits(tracer.inside) and swarm.allows(f"op:{op.name}")]
-        favoured = [op for op in ops if f"op:{op.name}" in swarm.focus]
+        ops = list(filter(self.can_use, FAMILIES[family]))
+        favoured = [op for op in ops if f"op:{op.name}" in self.swarm.focus]
         if not ops:
             return []
         return self.apply(self.choices.preferring(favoured, 60, ops), among)
@@ -103,19 +124,36 @@ class Builder:
             inputs = [self.tracer.values[spec.name].memory for spec in self.pool.inputs]
             theirs = [name for name in among if any(self.tracer.values[name].memory is memory for memory in inputs)]
             among = among if self.swarm.allows("input_write") else [name for name in among if name not in theirs]
-        among = [name for name in among if len(self.pool.shape(name)) >= op.min_rank]
-        try:
-            operands = OperandDraw(self.pool, self.pool.pick([x for x in among if self.tracer.can_start(op, x)]))
-            options = op.draw(operands) or {}
-            call = self.emit(op, operands.args, options)
-        except InvalidProgram:
-            return []
-        self.swarm.use(f"op:{op.name}")
-        return [call]
+        fitting = [x for x in among if len(self.pool.shape(x)) >= op.min_rank and self.tracer.can_start(op, x)]
+        steps: list[Step] = []
+        # A layer's options may not suit its operand, which only running it tells.
+        for attempt in range(3 if FAMILY_OF[op.name] in LAYERS else 1):
+            if FAMILY_OF[op.name] in LAYERS and among and not steps and (not fitting or attempt == 2):
+                steps = self.batched(self.pool.pick(among), op)
+                fitting = [x for x in defined(steps)[-1:] if self.tracer.can_start(op, x)]
+            try:
+                operands = OperandDraw(self.pool, self.pool.pick(fitting))
+                options = op.draw(operands) or {}
+                return [*steps, self.emit(op, operands.args, options)]
+            except InvalidProgram:
+                continue
+        return steps
+
+    def batched(self, name: str, op: Op) -> list[Step]:
+        """Steps that spread a value over a new input of a shape for this op."""
+        steps: list[Step] = []
+        rank = self.choices.one_of(op.ranks or [2, 3])
+        if self.pool.shape(name) and (len(self.pool.shape(name)) >= rank or op.suits or self.choices.chance(30)):
+            if not (steps := self.attempt(lambda: self.emit(OPS["sum_all"], [name], {}))):
+                return []
+            name = defined(steps)[0]
+        fresh = self.pool.new_input(op.suits or self.pool.batch_around(self.pool.shape(name), rank))
+        return steps + self.attempt(lambda: self.emit(OPS["mul"], [fresh, name], {}))
 
     def emit(self, op: Op, args: Sequence[str], options: Options) -> Call:
         call = Call(op.name, tuple(args), f"t{self.pool.serial()}" if op.returns else None, options)
         self.tracer.call(call)
+        self.swarm.use(f"op:{op.name}")
         self.budget -= 1
         if not op.only_watches:
             self.consume(args, [call.out or args[0]])
@@ -225,7 +263,7 @@ class Builder:
         if not calls(steps) or not tracer.flow.run(tracer.roots(outputs)):
             # Something overwrote or cut off every path, so return the last value from before that as well.
             live = next((name for name in reversed(tracer.visible) if tracer.flow.run(tracer.roots([name]))), None)
-            steps += self.scaled(live or self.pool.new_input((2,), "input"))
+            steps += self.scaled(live or self.pool.new_input((2, 2), "input"))
             outputs += defined(steps[-1:])
         while True:
             unreached = tracer.flow.unreached_functions(tracer.roots([*outputs, *tracer.rewritten_inputs()]))

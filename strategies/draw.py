@@ -15,7 +15,9 @@ from .choices import Choices
 from .edits import rewrite, tidy, with_actions, with_flags
 from .facts import InvalidProgram
 from .features import PARENTS, SYMBOLIC
-from .ops import OPS
+from .operands import LARGE_SHAPES
+from .ops import FAMILIES, OPS
+from .ops.op import resized
 from .program import Action, Block, DType, Flag, Layout, Program, Role, Schedule, Settings, Step, defined, reads
 from .swarm import Selection, Swarm
 from .validity import is_valid, trace
@@ -28,7 +30,8 @@ _PERCENT_MORE = 86
 _COSTLY = (*SYMBOLIC, "eager_forward", "traced_forward")
 _MAX_COSTLY_STEPS = 12
 # Small integers would leave these out, or tell nothing about them.
-_INEXACT = ("autocast", "random", "cast", "module_hook", *(f"op:{op.name}" for op in OPS.values() if not op.exact))
+_INEXACT = {"autocast", "random", "cast", "large", *(f"op:{op.name}" for op in OPS.values() if not op.exact)}
+_INEXACT |= {name for name, family in FAMILIES.items() if not any(op.exact for op in family)}
 
 
 @st.composite
@@ -41,7 +44,7 @@ def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Progr
         dtype = favoured if favoured in swarm.focus else dtype
     if dtype != "float64":
         swarm.use(dtype)
-    integers = choices.chance(25) and dtype in ("float64", "float32") and not swarm.focused(_INEXACT)
+    integers = choices.chance(20) and dtype in ("float64", "float32") and not swarm.focused(_INEXACT)
     schedule = Schedule(choices.weighted(COTANGENTS))
     builder = Builder(
         choices, swarm, min(max_steps, _MAX_COSTLY_STEPS) if swarm.focused(_COSTLY) else max_steps, integers
@@ -66,13 +69,20 @@ def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Progr
 def _model_and_caller(builder: Builder) -> tuple[list[Step], list[str]]:
     choices, swarm, pool = builder.choices, builder.swarm, builder.pool
     role = "activation" if "input_write" in swarm.focus else choices.weighted(FIRST_ROLES)
-    first = pool.new_input(pool.new_shape(min_rank=int("aliased_inputs" in swarm.focus)), role)
+    shape = pool.new_shape(min_rank=int("aliased_inputs" in swarm.focus))
+    first = pool.new_input(choices.one_of(LARGE_SHAPES) if "large" in swarm.focus else shape, role)
     before = _aliases(builder, first) if "aliased_inputs" in swarm.focus else []
     steps = builder.write() if "input_write" in swarm.focus else []
+    if "empty" in swarm.focus:
+        shape = pool.shape(first) or (2,)
+        pool.unread.append(pool.new_input(resized(shape, choices.integer(0, len(shape) - 1), 0)))
+        steps += builder.call("pointwise", pool.unread[-1:])
     if "recompute" in swarm.focus:
         steps += builder.checkpoint(_PERCENT_MORE)
     else:
         steps += builder.body(_PERCENT_MORE, at_least=1)
+        for _ in swarm.rota:
+            steps += builder.next_due()
     for feature in swarm.focused([*WEIGHTS, *PARENTS]):
         steps += builder.insist(feature, [*before, *steps]) if feature not in ("recompute", "input_write") else []
     if "unused_output" in swarm.focus and choices.chance(50):

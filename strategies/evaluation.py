@@ -1,9 +1,8 @@
 """Runs one op, or makes one input, on small float64 tensors."""
 
 import functools
-import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
@@ -13,10 +12,10 @@ from .data import input_data, laid_out
 from .facts import InvalidProgram
 from .memory import address
 from .ops import Op
-from .ops.op import spell
-from .program import Call, Input
+from .ops.op import Module, spell
+from .program import Call, Input, Options
 
-MAX_ELEMENTS = 512
+MAX_ELEMENTS = 32768
 MAX_RANK = 5
 MAX_MAGNITUDE = 256
 
@@ -29,12 +28,28 @@ def _compiled(source: str) -> CodeType:
 def spelled(op: Op, call: Call) -> str:
     """As it is run here, on operands named a0, a1 and so on."""
     try:
+        if op.signature:
+            op.signature.bind(*call.args, **op.given, **call.options)
         return spell(op.stand_in or op.torch, [f"a{i}" for i in range(len(call.args))], call.options)
     except (IndexError, KeyError, TypeError, ValueError) as error:
         raise InvalidProgram(f"{call.op} has the wrong operands or options: {error}") from error
 
 
-def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int]) -> torch.Tensor:
+@functools.lru_cache(maxsize=64)
+def _constructed(source: str) -> torch.nn.Module:
+    return eval(source, {"torch": torch})
+
+
+def _with_state(module: Module, options: Options, tensors: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    made = _constructed(module.construct([tuple(tensor.shape) for tensor in tensors], options))
+    state = dict(zip(module.attributes, tensors, strict=False))
+    own = {name: tensor.shape for name, tensor in made.state_dict().items() if tensor.is_floating_point()}
+    if own != {name: tensor.shape for name, tensor in state.items()}:
+        raise ValueError("its operands are not the state of one module")
+    return lambda *args, **keywords: torch.func.functional_call(made, state, args, keywords)
+
+
+def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int], sizes: range) -> torch.Tensor:
     """The op's result, or its target. Adds to `saved` the memory that autograd keeps for the backward."""
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -46,15 +61,27 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
     try:
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            scope["module"] = op.module and _with_state(op.module, call.options, tensors[1:])
             exec(
                 _compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope
             )
-    except (RuntimeError, IndexError, KeyError, TypeError, ValueError, NameError) as error:
+    except (
+        RuntimeError,
+        IndexError,
+        KeyError,
+        TypeError,
+        ValueError,
+        NameError,
+        AssertionError,
+        ZeroDivisionError,
+    ) as error:
         raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
     result: torch.Tensor = scope["a0"]
-    if not 0 < result.numel() <= MAX_ELEMENTS or result.dim() > MAX_RANK:
-        raise InvalidProgram(f"{call.op} gives shape {tuple(result.shape)}; the limit is 1 to {MAX_ELEMENTS} elements")
-    if not result.detach().abs().max() <= MAX_MAGNITUDE:
+    if result.numel() not in sizes or result.dim() > MAX_RANK:
+        raise InvalidProgram(
+            f"{call.op} gives shape {tuple(result.shape)}; the limit is {sizes[0]} to {sizes[-1]} elements"
+        )
+    if not (result.detach().abs() <= MAX_MAGNITUDE).all():
         raise InvalidProgram(f"{call.op} gives values that are not within {MAX_MAGNITUDE} of zero")
     return result
 
@@ -63,7 +90,7 @@ def make_input(spec: Input, integers: bool) -> tuple[torch.Tensor, torch.Tensor]
     """What the caller starts from, and what it passes on."""
     rank = len(spec.shape)
     fits = {"strided": rank > 0, "channels_last": rank == 4}.get(spec.layout, True) and rank >= 2 * spec.transposed
-    if math.prod(spec.shape) > MAX_ELEMENTS or not fits or (spec.role == "scalar" and rank):
+    if spec.size > MAX_ELEMENTS or not fits or (spec.role == "scalar" and rank):
         raise InvalidProgram(f"{spec.name} has over {MAX_ELEMENTS} elements, or the wrong rank for its layout")
 
     def arranged(form: str, tensor: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,7 @@ from typing import get_args
 from .facts import Facts
 from .ops import FAMILIES, FAMILY_OF, OPS
 from .program import (
+    SMALL,
     Action,
     Block,
     Call,
@@ -18,6 +19,7 @@ from .program import (
     Program,
     Step,
     Style,
+    SubclassName,
     caller_steps,
     defined,
     model_steps,
@@ -26,6 +28,7 @@ from .program import (
 
 PASSES: tuple[Pass, ...] = get_args(Pass)
 EARLIER_CALLS: tuple[EarlierCall, ...] = get_args(EarlierCall)
+SUBCLASS_NAMES: tuple[SubclassName, ...] = get_args(SubclassName)
 REGIONS = ("checkpoint", "function", "no_grad", "saved_hooks")
 SYMBOLIC = ("dynamic", "marked_dynamic", "new_shapes")
 CACHED = ("warm_cache", "new_formula")
@@ -41,6 +44,7 @@ NAMES = (
     *FAMILIES,
     *REGIONS,
     *LAYOUTS,
+    *("large", "empty"),
     *("aliased_inputs", "caller_hook", "caller_write", "unused_output", "overwrite"),
     *get_args(Action),
     *("dynamic", "float32", "bfloat16", "float16"),
@@ -54,11 +58,13 @@ _REFUSED_BY_FUNC = """
     checkpoint saved_hooks hook module_hook custom_op effect graph_break branch metadata stash unmaterialized
     input_write aliased_inputs existing_grad eager_forward op:as_strided new_requires_grad
 """
-_ONE_DTYPE = """
-    op:index_add op:index_add_ op:index_put_ op:index_copy op:index_copy_ op:scatter op:scatter_ op:scatter_add
-    op:scatter_add_ op:select_scatter op:slice_scatter op:diagonal_scatter op:lerp op:layer_norm op:itself
-"""
-_SAME_ROW = [PASSES, EARLIER_CALLS, ("memory_budget_0", "memory_budget_half"), ("no_fusion", "aggressive_fusion")]
+_SAME_ROW = [
+    PASSES,
+    EARLIER_CALLS,
+    (*SUBCLASS_NAMES, "large", "empty"),
+    ("memory_budget_0", "memory_budget_half"),
+    ("no_fusion", "aggressive_fusion"),
+]
 _SAME_ROW += [("eager_forward", "traced_forward", "autograd_flag"), ("dynamic", "marked_dynamic")]
 _CANNOT_MEET = {
     "func_grad vmap": f"{_REFUSED_BY_FUNC} {_BY_CALLER}",
@@ -84,15 +90,36 @@ _CANNOT_MEET = {
     "random": "float32 bfloat16 float16 autocast",
     "cast": "bfloat16 float16",
     # Some ops refuse mixed dtypes, and a compiled backward assumes the forward's autocast state by design.
-    "autocast": f"bfloat16 float16 function cast effect create_graph inner_backward func_grad vmap {_ONE_DTYPE}",
+    "autocast": "bfloat16 float16 function cast effect create_graph inner_backward func_grad vmap",
+    # The reentrant form would reach a module's parameters in a pass of its own, and torch.func not at all.
+    "module": "reentrant func_grad vmap",
+    # Each run updates the running statistics again.
+    "op:nn_batchnorm1d op:nn_batchnorm2d": "outer_checkpoint create_graph",
+    # The order of a long sum matters too much in fewer bits.
+    "large": "float32 bfloat16 float16 new_shapes",
+    " ".join(
+        SUBCLASS_NAMES
+    ): "func_grad vmap autocast recompute optimizer_step op:hook_watch op:accumulated_watch op:as_strided",
+    "jagged": "strided offset transposed aliased_inputs existing_grad new_shapes new_strides marked_dynamic",
     # The partitioner saves what these give by design, or the region does not compile whole.
     "recompute": "selective random effect graph_break custom_op saved_hooks",
+}
+# These go with no family of ops but the ones listed.
+_BASIC = "pointwise reduction view write hook graph_break"
+_ONLY_WITH = {
+    "two_tensor": f"{_BASIC} matmul indexing nonlinearity product norm convolution pooling padding",
+    "dtensor": f"{_BASIC} matmul",
+    "jagged": "pointwise graph_break",
+    "large": f"{_BASIC} effect metadata nonlinearity statistic norm sorting",
+    "empty": f"{_BASIC} matmul indexing effect metadata nonlinearity special product",
 }
 
 
 def _conflicts() -> dict[str, set[str]]:
     pairs = [(a, b) for firsts, seconds in _CANNOT_MEET.items() for a in firsts.split() for b in seconds.split()]
     pairs += [(a, b) for row in _SAME_ROW for a in row for b in row if a != b]
+    pairs += [(a, b) for a, families in _ONLY_WITH.items() for b in FAMILIES if b not in families.split()]
+    pairs += [(f"op:{op.name}", b) for op in OPS.values() for b in op.lacks.split() if b != "torchscript"]
     table: dict[str, set[str]] = {name: set() for name in NAMES}
     for a, b in pairs:
         table[a].add(b)
@@ -123,6 +150,8 @@ def features(program: Program, facts: Facts) -> set[str]:
     found |= {spec.layout for spec in program.inputs}
     found |= held(
         transposed=any(spec.transposed for spec in program.inputs),
+        large=any(spec.size > SMALL for spec in program.inputs),
+        empty=any(not spec.size for spec in program.inputs),
         input_write=any(spec.is_operand and facts.values[spec.name].written for spec in program.inputs),
         aliased_inputs=defined(before),
         caller_hook="hook" in kinds or any(OPS[call.op].kind == "hook" for call in before),

@@ -66,7 +66,7 @@ class Flow:
         if not roots or not self.leaves:
             return False
         grads = torch.autograd.grad(roots, self.leaves, cotangents, retain_graph=True, allow_unused=True)
-        return any(grad is not None and bool(grad.abs().max() > 1e-6) for grad in grads)
+        return any(grad is not None and bool((grad.abs() > 1e-6).any()) for grad in grads)
 
     def idle_hooks(self, roots: Sequence[torch.Tensor]) -> list[Call]:
         """Compiled, such a hook may be handed zeros, which is unsettled."""

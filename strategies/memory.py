@@ -44,7 +44,8 @@ def has_history(tensor: torch.Tensor) -> bool:
 
 
 def address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    """Tells one storage from another, even if they are empty."""
+    return tensor.untyped_storage()._cdata
 
 
 def offsets(tensor: torch.Tensor) -> list[int]:

@@ -1,5 +1,6 @@
 """Chooses the operands of a step among the values so far, and makes a new input when none fits."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -9,13 +10,16 @@ from msgspec.structs import replace
 
 from .choices import Choices
 from .facts import InvalidProgram
-from .program import Input, InputLayout, Role, Shape
+from .program import SMALL, Input, InputLayout, Role, Shape
 from .swarm import Swarm
 from .tracer import Tracer
 
 T = TypeVar("T")
 
+# Past this many, a new input is made only when no value fits.
 MAX_INPUTS = 8
+# Enough for Inductor to loop over a reduction, and to split one.
+LARGE_SHAPES = [(9001,), (2, 4500), (3, 1100), (1031, 2), (130, 70), (4500, 2), (2, 3, 1500), (65, 3, 47)]
 SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
 RANKS = {1: 3, 2: 8, 3: 4, 0: 1, 4: 1}
 LAYOUTS: dict[InputLayout, int] = {"strided": 5, "offset": 4, "channels_last": 50}
@@ -60,9 +64,21 @@ class Pool:
         self.hidden = outer
 
     def new_shape(self, min_rank: int = 0) -> Shape:
+        if "jagged" in self.swarm.focus:
+            return (
+                self.inputs[0].shape if self.inputs else (self.choices.one_of([3, 2, 5]), self.choices.weighted(SIZES))
+            )
         needed = [_RANK_NEEDED[layout] for layout in self.swarm.focused(_RANK_NEEDED)]
         rank = max(self.choices.weighted(RANKS), min_rank, *needed)
         return tuple(min(self.choices.weighted(SIZES), 7 if rank < 4 else 3) for _ in range(rank))
+
+    def batch_around(self, inner: Shape, rank: int) -> Shape:
+        """A shape that ends in `inner`: a batch, channels, and then lengths that a window can slide along."""
+        shape = inner
+        for axis in reversed(range(rank - len(inner))):
+            wanted = self.choices.one_of([[2, 1, 2, 3], [2, 1, 3, 4], [4, 3, 5, 2, 6, 7]][min(axis, 2)])
+            shape = (wanted if wanted * math.prod(shape) <= SMALL // 4 else 1, *shape)
+        return shape
 
     def new_input(self, shape: Shape, role: Role | None = None) -> str:
         role = role or ("constant" if "backward" in self.tracer.inside else self.choices.weighted(ROLES))
@@ -113,10 +129,17 @@ class OperandDraw:
         self.rank = len(self.shape)
 
     def integer(self, low: int, high: int) -> int:
+        if high < low:
+            raise InvalidProgram("an empty dimension leaves no choice")
         return self._choices.integer(low, high)
 
+    def integers(self, count: int, below: int) -> tuple[int, ...]:
+        if count > 32:
+            raise InvalidProgram("a reader could not follow so many numbers")
+        return tuple(self.integer(0, below - 1) for _ in range(count))
+
     def one_of(self, values: Sequence[T]) -> T:
-        return self._choices.one_of(values)
+        return values[self.integer(0, len(values) - 1)]
 
     def flag(self) -> bool:
         return self._choices.chance(50)
@@ -125,7 +148,7 @@ class OperandDraw:
         return self.integer(0, self.rank - 1) - (self.rank if self._choices.chance(30) else 0)
 
     def size(self) -> int:
-        return self._choices.weighted(SIZES)
+        return self._choices.weighted({**SIZES, 0: 4} if "empty" in self._pool.swarm.focus else SIZES)
 
     def scalar(self) -> int | float:
         return self.one_of([2, 3, -1, -2, 1] if self._pool.tracer.integers else [2, 3, -1, 0.5, -1.5, 0.3, 1])
@@ -139,11 +162,15 @@ class OperandDraw:
         fitting = [name for name, has in shapes.items() if has == shape or (or_any and or_any(has))]
         if not self._choices.chance(15):
             fitting = [name for name in fitting if name not in self.args]
-        fresh = (self._choices.chance(20) or not fitting) and len(pool.inputs) < MAX_INPUTS
+        fresh = (self._choices.chance(20) and len(pool.inputs) < MAX_INPUTS) or not fitting
         self.args.append(pool.new_input(shape) if fresh else pool.pick(fitting))
         return pool.shape(self.args[-1])
 
     def broadcastable(self, grow: bool = True) -> None:
+        if "jagged" in self._pool.swarm.focus:
+            self.operand(self.shape)
+            return
+
         def fits(other: Shape) -> bool:
             joint = _broadcast(self.shape, other)
             return joint is not None if grow else joint == self.shape
@@ -155,6 +182,11 @@ class OperandDraw:
         free = [name for name, buffer in buffers.items() if buffer.keeper is None]
         fresh = self._choices.chance(30) or not free
         self.args.append(self._pool.new_input((1,), "buffer") if fresh else self.one_of(free))
+
+    def state(self, shape: Shape, role: Role) -> None:
+        inputs = [spec.name for spec in self._pool.inputs if (spec.shape, spec.role) == (shape, role)]
+        shared = [name for name in inputs if role == "parameter" or name not in self.args]
+        self.args.append(self.one_of(shared) if self.flag() and shared else self._pool.new_input(shape, role))
 
     def python_scalar(self) -> None:
         scalars = self._pool.tracer.scalars

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
@@ -13,7 +14,7 @@ from msgspec import Meta
 Name = Annotated[str, Meta(pattern=r"^(x|w|c|s|buf|t|g)[0-9]{1,4}\Z")]
 Word = Annotated[str, Meta(pattern=r"^[a-z_][a-z_0-9]*\Z")]
 Shape = tuple[int, ...]
-Option = bool | int | float | Word | tuple[int, ...] | None
+Option = bool | int | float | Word | tuple[int | float, ...] | None
 Options = dict[Word, Option]
 DType = Literal["float64", "float32", "bfloat16", "float16"]
 Role = Literal["input", "parameter", "activation", "constant", "buffer", "scalar"]
@@ -30,7 +31,8 @@ Pass = Literal[
 EarlierCall = Literal[
     "new_formula", "new_shapes", "new_strides", "new_aliasing", "new_requires_grad", "warm_cache", "optimizer_step"
 ]
-Action = Literal[Pass, EarlierCall, "existing_grad", "thread", "outer_checkpoint", "outer_saved_hooks"]
+SubclassName = Literal["two_tensor", "dtensor", "jagged"]
+Action = Literal[Pass, EarlierCall, SubclassName, "existing_grad", "thread", "outer_checkpoint", "outer_saved_hooks"]
 Flag = Literal[
     "marked_dynamic",
     "autocast",
@@ -51,6 +53,9 @@ Flag = Literal[
     "no_unrolled_reductions",
 ]
 
+# No tensor of a program has more elements, unless an input has.
+SMALL = 512
+
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
@@ -60,7 +65,7 @@ class Input(Node, frozen=True):
     """`input` and `parameter` are leaves, an `activation` is a non-leaf; the other roles need no gradient."""
 
     name: Name
-    shape: Annotated[tuple[Annotated[int, Meta(ge=0, le=4096)], ...], Meta(max_length=6)]
+    shape: Annotated[tuple[Annotated[int, Meta(ge=0, le=32768)], ...], Meta(max_length=6)]
     role: Role = "input"
     transposed: bool = False
     seed: int = 0
@@ -70,6 +75,10 @@ class Input(Node, frozen=True):
     def is_operand(self) -> bool:
         """Buffers and Python scalars are for the few ops that ask for one."""
         return self.role not in ("buffer", "scalar")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def requires_grad(self) -> bool:

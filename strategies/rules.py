@@ -61,6 +61,10 @@ def _of_the_schedule(program: Program, facts: Facts, found: set[str]) -> Iterato
         yield "that setting is for a backward pass inside the model"
     if "autocast" in found and (program.dtype != "float32" or program.integers):
         yield "autocast is for float32 numbers"
+    if "jagged" in found:
+        first, *others = {spec.shape for spec in program.inputs if spec.role != "scalar"}
+        if others or len(first) != 2 or first[0] < 2:
+            yield "jagged inputs are matrices of one shape, with a row for each of two sequences"
     if "new_aliasing" in found and "aliased_inputs" not in found:
         yield "no inputs are aliased"
     if "new_formula" in found and "op:library_op" not in found:

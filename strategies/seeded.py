@@ -1,23 +1,31 @@
 """Program number `index` of a campaign: the same for a seed, whoever draws it and whenever."""
 
-import functools
+import math
 import random
 from collections.abc import Callable
 
 from hypothesis import HealthCheck, given, settings
+from msgspec.structs import replace
 
 from .draw import draw_program
+from .ops import ARITHMETIC, LAYERS
 from .program import Program
 from .swarm import EVERYTHING, Selection
 
-_BYTES = 4096
-_drawn: list[Program] = []
-
-
+_BYTES = 8192
 MAX_STEPS = 40
+_drawn: list[Program] = []
+# By chance alone some op is missing from any few hundred programs. On a rota, each has its turn in about sixty.
+_ROTA = [op.name for family in (*ARITHMETIC.values(), *LAYERS.values()) for op in family]
+_TURNS_PER_PROGRAM = 4
 
 
-@functools.cache
+def _turns(seed: int, index: int) -> tuple[str, ...]:
+    cycle, place = divmod(index, math.ceil(len(_ROTA) / _TURNS_PER_PROGRAM))
+    order = random.Random(f"{seed} rota {cycle}").sample(_ROTA, len(_ROTA))
+    return tuple(order[place * _TURNS_PER_PROGRAM :][:_TURNS_PER_PROGRAM])
+
+
 def _drawer(selection: Selection) -> Callable[[bytes], object]:
     @settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
     @given(draw_program(MAX_STEPS, selection))
@@ -33,5 +41,5 @@ def seeded_bytes(seed: int, index: int) -> bytes:
 
 def seeded_program(seed: int, index: int, selection: Selection = EVERYTHING) -> Program | None:
     """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
-    _drawer(selection)(seeded_bytes(seed, index))
+    _drawer(replace(selection, rota=_turns(seed, index)))(seeded_bytes(seed, index))
     return _drawn.pop() if _drawn else None

@@ -20,6 +20,11 @@ _THEMES = {
     "inner_backward": 1,
     "outer_checkpoint": 2,
     "create_graph": 1,
+    "two_tensor": 5,
+    "dtensor": 2,
+    "jagged": 1,
+    "large": 2,
+    "empty": 3,
     "random": 9,
     "op:as_strided": 4,
     "branch": 3,
@@ -78,6 +83,9 @@ _COMPANIONS = {
     "trace_autograd_ops": ["caller_hook", "no_compiled_autograd"],
     "new_formula": ["no_compiled_autograd"],
     "overwrite": ["matmul"],
+    **{name: ["unused_output", "view"] for name in ("two_tensor", "dtensor")},
+    "large": ["reduction", "norm"],
+    "empty": ["indexing", "matmul"],
     "eager_forward": ["function", "hook", "checkpoint"],
 }
 # What a construct is drawn with.
@@ -99,6 +107,8 @@ _NEEDS = {
 class Selection(msgspec.Struct, frozen=True):
     focus: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # Ops that one program is to hold, if its themes allow them.
+    rota: tuple[str, ...] = ()
 
     def contradiction(self) -> str | None:
         pairs = ((name, need) for name in self.focus for need in with_needs(name) if need in self.exclude)
@@ -118,6 +128,7 @@ class Swarm:
         self._banned = set(selection.exclude)
         self._banned_here: set[str] = set()
         self.focus: list[str] = []
+        self.rota = selection.rota
         # Of focused constructs that cannot meet, each gets its share of the programs.
         first = choices.integer(0, len(selection.focus) - 1) if selection.focus else 0
         for name in (*selection.focus[first:], *selection.focus[:first]):

@@ -7,24 +7,28 @@ from contextlib import contextmanager
 
 import torch
 
-from .evaluation import evaluate, make_input, spelled
+from .evaluation import MAX_ELEMENTS, evaluate, make_input, spelled
 from .facts import Facts, InvalidProgram, ValueFacts
 from .flow import Flow
 from .memory import Buffer, Memory, Value, address, has_history, offsets, overlap, overlaps_itself
 from .ops import FAMILY_OF, OPS, Op
+from .ops.op import Module
 from .program import (
+    SMALL,
     Call,
     Checkpoint,
     Function,
     Input,
     Program,
     Region,
+    Role,
     arguments,
     calls,
     defined,
     saved_for_backward,
 )
 
+_MODULES = object()
 _SCOPES = ("checkpoint", "forward", "backward")
 
 
@@ -40,6 +44,9 @@ class Tracer:
         self.visible: list[str] = []
         self.inside: list[Region] = []
         self.flow = Flow()
+        # How many elements a result may have. An empty or a large input widens this.
+        self.sizes = range(1, SMALL + 1)
+        self.roles: dict[str, Role] = {}
         self._inputs: dict[str, object] = {}
         self._callers: list[Value] = []
         self._same_object: dict[str, str] = {}
@@ -52,6 +59,8 @@ class Tracer:
     def add_input(self, spec: Input) -> None:
         first, tensor = make_input(spec, self.integers)
         self._define(spec.name, Value(tensor, Memory(depth=0)))
+        self.sizes = range(min(spec.size, self.sizes.start), MAX_ELEMENTS if spec.size > SMALL else self.sizes.stop)
+        self.roles[spec.name] = spec.role
         self._inputs[spec.name] = tensor.grad_fn
         self._callers.append(self.values[spec.name])
         if spec.requires_grad:
@@ -72,7 +81,7 @@ class Tracer:
     def can_start(self, op: Op, name: str) -> bool:
         """Whether the value can be the op's first operand here."""
         value = self.values[name]
-        if not op.accepts(value.tensor):
+        if (op.ranks and value.tensor.dim() not in op.ranks) or not op.accepts(value.tensor):
             return False
         if op.consumes:
             # Under no_grad its history would keep the old shape, and a view of it would rebuild its own from the new.
@@ -95,7 +104,8 @@ class Tracer:
         special = {"buffer": self.buffers, "scalar": self.scalars, None: ()}[op.takes]
         if op.takes and (len(call.args) != 2 or call.args[1] not in special):
             raise InvalidProgram(f"{call.op} needs a {op.takes}")
-        self._require_visible(call.args[:1] if op.takes else call.args)
+        self._require_visible(call.args[:1] if op.takes or op.module else call.args)
+        statistics = self._statistics(op.module, call.args[1:]) if op.module else ()
         if not op.fits(self.inside) or (op.takes == "scalar" and "backward" in self.inside):
             raise InvalidProgram(f"{call.op} cannot stand here")
         if not self.can_start(op, call.args[0]):
@@ -115,8 +125,24 @@ class Tracer:
         elif op.kind == "hook":
             self.flow.watch(call, operands[0].tensor)
             operands[0].memory.frozen = True
+        for name in statistics:
+            self.buffers[name].use(True, self.inside, _MODULES)
+            self.values[name].memory.written = True
         for name in (*call.args, call.out or call.args[0]):
             self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
+
+    def _statistics(self, module: Module, state: Sequence[str]) -> Sequence[str]:
+        """The buffers among a module's state. Its backward keeps them, so only modules may use them afterwards."""
+        split = len(state) - module.buffers
+        parameters, buffers = state[:split], state[split:]
+        if any(self.roles.get(name) != "parameter" for name in parameters):
+            raise InvalidProgram("a module's weights are parameters")
+        free = [
+            name for name, buffer in self.buffers.items() if buffer.keeper in (None, _MODULES) and not buffer.repeated
+        ]
+        if len(set(buffers).intersection(free)) < module.buffers:
+            raise InvalidProgram("a module needs buffers of its own")
+        return buffers
 
     def _compute(self, op: Op, call: Call, out: str, operands: list[Value], saved: set[int]) -> None:
         # A cotangent may have any strides, so in a backward it is unknown whether such a view aliases, or works.
@@ -124,7 +150,7 @@ class Tracer:
         if unknown_strides and op.otherwise == "raises":
             raise InvalidProgram(f"{op.name} may be refused in a backward")
         source = operands[0]
-        result = evaluate(op, call, [operand.tensor for operand in operands], saved)
+        result = evaluate(op, call, [operand.tensor for operand in operands], saved, self.sizes)
         if address(result) == address(source.tensor):
             value = Value(result, source.memory, call.args[0], source.overlapping or overlaps_itself(result))
         else:
@@ -152,8 +178,8 @@ class Tracer:
             raise InvalidProgram(f"{call.op} would read the memory that it writes")
         tensors = [source.tensor for source in sources]
         # On a copy first: a write that is refused must leave no trace.
-        evaluate(op, call, [target.tensor.clone(), *tensors], set())
-        evaluate(op, call, [target.tensor, *tensors], saved)
+        evaluate(op, call, [target.tensor.clone(), *tensors], set(), self.sizes)
+        evaluate(op, call, [target.tensor, *tensors], saved, self.sizes)
         target.memory.written = True
 
     @contextmanager

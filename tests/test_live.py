@@ -16,11 +16,12 @@ SHARDS = max(8, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_compiled_agrees_with_eager_and_jax(shard, _gradsift_session, pytestconfig):
     session, outcomes = _gradsift_session, []
+    pipeline = session.pipelines[shard % len(session.pipelines)]
 
     @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck), print_blob=False)
-    @given(session.programs)
+    @given(session.programs[pipeline])
     def agrees(program):
-        outcome, findings = session.examine(program, session.pipelines[shard % len(session.pipelines)])
+        outcome, findings = session.examine(program, pipeline)
         outcomes.append(outcome)
         if findings:
             pytest.fail("\n\n".join(findings), pytrace=False)

@@ -60,7 +60,10 @@ def _describe(error: BaseException) -> Message:
 
 def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
     dtype = getattr(torch, job["dtype"])
-    tensors = {name: torch.tensor(values, dtype=dtype, device=job["device"]) for name, values in data.items()}
+    tensors = {
+        name: torch.tensor(values, dtype=dtype, device=job["device"]).reshape(shape).clone()
+        for name, (shape, values) in data.items()
+    }
     getattr(module, "log", []).clear()
     phases = module.run(model, tensors, overwrite=bool(job["compile"]))
     reply: Message = {"values": {}, "error": None}
@@ -77,6 +80,18 @@ def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, 
     return reply
 
 
+def _warmed_trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+    """The last of several calls on the same numbers, or the first that fails, with the activity of them all."""
+    reply = _trial(module, model, data, job, mode)
+    for _ in range(job["calls"] - 1):
+        if reply["error"]:
+            break
+        earlier, reply = reply, _trial(module, model, data, job, mode)
+        for phase in reply.keys() & {"forward", "backward"}:
+            reply[phase] = {name: count + earlier[phase][name] for name, count in reply[phase].items()}
+    return reply
+
+
 def run_job(job: Message) -> Message:
     module: Any = _load(job)
     reply: Message = {"trials": [], "parts": [], "graphs": []}
@@ -90,7 +105,7 @@ def run_job(job: Message) -> Message:
         for seed, data in enumerate(job["trials"]):
             mode = RoundingNoise(getattr(torch, job["noise"]), seed) if job["noise"] else contextlib.nullcontext()
             mode = Decomposing(reply["parts"]) if job["decompose"] else mode
-            reply["trials"].append(_trial(module, model, data, job, mode))
+            reply["trials"].append(_warmed_trial(module, model, data, job, mode))
             if reply["trials"][-1]["error"] and job["compile"]:
                 break
     del sys.modules[module.__name__]

@@ -8,6 +8,7 @@ from .private import DispatchMode, mutates, op_name
 
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
+_EXACT |= {"scatter_reduce", "index_reduce"}
 _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
 # These write their draws into an operand.
 _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
@@ -17,6 +18,11 @@ _KEEPS_ZEROS = """
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
     diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like
 """.split()  # noqa: SIM905
+# Which of several equal elements these take is not defined, even among zeros.
+_CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embedding_bag"}
+_CHOOSES |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d"}
+# It updates its running statistics, though its schema does not say so.
+_NUDGED_OPERANDS = {"native_batch_norm": 3}
 _ULPS = 2
 
 
@@ -39,7 +45,8 @@ class RoundingNoise(DispatchMode):
         if op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         kept = 1 if mutates(op) else 0
-        result = op(*args[:kept], *map(self._nudged, args[kept:]), **kwargs)
+        moved = [self._nudged(arg, name in _CHOOSES) for arg in args[kept : _NUDGED_OPERANDS.get(name)]]
+        result = op(*args[:kept], *moved, *args[kept + len(moved) :], **kwargs)
         changed = args[0] if mutates(op) else result
         if isinstance(changed, torch.Tensor) and changed.is_floating_point():
             changed.copy_(self._nudged(changed, near_zero_too=name.rstrip("_") not in _KEEPS_ZEROS))

@@ -1,7 +1,9 @@
 """Every private name of PyTorch that the subject uses, outside the set-up of Triton's interpreter."""
 
 import contextlib
+import functools
 import importlib.util
+import inspect
 import logging
 import os
 import re
@@ -76,7 +78,9 @@ def cpp_compiler() -> str:
 
 def activity() -> dict[str, int]:
     return {
-        "graphs": counters["stats"]["unique_graphs"],
+        "graphs": counters["stats"]["unique_graphs"] + counters["gradsift"]["differentiable_graphs"],
+        "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
+        "fused_attention": counters["inductor"]["fuse_attention"],
         "captures": counters["compiled_autograd"]["captures"],
         "triton_kernels": counters["gradsift"]["triton_kernels"],
     }
@@ -84,7 +88,12 @@ def activity() -> dict[str, int]:
 
 @contextlib.contextmanager
 def compiling(
-    forward: str | None, backward: str | None, dynamic: bool, config: dict[str, str], interpreted: bool
+    forward: str | None,
+    backward: str | None,
+    dynamic: bool,
+    config: dict[str, str],
+    mode: str | None,
+    interpreted: bool,
 ) -> Iterator[Callable[..., Any]]:
     """Yields what compiles a model, with nothing remembered from an earlier program."""
     torch._dynamo.reset()
@@ -94,9 +103,36 @@ def compiling(
             module, _, name = f"torch.{path}".rpartition(".")
             stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
         if backward:
-            compiler = torch.compile(backend=backward, dynamic=dynamic or None)
+            compiler = torch.compile(backend=backward, dynamic=dynamic or None, mode=mode)
             stack.enter_context(torch._dynamo.compiled_autograd._enable(compiler))
-        yield torch.compile(backend=forward, dynamic=dynamic or None) if forward else lambda model: model
+        if forward == "torchscript":
+            yield _scripted
+        else:
+            yield torch.compile(backend=forward, dynamic=dynamic or None, mode=mode) if forward else lambda model: model
+
+
+class NotScriptable(Exception):
+    pass
+
+
+def _scripted(model: Any) -> Callable[..., Any]:
+    @functools.cache
+    def script() -> Any:
+        # Newer releases have no torch.jit.script. The source's names are looked up in the calling frame.
+        try:
+            return eval(
+                "torch.jit.CompilationUnit(source).model", {**model.__globals__, "source": inspect.getsource(model)}
+            )
+        except RuntimeError as error:
+            raise NotScriptable(str(error)) from error
+
+    def run(*args: Any) -> Any:
+        results = script()(*args)
+        graph = str(torch.jit.last_executed_optimized_graph())
+        counters["gradsift"]["differentiable_graphs"] += "DifferentiableGraph" in graph
+        return results
+
+    return run
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

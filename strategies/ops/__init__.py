@@ -1,13 +1,57 @@
 """The op table: one entry for each op, grouped by family."""
 
-from . import custom, effects, hooks, indexing, matmul, pointwise, reductions, unusual, views, writes
+from . import (
+    attention,
+    convolution,
+    criteria,
+    custom,
+    effects,
+    hooks,
+    indexing,
+    lookups,
+    matmul,
+    modules,
+    nonlinearities,
+    norms,
+    padding,
+    pointwise,
+    pooling,
+    reductions,
+    resampling,
+    special,
+    statistics,
+    unusual,
+    views,
+    writes,
+)
 from .op import Op
 
-FAMILIES: dict[str, list[Op]] = {
+# What real models are made of, beyond plain arithmetic.
+LAYERS: dict[str, list[Op]] = {
+    "nonlinearity": nonlinearities.OPS,
+    "special": special.OPS,
+    "product": matmul.PRODUCTS,
+    "lookup": lookups.OPS,
+    "statistic": statistics.OPS,
+    "sorting": statistics.SORTS,
+    "norm": norms.OPS,
+    "padding": padding.OPS,
+    "convolution": convolution.OPS,
+    "pooling": pooling.OPS,
+    "resampling": resampling.OPS,
+    "criterion": criteria.OPS,
+    "attention": attention.OPS,
+    "module": modules.OPS,
+}
+ARITHMETIC: dict[str, list[Op]] = {
     "pointwise": pointwise.OPS,
     "reduction": reductions.OPS,
     "matmul": matmul.OPS,
     "indexing": indexing.OPS,
+}
+FAMILIES: dict[str, list[Op]] = {
+    **ARITHMETIC,
+    **LAYERS,
     "view": views.OPS,
     "write": writes.OPS,
     "effect": effects.OPS,

@@ -86,14 +86,16 @@ def scatter(name: str, jax_update: str, kind: Literal["pure", "write"] = "pure")
     def torch(x: str, source: str, index: tuple[int, ...]) -> str:
         return f"{x}.{name}(-1, {row_index(x, index)}, {source})"
 
-    return Op(name, torch, jax, row_indices_and_source, kind, min_rank=2, exact=True)
+    return Op(name, torch, jax, row_indices_and_source, kind, min_rank=2, exact=True, lacks="autocast dtensor")
 
 
 def index_copy(name: str, kind: Literal["pure", "write"] = "pure") -> Op:
     def torch(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
         return f"{x}.{name}({dim}, {index_tensor(x, index)}, {source})"
 
-    return Op(name, torch, jax_index_set, distinct_indices_and_source, kind, min_rank=1, exact=True)
+    return Op(
+        name, torch, jax_index_set, distinct_indices_and_source, kind, min_rank=1, exact=True, lacks="autocast dtensor"
+    )
 
 
 def index_fill(name: str, kind: Literal["pure", "write"] = "pure") -> Op:
@@ -105,6 +107,7 @@ def index_fill(name: str, kind: Literal["pure", "write"] = "pure") -> Op:
         kind,
         min_rank=1,
         exact=True,
+        lacks="dtensor",
     )
 
 
@@ -126,7 +129,15 @@ def jax_index_set(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
 
 OPS = [
     Op("flip", "{0}.flip({dim})", "jnp.flip({0}, {dim})", along_dim, min_rank=1, exact=True),
-    Op("index", lambda x, dim, index: subscript(x, dim, str(list(index))), jax_take, indices, min_rank=1, exact=True),
+    Op(
+        "index",
+        lambda x, dim, index: subscript(x, dim, str(list(index))),
+        jax_take,
+        indices,
+        min_rank=1,
+        exact=True,
+        lacks="torchscript",
+    ),
     Op(
         "index_select",
         lambda x, dim, index: f"{x}.index_select({dim}, {index_tensor(x, index)})",
@@ -150,6 +161,7 @@ OPS = [
         indices_and_source,
         min_rank=1,
         exact=True,
+        lacks="autocast",
     ),
     Op(
         "select_scatter",
@@ -158,6 +170,7 @@ OPS = [
         one_slice,
         min_rank=1,
         exact=True,
+        lacks="autocast",
     ),
     Op(
         "slice_scatter",
@@ -166,6 +179,7 @@ OPS = [
         leading_slice,
         min_rank=1,
         exact=True,
+        lacks="autocast",
     ),
     Op(
         "diagonal_scatter",
@@ -174,6 +188,7 @@ OPS = [
         main_diagonal,
         min_rank=2,
         exact=True,
+        lacks="autocast",
     ),
     scatter("scatter", "set"),
     scatter("scatter_add", "add"),
@@ -196,6 +211,7 @@ OPS = [
         lambda d: {"before": d.one_of([1, 0, 2, -1]), "after": d.one_of([0, 1, -1]), "value": d.scalar()},
         min_rank=1,
         exact=True,
+        lacks="torchscript",
     ),
     Op("tril", "{0}.tril({k})", "jnp.tril({0}, {k})", lambda d: {"k": d.one_of([0, 1, -1])}, min_rank=2, exact=True),
     Op("tile", "{0}.tile(2)", "jnp.tile({0}, 2)", min_rank=1, exact=True),
@@ -205,5 +221,6 @@ OPS = [
         "jnp.stack([{0}] * {copies})",
         lambda d: {"copies": d.one_of([2, 1, 3])},
         exact=True,
+        lacks="torchscript",
     ),
 ]

@@ -1,10 +1,12 @@
 """What an entry of the op table declares."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from ..program import Options, Region, Shape
+from ..program import Option, Options, Region, Role, Shape
 
 T = TypeVar("T")
 
@@ -20,6 +22,8 @@ class Draw(Protocol):
     rank: int
 
     def integer(self, low: int, high: int) -> int: ...
+
+    def integers(self, count: int, below: int) -> tuple[int, ...]: ...
 
     def one_of(self, values: Sequence[T]) -> T: ...
 
@@ -53,9 +57,22 @@ class Draw(Protocol):
         """Add a buffer as an operand."""
         ...
 
+    def state(self, shape: Shape, role: Role) -> None:
+        """Add a parameter or a buffer of a module as an operand. It may be another module's too."""
+        ...
+
     def python_scalar(self) -> None:
         """Add as an operand a number that the caller passes."""
         ...
+
+
+@dataclass(frozen=True)
+class Module:
+    # Source for a new module, given the shapes of its state and the options.
+    construct: Callable[[list[Shape], Options], str]
+    # The attributes that the operands after the first become. The last `buffers` are not parameters.
+    attributes: tuple[str, ...]
+    buffers: int
 
 
 @dataclass(frozen=True)
@@ -72,6 +89,10 @@ class Op:
     kind: Literal["pure", "view", "write", "log", "tally", "hook", "mark"] = "pure"
     # Only for drawing: reducing may go lower wherever eager allows it.
     min_rank: int = 0
+    # The only ranks that the first operand may have, if it matters. One that is listed twice is drawn more often.
+    ranks: tuple[int, ...] = ()
+    # A shape that it accepts, if few do.
+    suits: Shape = ()
     # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
     accepts: Callable[[Any], bool] = lambda _: True
     fits: Callable[[Sequence[Region]], bool] = lambda _: True
@@ -100,6 +121,26 @@ class Op:
     # Definitions that the spellings need.
     torch_prelude: tuple[str, ...] = ()
     jax_prelude: tuple[str, ...] = ()
+    # The function that the JAX spelling calls. Its defaults say which operands and options may be left out.
+    meaning: Callable[..., Any] | None = None
+    # Keywords that this entry always passes to it.
+    given: Mapping[str, Option] = field(default_factory=dict)
+    # For a first operand of this shape and these options, the documentation does not settle the result.
+    disputed: Callable[[Shape, Options], bool] | None = None
+    module: Module | None = None
+    # Separated by spaces: the constructs with which eager PyTorch cannot run it, and `torchscript` if that cannot.
+    lacks: str = ""
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature | None:
+        return inspect.signature(self.meaning) if self.meaning else None
+
+    @functools.cached_property
+    def optional(self) -> list[str]:
+        """The options that have a default."""
+        parameters = self.signature.parameters.values() if self.signature else []
+        keywords = [each for each in parameters if each.kind == each.KEYWORD_ONLY and each.name not in self.given]
+        return [each.name for each in keywords if each.default is not each.empty]
 
     @property
     def returns(self) -> bool:

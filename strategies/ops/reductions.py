@@ -8,12 +8,12 @@ def reduced_dim(d: Draw) -> Options:
     return {"dim": d.dim(), "keepdim": d.flag()}
 
 
-def reduction(name: str, jax: str, exact: bool = False, ties: bool = False) -> Op:
+def reduction(name: str, jax: str, exact: bool = False, ties: bool = False, lacks: str = "") -> Op:
     def torch_spelling(x: str, dim: int, keepdim: bool) -> str:
         return f"{x}.{name}({dim}, keepdim=True)" if keepdim else f"{x}.{name}({dim})"
 
     jax_spelling: Spelling = jax + "({0}, {dim}, keepdims={keepdim})"
-    return Op(name, torch_spelling, jax_spelling, reduced_dim, min_rank=1, exact=exact, ties=ties)
+    return Op(name, torch_spelling, jax_spelling, reduced_dim, min_rank=1, exact=exact, ties=ties, lacks=lacks)
 
 
 def affine(d: Draw) -> None:
@@ -26,7 +26,7 @@ OPS = [
     Op("mean_all", "{0}.mean()", "{0}.mean()"),
     reduction("sum", "jnp.sum", exact=True),
     reduction("mean", "jnp.mean"),
-    reduction("prod", "jnp.prod"),
+    reduction("prod", "jnp.prod", lacks="dtensor"),
     reduction("amax", "jnp.max", ties=True),
     reduction("amin", "jnp.min", ties=True),
     reduction("logsumexp", "jax.nn.logsumexp"),
@@ -55,5 +55,6 @@ OPS = [
         "({0} - {0}.mean(-1, keepdims=True)) / jnp.sqrt({0}.var(-1, keepdims=True) + 1e-5) * {1} + {2}",
         affine,
         min_rank=1,
+        lacks="autocast",
     ),
 ]

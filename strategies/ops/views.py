@@ -106,6 +106,7 @@ OPS = [
         "{0}.expand({copies}, *{0}.shape)",
         "jnp.broadcast_to({0}, ({copies}, *{0}.shape))",
         lambda d: {"copies": d.size()},
+        lacks="torchscript",
     ),
     view(
         "diagonal",
@@ -119,9 +120,9 @@ OPS = [
     view("flatten", "{0}.flatten()", "{0}.ravel()", otherwise="copies"),
     view("contiguous", "{0}.contiguous()", "{0}", otherwise="copies"),
     Op("detach", "{0}.detach()", "jax.lax.stop_gradient({0})", kind="view", exact=True, stops_gradient=True),
-    view("itself", by_form(_ITSELF), "{0}", form_among(_ITSELF)),
+    view("itself", by_form(_ITSELF), "{0}", form_among(_ITSELF), lacks="autocast torchscript"),
     view("same", "{0}", "{0}", fits=lambda inside: "before" in inside),
-    view("permute", "{0}.permute(*reversed(range({0}.dim())))", "{0}.T", min_rank=2),
+    view("permute", "{0}.permute(*reversed(range({0}.dim())))", "{0}.T", min_rank=2, lacks="torchscript"),
     view(
         "narrow",
         "{0}.narrow({dim}, {start}, {size})",
@@ -130,7 +131,7 @@ OPS = [
         min_rank=1,
     ),
     view("unflatten", "{0}.unflatten(-1, (1, -1))", "{0}[..., None, :]", min_rank=1),
-    view("unfold", "{0}.unfold({dim}, {size}, {stride})", jax_unfold, windows, min_rank=1),
+    view("unfold", "{0}.unfold({dim}, {size}, {stride})", jax_unfold, windows, min_rank=1, lacks="dtensor"),
     view(
         "split",
         "{0}.split({size}, {dim})[{at}]",
@@ -138,8 +139,9 @@ OPS = [
         piece,
         min_rank=1,
         freezes=True,
+        lacks="dtensor",
     ),
-    view("unbind", "{0}.unbind({dim})[{at}]", selected, position, min_rank=1, freezes=True),
+    view("unbind", "{0}.unbind({dim})[{at}]", selected, position, min_rank=1, freezes=True, lacks="dtensor"),
     view(
         "channels_last",
         "{0}.contiguous(memory_format=torch.channels_last)",

@@ -44,6 +44,7 @@ OPS = [
         "write",
         min_rank=1,
         exact=True,
+        lacks="autocast dtensor",
     ),
     Op(
         "index_put_",
@@ -53,6 +54,7 @@ OPS = [
         "write",
         min_rank=1,
         exact=True,
+        lacks="autocast dtensor torchscript",
     ),
     scatter("scatter_", "set", "write"),
     scatter("scatter_add_", "add", "write"),
