@@ -31,17 +31,17 @@ from .swarm import Swarm
 from .tracer import Tracer
 
 WEIGHTS = {
-    "pointwise": 66,
+    "pointwise": 54,
     "reduction": 24,
     "matmul": 15,
     "indexing": 27,
     "view": 45,
     "write": 36,
-    "effect": 24,
-    "checkpoint": 18,
-    "function": 26,
-    **dict.fromkeys(["convolution", "pooling", "resampling"], 7),
-    **dict.fromkeys(["attention", "module", "norm"], 4),
+    "effect": 28,
+    "checkpoint": 24,
+    "function": 32,
+    **dict.fromkeys(["convolution", "pooling", "resampling", "attention"], 7),
+    **dict.fromkeys(["module", "norm"], 4),
     # The rota of a campaign draws these, and the other layers too.
     **dict.fromkeys(
         ["nonlinearity", "special", "product", "lookup", "statistic", "sorting", "padding", "criterion"], 2
@@ -77,8 +77,6 @@ class Builder:
         return steps
 
     def step(self, feature: str | None = None) -> list[Step]:
-        if feature is None and self.due and self.choices.chance(30) and (steps := self.next_due()):
-            return steps
         feature = feature or self.choices.preferring(self.swarm.focused(WEIGHTS), 30, _WEIGHTED)
         if not self.swarm.allows(feature):
             feature = next((name for name in WEIGHTS if name in FAMILIES and self.swarm.allows(name)), None)
@@ -275,4 +273,6 @@ class Builder:
 @st.composite
 def _one_step(draw: st.DrawFn, builder: Builder, percent_more: int, forced: bool) -> list[Step] | None:
     """The flag that continues a body shares a span with its step, so Hypothesis can delete both together."""
-    return builder.step() if Choices(draw).chance(percent_more) or forced else None
+    if not (Choices(draw).chance(percent_more) or forced):
+        return None
+    return [*(builder.next_due() if builder.due and builder.choices.chance(35) else []), *builder.step()]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .facts import InvalidProgram
 from .program import Call, Function, arguments
 
 
@@ -65,7 +66,10 @@ class Flow:
         cotangents = [_noise(root.shape) + 1 for root in roots]
         if not roots or not self.leaves:
             return False
-        grads = torch.autograd.grad(roots, self.leaves, cotangents, retain_graph=True, allow_unused=True)
+        try:
+            grads = torch.autograd.grad(roots, self.leaves, cotangents, retain_graph=True, allow_unused=True)
+        except RuntimeError as error:
+            raise InvalidProgram(f"the backward pass fails: {error}") from error
         return any(grad is not None and bool((grad.abs() > 1e-6).any()) for grad in grads)
 
     def idle_hooks(self, roots: Sequence[torch.Tensor]) -> list[Call]:

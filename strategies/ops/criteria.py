@@ -240,7 +240,8 @@ OPS = [
     criterion(
         "multi_margin_loss",
         multi_margin_loss,
-        ("{0}", _LABELS),
+        # Eager's backward refuses other strides.
+        ("{0}.contiguous()", _LABELS),
         lambda d: margin(d) | labels(d, p=[2]),
         ranks=(2,),
         lacks="create_graph bfloat16 float16",
