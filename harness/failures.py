@@ -12,10 +12,11 @@ from .processes import SubjectDied
 # Numbers, lists, which argument it was, and the names that a graph gives its nodes.
 _VARYING = re.compile(r"argument '\w+'|\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
 # A dispatcher's frame says nothing about who called it wrongly.
-_PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py"}
-_ON_FAKE_TENSORS = [
+_PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "private.py"}
+_WRAPPED = [
     re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
+    re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
@@ -48,8 +49,8 @@ def allowed_refusals(program: Program) -> list[str]:
 
 
 def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Failure:
-    # Dynamo gives every op that fails on fake tensors the same first line.
-    inner = next(filter(None, (form.search(error["message"]) for form in _ON_FAKE_TENSORS)), None)
+    # Dynamo gives every op that fails on fake tensors the same first line, and TorchScript every op that fails.
+    inner = next(filter(None, (form.search(error["message"]) for form in _WRAPPED)), None)
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
     # The further into a message, the more it says about this program and the less about the bug.

@@ -58,6 +58,8 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
 
     scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
     source = spelled(op, call)
+    if op.undefined and op.undefined(tuple(tensors[0].shape), call.options):
+        raise InvalidProgram(f"{call.op} is undefined with these options")
     try:
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
             warnings.simplefilter("ignore")

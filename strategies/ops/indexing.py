@@ -25,7 +25,8 @@ def indices_and_source(d: Draw) -> Options:
 
 
 def index_per_row(d: Draw) -> Options:
-    return {"index": tuple(d.integer(0, d.shape[-1] - 1) for _ in range(d.shape[-2]))}
+    # An empty list would make a tensor of floats.
+    return {"index": d.integers(max(d.shape[-2], 1), d.shape[-1])}
 
 
 def neighbour(d: Draw) -> Options:

@@ -127,6 +127,8 @@ class Op:
     given: Mapping[str, Option] = field(default_factory=dict)
     # For a first operand of this shape and these options, the documentation does not settle the result.
     disputed: Callable[[Shape, Options], bool] | None = None
+    # And for these, eager PyTorch reads memory that nothing has written.
+    undefined: Callable[[Shape, Options], bool] | None = None
     module: Module | None = None
     # Separated by spaces: the constructs with which eager PyTorch cannot run it, and `torchscript` if that cannot.
     lacks: str = ""

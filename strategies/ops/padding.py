@@ -1,8 +1,8 @@
 """Padding of several dimensions, in each mode. A negative amount cuts."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..program import Options
+from ..program import Options, Shape
 from .definitions import Array, Ints, called, defined, some
 from .op import Draw, Op
 
@@ -27,6 +27,11 @@ def pad(x: Array, *, mode: str, pad: Ints, value: float = 0) -> Array:
     return x
 
 
+def wraps_twice(shape: Shape, options: Any) -> bool:
+    sides = zip(shape[::-1], options["pad"][::2], options["pad"][1::2], strict=False)
+    return any(max(before, after) > length + min(before, after, 0) for length, before, after in sides)
+
+
 def padding(mode: str, ranks: tuple[int, ...]) -> Op:
     def amounts(d: Draw) -> Options:
         count = d.integer(1, d.rank) if mode == "constant" else d.integer(max(d.rank - 2, 1), min(d.rank - 1, 3))
@@ -42,6 +47,7 @@ def padding(mode: str, ranks: tuple[int, ...]) -> Op:
         amounts,
         {"mode": mode},
         ranks=ranks,
+        undefined=wraps_twice if mode == "circular" else None,
         exact=True,
         lacks="torchscript" * (mode == "constant"),
     )
