@@ -7,6 +7,7 @@ from typing import Any
 from ..oracles.verdict import Failure
 from ..strategies.ops import OPS
 from ..strategies.program import Program, caller_steps
+from ..strategies.subclasses import subclass_of
 from .processes import SubjectDied
 
 # Numbers, lists, which argument it was, and the names that a graph gives its nodes.
@@ -18,6 +19,14 @@ _WRAPPED = [
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
+# PyTorch says in so many words that it does not do these with tensor subclasses.
+_STATED_LIMITS = (
+    "NestedTensor support not implemented",
+    "view_fn not supported by compiled autograd",
+    "which is not supported by FakeTensorMode",
+    "no rule registered for HOP trace_wrapped and subclass",
+    "torch.compile is currently being used with tensor subclass inputs",
+)
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
 
@@ -62,10 +71,16 @@ def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Fa
     refusal = next(
         (text for text in (allowed_refusals(compiled) if compiled else []) if text in error["message"]), None
     )
-    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error), refusal)
+    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error, compiled), refusal)
 
 
-def _unsupported(error: dict[str, Any]) -> str | None:
+def _unsupported(error: dict[str, Any], compiled: Program | None) -> str | None:
+    if (
+        compiled
+        and subclass_of(compiled)
+        and (limit := next((t for t in _STATED_LIMITS if t in error["message"]), None))
+    ):
+        return f"a subclass: {limit}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', error['message'].strip().partition(chr(10))[0])[:120]}"
     # A name that a kernel never defined would fail on a GPU too.

@@ -176,4 +176,4 @@ def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]
         yield swap(program, call, replace(call, op=call.op.removesuffix("_")))
     if facts.values[call.out].shape == facts.values[call.args[0]].shape:
         yield from (swap(program, call, Call(op, call.args[:1], call.out)) for op in ("clone", "neg", "sin", "atan"))
-    yield bridged(program, facts, call)
+    yield from (bridged(program, facts, call, bounded) for bounded in (False, True))

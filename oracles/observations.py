@@ -50,9 +50,8 @@ def _unwrapped(observation: Observation, subclass: Subclass) -> Iterator[Observa
         yield observation
         return
     for position, part in enumerate(subclass.parts):
-        text = part.format(observation.torch)
-        text = f"None if {observation.torch} is None else {text}" if observation.kind == "gradient" else text
-        first = replace(observation, torch=text)
+        # A gradient may be None, or plain zeros.
+        first = replace(observation, torch=f'getattr({observation.torch}, "{part}", {observation.torch})')
         yield replace(first, name=f"{observation.name}, part {position + 1}", jax=None) if position else first
 
 

@@ -39,7 +39,7 @@ class Failure:
     # A piece of the traceback that is the same for every program with this failure.
     fragment: str
     traceback: str
-    # Why this is a limit of Triton's interpreter, if it is.
+    # Why this is a limit of Triton's interpreter, or one that PyTorch states, if it is.
     unsupported: str | None = None
     # What PyTorch declined to do, if it is allowed to.
     refusal: str | None = None

@@ -11,7 +11,7 @@ from .choices import Choices
 from .facts import InvalidProgram
 from .features import PARENTS, features_of_steps
 from .functions import draw_function
-from .operands import MAX_INPUTS, OperandDraw, Pool
+from .operands import OperandDraw, Pool
 from .ops import FAMILIES, FAMILY_OF, LAYERS, OPS, Op
 from .program import (
     Block,
@@ -169,7 +169,7 @@ class Builder:
         if not self.tracer.depth and self.swarm.allows("input_write"):
             if self.swarm.wants("input_write", 15) and (theirs := [x for x in targets if x in self.pool.callers]):
                 targets = theirs
-            elif self.choices.chance(15) and len(self.pool.inputs) < MAX_INPUTS:
+            elif self.choices.chance(20):
                 # Few of the caller's tensors are writable, and those without a gradient take another compiler path.
                 targets = [self.pool.new_input(self.pool.new_shape(), self.choices.weighted(WRITTEN_ROLES))]
         if not targets:

@@ -80,7 +80,7 @@ def _model_and_caller(builder: Builder) -> tuple[list[Step], list[str]]:
     if "recompute" in swarm.focus:
         steps += builder.checkpoint(_PERCENT_MORE)
     else:
-        steps += builder.body(_PERCENT_MORE, at_least=1)
+        steps += builder.body(_PERCENT_MORE, at_least=int(not swarm.focused([*WEIGHTS, *PARENTS])))
         for _ in swarm.rota:
             steps += builder.next_due()
     for feature in swarm.focused([*WEIGHTS, *PARENTS]):

@@ -99,7 +99,7 @@ _CANNOT_MEET = {
     "large": "float32 bfloat16 float16 new_shapes",
     " ".join(
         SUBCLASS_NAMES
-    ): "func_grad vmap autocast recompute optimizer_step op:hook_watch op:accumulated_watch op:as_strided",
+    ): "func_grad vmap autocast unmaterialized recompute optimizer_step op:hook_watch op:accumulated_watch op:as_strided",
     "jagged": "non_differentiable strided offset transposed aliased_inputs existing_grad new_shapes new_strides marked_dynamic",
     # The partitioner saves what these give by design, or the region does not compile whole.
     "recompute": "selective random effect graph_break custom_op saved_hooks",

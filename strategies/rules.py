@@ -86,6 +86,8 @@ def _of_a_function(step: Function, program: Program, facts: Facts) -> Iterator[s
             yield "setup_context saves only arguments and new results"
     elif program.schedule.is_functional:
         yield "torch.func needs a Function with setup_context"
+    if program.schedule.is_functional and any(out in facts.same_object for out in step.outs):
+        yield "torch.func makes two tensors of one that a Function returns twice, and plain autograd does not"
     if "non_differentiable" in step.styles:
         *others, last = (facts.lineage(result)[-1] for result in step.results)
         if not others or last in others or last != step.results[-1] or last in args:

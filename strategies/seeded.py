@@ -26,9 +26,9 @@ def _turns(seed: int, index: int) -> tuple[str, ...]:
     return tuple(order[place * _TURNS_PER_PROGRAM :][:_TURNS_PER_PROGRAM])
 
 
-def _drawer(selection: Selection) -> Callable[[bytes], object]:
+def _drawer(selection: Selection, max_steps: int) -> Callable[[bytes], object]:
     @settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
-    @given(draw_program(MAX_STEPS, selection))
+    @given(draw_program(max_steps, selection))
     def keep(program: Program) -> None:
         _drawn.append(program)
 
@@ -39,7 +39,9 @@ def seeded_bytes(seed: int, index: int) -> bytes:
     return random.Random(f"{seed} {index}").randbytes(_BYTES)
 
 
-def seeded_program(seed: int, index: int, selection: Selection = EVERYTHING) -> Program | None:
+def seeded_program(
+    seed: int, index: int, selection: Selection = EVERYTHING, max_steps: int = MAX_STEPS, rota: bool = True
+) -> Program | None:
     """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
-    _drawer(replace(selection, rota=_turns(seed, index)))(seeded_bytes(seed, index))
+    _drawer(replace(selection, rota=_turns(seed, index) if rota else ()), max_steps)(seeded_bytes(seed, index))
     return _drawn.pop() if _drawn else None

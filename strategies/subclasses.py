@@ -38,16 +38,16 @@ def jagged(t):
 class Subclass:
     # Defines a function, named as the subclass is, that wraps a tensor.
     prelude: str
-    # Each gives a plain tensor that it holds. JAX speaks for the first.
+    # The attributes that hold its plain tensors. JAX speaks for the first.
     parts: tuple[str, ...]
     # A layout is made inside it, because it cannot take such views itself.
     wraps_layout: bool = False
 
 
 SUBCLASSES: dict[SubclassName, Subclass] = {
-    "two_tensor": Subclass(_TWO_TENSOR, ("{}.a", "{}.b")),
-    "dtensor": Subclass(_DTENSOR, ("{}.to_local()",)),
-    "jagged": Subclass(_JAGGED, ("{}.values()",), wraps_layout=True),
+    "two_tensor": Subclass(_TWO_TENSOR, ("a", "b")),
+    "dtensor": Subclass(_DTENSOR, ("_local_tensor",)),
+    "jagged": Subclass(_JAGGED, ("_values",), wraps_layout=True),
 }
 
 

@@ -93,7 +93,7 @@ def bypassed(program: Program, step: Call | Function) -> Iterator[Program]:
         yield rename(swap(program, step), dict.fromkeys(outs, arg))
 
 
-def bridged(program: Program, facts: Facts, step: Call | Function) -> Program:
+def bridged(program: Program, facts: Facts, step: Call | Function, bounded: bool = False) -> Program:
     """Plain steps in its place, which give results of the same shapes and keep every operand's gradient alive."""
     buffers = {spec.name for spec in program.inputs if not spec.is_operand}
     names = fresh_names(program)
@@ -104,6 +104,8 @@ def bridged(program: Program, facts: Facts, step: Call | Function) -> Program:
         if total:
             steps.append(Call("add", (total, part), part := next(names)))
         total = part
+    if total and bounded:
+        steps.append(Call("sin", (total,), total := next(names)))
     for out in step.outs if isinstance(step, Function) else filter(None, [step.out]):
         program = add_input(program, filler := next(names), facts.values[out].shape, "constant")
         steps.append(Call("add", (filler, total or filler), out))

@@ -11,7 +11,7 @@ from .features import CONFLICTS, PARENTS
 # Each is banned in one program of five.
 _COMMON = ("reduction", "matmul", "indexing", "view", "write", "effect", "checkpoint", "function")
 # The percent of programs that are built around each of the rest. Most of those then hold it several times.
-_THEMES = {
+THEMES = {
     # Those that rule out most come first, or they would seldom be allowed.
     "func_grad": 3,
     "vmap": 1,
@@ -83,7 +83,7 @@ _COMPANIONS = {
     "trace_autograd_ops": ["caller_hook", "no_compiled_autograd"],
     "new_formula": ["no_compiled_autograd"],
     "overwrite": ["matmul"],
-    **{name: ["unused_output", "view"] for name in ("two_tensor", "dtensor")},
+    **{name: ["unused_output", "view", "no_compiled_autograd"] for name in ("two_tensor", "dtensor")},
     "large": ["reduction", "norm"],
     "empty": ["indexing", "matmul"],
     "eager_forward": ["function", "hook", "checkpoint"],
@@ -97,6 +97,8 @@ _NEEDS = {
     "autocast": ["float32", "matmul"],
     "new_formula": ["op:library_op"],
     "new_aliasing": ["aliased_inputs"],
+    # Compiled autograd refuses nested tensors.
+    "jagged": ["no_compiled_autograd"],
     "caller_hook": ["hook"],
     "caller_write": ["write"],
     "op:same": ["view", "aliased_inputs"],
@@ -133,7 +135,7 @@ class Swarm:
         first = choices.integer(0, len(selection.focus) - 1) if selection.focus else 0
         for name in (*selection.focus[first:], *selection.focus[:first]):
             self._favour(name)
-        for name, percent in _THEMES.items():
+        for name, percent in THEMES.items():
             # Drawn either way, so that Hypothesis can drop a theme without shifting the later choices.
             wanted = choices.chance(percent)
             companions = [companion for companion in _COMPANIONS.get(name, []) if choices.chance(50)]

@@ -7,6 +7,8 @@ from gradsift.strategies.program import Call, Function, Input, Program
 FAULTS = Path(__file__).parents[1] / "ci" / "faults"
 # A finding as the first release stored it, of the fault compiled_autograd_drops_effect and not yet fully shrunk.
 STORED = Path(__file__).parent / "stored" / "format1"
+# Each has a known finding in eager PyTorch itself.
+WRONG_IN_EAGER = {"hardsigmoid", "interpolate_bicubic", "rrelu"}
 
 
 def call(text, **options):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from models import call, function, program
+from models import WRONG_IN_EAGER, call, function, program
 from msgspec.structs import replace
 
 from gradsift.harness.checker import Case
@@ -44,22 +44,20 @@ def test_an_excluded_construct_is_never_drawn(excluded):
     assert not any(features(each, trace(each)).intersection(excluded) for each in drawn)
 
 
-def test_jax_agrees_with_eager_on_every_construct_and_op(checker):
-    unseen = set(NAMES)
-    for name in NAMES:
+def test_jax_agrees_with_eager_on_every_construct(checker):
+    unseen = set(CONSTRUCTS)
+    for name in CONSTRUCTS:
         for index in range(12):
-            drawn = seeded_program(1, index + NAMES.index(name), Selection(focus=(name,))) if name in unseen else None
+            selection = Selection((name,), tuple(f"op:{op}" for op in WRONG_IN_EAGER))
+            drawn = seeded_program(1, index + NAMES.index(name), selection) if name in unseen else None
             if drawn and name in (held := features(drawn, trace(drawn))):
                 verdict = checker.check(Case(drawn, EAGER))
-                # Eager itself is wrong on a recomputed rrelu.
-                assert not (verdict.invalid or verdict.mismatches) or "op:rrelu" in held, name
+                assert not (verdict.invalid or verdict.mismatches), name
                 assert verdict.jax_abstained == abstention(drawn)
-                unseen -= held if verdict.jax_checked else held & WITHOUT_JAX
+                unseen -= held if verdict.jax_checked else held & {"random", "branch", "create_graph"}
     assert not unseen
 
 
-WITHOUT_JAX = {"random", "branch", "create_graph", "op:as_strided", "op:by_contiguity", "op:by_requires_grad"}
-WITHOUT_JAX |= {"op:times_rand", "op:dropout", "op:rrelu", "op:unused_draw"}
 TWO_USES = [call("t1 = sin x1"), call("t2 = cos t1"), call("t3 = exp x2")]
 PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
 

@@ -221,7 +221,7 @@ OPS = [
         lambda d: margin(d) | some(d, p=[1, 3], swap=[True]),
         min_rank=1,
     ),
-    criterion("nll_loss", nll_loss, _CLASSES, ignoring, ranks=(2, 3, 4)),
+    criterion("nll_loss", nll_loss, _CLASSES, ignoring, given={"label_smoothing": 0}, ranks=(2, 3, 4)),
     criterion(
         "cross_entropy",
         cross_entropy,

@@ -190,7 +190,7 @@ OPS = [
         "cosine_similarity",
         "F.cosine_similarity",
         cosine_similarity,
-        lambda d: paired(d, {"dim": d.dim()}),
+        lambda d: paired(d, {"dim": d.dim(), **some(d, eps=[0.5003])}),
         min_rank=1,
     ),
     defined(

@@ -123,7 +123,7 @@ class Op:
     jax_prelude: tuple[str, ...] = ()
     # The function that the JAX spelling calls. Its defaults say which operands and options may be left out.
     meaning: Callable[..., Any] | None = None
-    # Keywords that this entry always passes to it.
+    # Keywords that this entry always passes to it, and so does not draw.
     given: Mapping[str, Option] = field(default_factory=dict)
     # For a first operand of this shape and these options, the documentation does not settle the result.
     disputed: Callable[[Shape, Options], bool] | None = None

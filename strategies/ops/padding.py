@@ -45,7 +45,7 @@ def padding(mode: str, ranks: tuple[int, ...]) -> Op:
         torch,
         pad,
         amounts,
-        {"mode": mode},
+        {"mode": mode} if mode == "constant" else {"mode": mode, "value": 0},
         ranks=ranks,
         undefined=wraps_twice if mode == "circular" else None,
         exact=True,

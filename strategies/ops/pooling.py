@@ -105,6 +105,7 @@ def pools(count: int) -> list[Op]:
             f"F.{name}",
             meaning,
             draw,
+            {"divisor_override": None} if name == "avg_pool1d" else {},
             ranks=(count + 2, count + 1),
             ties="max" in name,
             lacks="bfloat16 float16" * (name == "avg_pool3d"),

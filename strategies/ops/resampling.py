@@ -119,9 +119,12 @@ def is_close_call(shape: Shape, options: Options) -> bool:
 
 def resizing(name: str, mode: str, draw: Callable[[Draw], Options], ranks: tuple[int, ...], **more: Any) -> Op:
     def torch(*args: str, **options: Any) -> str:
-        return spell(called("F.interpolate"), args, {**given, **options})
+        return spell(called("F.interpolate"), args, {**spelled, **options})
 
-    given: Options = {"mode": mode, **({"antialias": True} if name == "antialiased" else {})}
+    antialias = name == "antialiased"
+    spelled: Options = {"mode": mode, "antialias": True} if antialias else {"mode": mode}
+    given: Options = {"mode": mode, "antialias": antialias}
+    given |= {} if draw is aligned_target else {"align_corners": False}
     return defined(f"interpolate_{name}", torch, interpolate, draw, given, ranks=ranks, **more)
 
 
