@@ -58,6 +58,8 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
 
     scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
     source = spelled(op, call)
+    if "index" in call.options and not tensors[0].numel():
+        raise InvalidProgram(f"{call.op} indexes an empty tensor, whose bounds PyTorch may not check")
     if op.undefined and op.undefined(tuple(tensors[0].shape), call.options):
         raise InvalidProgram(f"{call.op} is undefined with these options")
     try:

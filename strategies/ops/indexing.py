@@ -25,8 +25,7 @@ def indices_and_source(d: Draw) -> Options:
 
 
 def index_per_row(d: Draw) -> Options:
-    # An empty list would make a tensor of floats.
-    return {"index": d.integers(max(d.shape[-2], 1), d.shape[-1])}
+    return {"index": d.integers(d.shape[-2], d.shape[-1])}
 
 
 def neighbour(d: Draw) -> Options:
