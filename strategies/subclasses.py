@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .program import Program, SubclassName
+from .program import Program
 
 _TWO_TENSOR = """\
 from torch.testing._internal.two_tensor import TwoTensor
@@ -44,12 +44,12 @@ class Subclass:
     wraps_layout: bool = False
 
 
-SUBCLASSES: dict[SubclassName, Subclass] = {
+SUBCLASSES: dict[str, Subclass] = {
     "two_tensor": Subclass(_TWO_TENSOR, ("a", "b")),
     "dtensor": Subclass(_DTENSOR, ("_local_tensor",)),
     "jagged": Subclass(_JAGGED, ("_values",), wraps_layout=True),
 }
 
 
-def subclass_of(program: Program) -> SubclassName | None:
+def subclass_of(program: Program) -> str | None:
     return next((name for name in SUBCLASSES if name in program.schedule.actions), None)

@@ -2,8 +2,11 @@ import pytest
 from models import call, chain, program
 
 from gradsift.harness.checker import Case
+from gradsift.harness.compiling import beyond
 from gradsift.harness.pipelines import PIPELINES, Rung, ladder, rung_for
 from gradsift.strategies.program import Input, Settings
+from gradsift.strategies.seeded import seeded_program
+from gradsift.strategies.swarm import Selection
 
 MODEL = chain("sin", "square")
 
@@ -53,6 +56,47 @@ def test_the_interpreter_adds_a_broadcast_constant_atomically(checker):
 
 
 def test_every_stage_has_one_rung_on_the_ladder():
-    rungs = ladder(PIPELINES["triton"])
+    rungs = ladder(PIPELINES["cudagraphs"])
     assert [rung_for(rung.stage, rung.compiled_autograd, rungs[-1]) for rung in rungs] == rungs
     assert [rung.stage for rung in ladder(PIPELINES["aot"])] == ["dynamo", "aot", "compiled_autograd"]
+
+
+def test_torchscript_counts_a_program_only_if_it_differentiated_it(checker):
+    verdict = checker.check(Case(chain("sin", "tanh", "relu", "exp"), PIPELINES["torchscript"]))
+    assert verdict.checked and verdict.jax_checked and not verdict.mismatches and not verdict.compiled_autograd
+    assert not checker.check(Case(chain("mish"), PIPELINES["torchscript"])).checked
+    assert "TorchScript" in checker.check(Case(chain("permute"), PIPELINES["torchscript"])).unsupported
+
+
+def test_torchscript_can_express_what_is_drawn_for_it(checker):
+    drawn = filter(None, (seeded_program(0, i, Selection(exclude=beyond("torchscript"))) for i in range(40)))
+    verdicts = [checker.check(Case(model, PIPELINES["torchscript"]), with_jax=False) for model in drawn]
+    assert not [verdict.unsupported for verdict in verdicts if verdict.unsupported]
+    assert sum(verdict.checked for verdict in verdicts) > 20
+
+
+def test_a_model_that_cuda_graphs_skip_is_not_counted_as_checked(checker):
+    verdict = checker.check(Case(MODEL, PIPELINES["cudagraphs"]))
+    assert verdict.triton_kernels and not verdict.mismatches and not verdict.checked
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--pipeline=cudagraphs"], "needs a CUDA device"),
+        (["--pipeline=torchscript", "--focus=reentrant"], "checkpoint is excluded, as it is from the torchscript"),
+    ],
+)
+def test_a_pipeline_says_what_it_cannot_do(gradsift, options, cause):
+    result = gradsift("fuzz", "--device=cpu", "--workers=1", *options)
+    assert result.returncode == 2 and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "sign"), [((3, 1100), "for r0_offset in"), ((9001,), "_1.run(")], ids=["loop", "split"]
+)
+def test_a_large_reduction_is_looped_or_split(checker, shape, sign):
+    case = Case(program(call("t1 = sum x1", dim=-1, keepdim=False), outputs="t1", shape=shape), PIPELINES["triton"])
+    verdict = checker.check(case)
+    assert verdict.checked and not verdict.mismatches
+    assert sign in next(text for name, text in checker.graphs(case) if name == "kernels")
