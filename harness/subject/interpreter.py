@@ -79,6 +79,29 @@ def interpret_triton_kernels() -> None:
 
     builder.create_atomic_rmw = atomic  # pyright: ignore
 
+    # It combines the elements of a scan or a reduction one by one in Python, which can take minutes.
+    def scan(self: Any, tensors: Any) -> list[Any]:
+        def blocks(arrays: list[Any]) -> list[Any]:
+            return [self.to_tensor(array, tensor.dtype) for array, tensor in zip(arrays, tensors, strict=True)]
+
+        arrays = [tensor.handle.data for tensor in tensors]
+        position = np.indices(arrays[0].shape)[self.axis]
+        for distance in (2**level for level in range(int(position.max()).bit_length())):
+            both = self.combine_fn.fn(*blocks([np.roll(a, distance, self.axis) for a in arrays]), *blocks(arrays))
+            pairs = zip(both if isinstance(both, tuple) else [both], arrays, strict=True)
+            arrays = [np.where(position >= distance, new.handle.data, old) for new, old in pairs]
+        return blocks(arrays)
+
+    plain_reduce = interpreter.ReduceOps.generic_reduce
+
+    def reduce(self: Any, tensors: Any) -> list[Any]:
+        if self.axis is None:
+            return plain_reduce(self, tensors)
+        last = [-1] if self.keep_dims else -1
+        return [self.to_tensor(np.take(t.handle.data, last, self.axis), t.dtype) for t in scan(self, tensors)]
+
+    interpreter.ScanOps.generic_scan, interpreter.ReduceOps.generic_reduce = scan, reduce  # pyright: ignore
+
     # It would round every float argument to float32, where a GPU is passed what the kernel's signature says.
     plain_run, plain_argument = CachingAutotuner.run, interpreter._implicit_cvt
 
