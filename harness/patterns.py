@@ -49,7 +49,7 @@ _OF_PLACES = """
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
     hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
 """
-_TELLING_FAMILIES = ("random", "cast", "metadata")
+_TELLING_FAMILIES = ("random", "cast", "metadata", "resampling")
 _OF_VALUES = (
     "view detached of_input written no_grad of_checkpoint of_function of_function_alias of_no_grad reshaped aliased"
 )

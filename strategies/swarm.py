@@ -25,7 +25,7 @@ THEMES = {
     "jagged": 1,
     "large": 2,
     "empty": 3,
-    "random": 9,
+    "random": 8,
     "op:as_strided": 4,
     "branch": 4,
     "cast": 4,

@@ -1,8 +1,10 @@
 """Interpolation, sampling on a grid, and shuffles of pixels."""
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..program import Options, Shape
 from .definitions import Array, Ints, called, defined, each, some
@@ -11,7 +13,6 @@ from .pooling import mixed, shares
 
 if TYPE_CHECKING:
     import jax.numpy as jnp
-    import numpy as np
 
 
 def cubic(distance: Array) -> Array:
@@ -104,17 +105,19 @@ def _axes(shape: Shape, options: Any) -> list[tuple[int, int, float]]:
     return [(length, count, length / count if exact else 1 / factors[i]) for i, (length, count) in lengths]
 
 
-def takes_shortcut(shape: Shape, options: Options) -> bool:
-    """Eager copies or repeats an axis that keeps or doubles its length, whatever the scale."""
-    axes = _axes(shape, options)
-    return any(count in (length, 2 * length) and step != length / count for length, count, step in axes)
+def keeps_a_length(shape: Shape, options: Options) -> bool:
+    """Eager copies such an axis, whatever the scale."""
+    return any(count == length and step != 1 for length, count, step in _axes(shape, options))
 
 
-def is_close_call(shape: Shape, options: Options) -> bool:
-    """Also where a sample falls on the border of two cells, and rounding picks the nearest."""
-    inexact = [(count, step) for _, count, step in _axes(shape, options) if step * 1024 % 1]
-    borders = (half * step / 2 for count, step in inexact for half in range(1, 2 * count))
-    return takes_shortcut(shape, options) or any(math.isclose(at, round(at)) for at in borders)
+def is_close_call(shape: Shape, options: Options, offset: float) -> bool:
+    """It also repeats an axis whose length doubles. And rounding may carry a sample over the border of two cells."""
+    for length, count, step in _axes(shape, options):
+        samples = np.arange(count) + offset
+        ways = [samples * step, samples * step + 1e-9, samples.astype("float32") * np.float32(step)]
+        if (count == 2 * length and step != 0.5) or np.ptp(np.floor(ways), axis=0).any():
+            return True
+    return keeps_a_length(shape, options)
 
 
 def resizing(name: str, mode: str, draw: Callable[[Draw], Options], ranks: tuple[int, ...], **more: Any) -> Op:
@@ -134,12 +137,14 @@ def grid(d: Draw) -> Options:
 
 
 OPS = [
-    resizing("nearest", "nearest", target, (4, 3, 4, 5), disputed=is_close_call),
-    resizing("nearest_exact", "nearest-exact", target, (4, 3, 4, 5), disputed=is_close_call),
-    resizing("linear", "linear", aligned_target, (3,), disputed=takes_shortcut),
-    resizing("bilinear", "bilinear", aligned_target, (4,), disputed=takes_shortcut, lacks="autocast"),
-    resizing("trilinear", "trilinear", aligned_target, (5,), disputed=takes_shortcut),
-    resizing("antialiased", "bilinear", target, (4,), disputed=takes_shortcut, lacks="autocast bfloat16 float16"),
+    resizing("nearest", "nearest", target, (4, 3, 4, 5), disputed=functools.partial(is_close_call, offset=0)),
+    resizing(
+        "nearest_exact", "nearest-exact", target, (4, 3, 4, 5), disputed=functools.partial(is_close_call, offset=0.5)
+    ),
+    resizing("linear", "linear", aligned_target, (3,), disputed=keeps_a_length),
+    resizing("bilinear", "bilinear", aligned_target, (4,), disputed=keeps_a_length, lacks="autocast"),
+    resizing("trilinear", "trilinear", aligned_target, (5,), disputed=keeps_a_length),
+    resizing("antialiased", "bilinear", target, (4,), disputed=keeps_a_length, lacks="autocast bfloat16 float16"),
     resizing("bicubic", "bicubic", aligned_target, (4,)),
     resizing("area", "area", target, (4, 3)),
     defined("grid_sample", called("F.grid_sample", "{0}", "{1} * 0.7 + 0.0103"), grid_sample, grid, ranks=(4,)),
