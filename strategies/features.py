@@ -58,6 +58,10 @@ _REFUSED_BY_FUNC = """
     checkpoint saved_hooks hook module_hook custom_op effect graph_break branch metadata stash unmaterialized
     input_write aliased_inputs existing_grad eager_forward op:as_strided new_requires_grad
 """
+_NOT_ON_SUBCLASSES = """
+    func_grad vmap autocast unmaterialized recompute optimizer_step op:hook_watch op:accumulated_watch op:as_strided
+"""
+_OTHER_LAYOUTS = "strided offset transposed new_shapes new_strides"
 _SAME_ROW = [
     PASSES,
     EARLIER_CALLS,
@@ -97,10 +101,8 @@ _CANNOT_MEET = {
     "op:nn_batchnorm1d op:nn_batchnorm2d": "outer_checkpoint create_graph",
     # The order of a long sum matters too much in fewer bits.
     "large": "float32 bfloat16 float16 new_shapes",
-    " ".join(
-        SUBCLASS_NAMES
-    ): "func_grad vmap autocast unmaterialized recompute optimizer_step op:hook_watch op:accumulated_watch op:as_strided",
-    "jagged": "non_differentiable strided offset transposed aliased_inputs existing_grad new_shapes new_strides marked_dynamic",
+    " ".join(SUBCLASS_NAMES): _NOT_ON_SUBCLASSES,
+    "jagged": f"non_differentiable {_OTHER_LAYOUTS} aliased_inputs existing_grad marked_dynamic",
     # The partitioner saves what these give by design, or the region does not compile whole.
     "recompute": "selective random effect graph_break custom_op saved_hooks",
 }

@@ -11,7 +11,7 @@ from gradsift.harness.pipelines import EAGER
 from gradsift.oracles.jax_source import abstention
 from gradsift.strategies.facts import InvalidProgram
 from gradsift.strategies.features import NAMES, features
-from gradsift.strategies.program import Block, Checkpoint, Schedule
+from gradsift.strategies.program import Block, Checkpoint, Function, Schedule
 from gradsift.strategies.seeded import seeded_program
 from gradsift.strategies.swarm import Selection
 from gradsift.strategies.validity import trace
@@ -59,6 +59,9 @@ def test_jax_agrees_with_eager_on_every_construct(checker):
 
 
 TWO_USES = [call("t1 = sin x1"), call("t2 = cos t1"), call("t3 = exp x2")]
+TWICE = Function(
+    (call("t1 = sin x1"),), ("t1", "t1"), ("t2", "t3"), ("g1", "g2"), (), (("x1", "g1"),), styles=("setup_context",)
+)
 PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
 
 
@@ -76,6 +79,8 @@ PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
             "reaches the Function",
         ),
         (program(PASSED_ON, outputs="t1", schedule=Schedule(actions=("func_grad",))), "setup_context"),
+        (program(TWICE, outputs="t2", schedule=Schedule(actions=("func_grad",))), "returns twice"),
+        (program(call("t1 = index x1", dim=1, index=(0,)), outputs="t1", shape=(0, 2)), "empty tensor"),
         (
             program(
                 call("t1 = select x1", dim=0, at=0), call("t2 = as_strided t1", sizes=(6,), strides=(1,)), outputs="t2"

@@ -1,4 +1,4 @@
-"""The whole job through the command line: faults planted in real PyTorch are found with no hint of where to look."""
+"""The whole job through the command line: faults planted in real PyTorch are found, shrunk and reproduced."""
 
 import json
 import re
@@ -29,6 +29,8 @@ def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path
     fault = tmp_path / 'it\'s a "fault".py'
     shutil.copy(FAULTS / f"{name}.py", fault)
     options = ["--seed=0", "--workers=1", "--max-failures=1", "--max-examples=200", "--device=cpu", "--out=out"]
+    # Blind, a hunt through Inductor takes minutes. ci/planted.py does that.
+    options += ["--focus=sigmoid"] * (pipeline == "triton")
     result = gradsift("fuzz", "--preload", fault.name, "--pipeline", pipeline, *options)
     assert (result.returncode, result.stderr) == (1, "")
 

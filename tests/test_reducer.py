@@ -10,6 +10,7 @@ from gradsift.harness.reducer import Reducer
 from gradsift.harness.takeout import essential_pattern, take_out
 from gradsift.strategies.program import Schedule, Settings, calls, count_steps
 from gradsift.strategies.seeded import seeded_program
+from gradsift.strategies.swarm import Selection
 from gradsift.strategies.validity import trace
 
 PATTERNS = {
@@ -28,7 +29,8 @@ def has(pattern):
 
 @pytest.fixture(scope="module")
 def drawn():
-    return list(filter(None, (seeded_program(0, index) for index in range(150))))
+    selections = [Selection()] * 150 + [Selection(focus=("reentrant", "op:cos"))] * 5
+    return list(filter(None, (seeded_program(0, index, selection) for index, selection in enumerate(selections))))
 
 
 @pytest.mark.parametrize("pattern", PATTERNS, ids="; ".join)

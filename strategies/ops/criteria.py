@@ -88,34 +88,22 @@ def triplet_margin_loss(
     return reduced(hinge(margin + pairwise_distance(x, near, p=p) - away), reduction)
 
 
-def nll_loss(
+def class_loss(
     x: Array,
     *,
+    logits: bool,
     target: Ints,
     weight: Ints = (),
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
-    x, classes = jnp.moveaxis(x, 1, -1), np.arange(x.shape[1])
+    x, classes = jnp.moveaxis(jax.nn.log_softmax(x, 1) if logits else x, 1, -1), np.arange(x.shape[1])
     labels = np.reshape(target, (*x.shape[:-1], 1))
     weights = (labels != ignore_index) * np.array(weight or [1.0])
     chosen = (labels == classes) * weights
     losses = -(x * ((1 - label_smoothing) * chosen + label_smoothing / len(classes) * weights)).sum(-1)
     return losses.sum() / chosen.sum() if reduction == "mean" else reduced(losses, reduction)
-
-
-def cross_entropy(
-    x: Array,
-    *,
-    target: Ints,
-    weight: Ints = (),
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-    reduction: str = "mean",
-) -> Array:
-    how: Any = {"weight": weight, "ignore_index": ignore_index, "label_smoothing": label_smoothing}
-    return nll_loss(jax.nn.log_softmax(x, 1), target=target, reduction=reduction, **how)
 
 
 def soft_cross_entropy(
@@ -221,12 +209,21 @@ OPS = [
         lambda d: margin(d) | some(d, p=[1, 3], swap=[True]),
         min_rank=1,
     ),
-    criterion("nll_loss", nll_loss, _CLASSES, ignoring, given={"label_smoothing": 0}, ranks=(2, 3, 4)),
+    criterion(
+        "nll_loss",
+        class_loss,
+        # With four dimensions, eager's backward refuses other strides.
+        ("{0}.contiguous()", _CLASSES[1]),
+        ignoring,
+        given={"logits": False, "label_smoothing": 0},
+        ranks=(2, 3, 4),
+    ),
     criterion(
         "cross_entropy",
-        cross_entropy,
+        class_loss,
         _CLASSES,
         lambda d: ignoring(d) | some(d, label_smoothing=[0.25]),
+        given={"logits": True},
         ranks=(2, 3, 4),
     ),
     criterion(
