@@ -54,7 +54,12 @@ _WEIGHTED = [name for name, weight in WEIGHTS.items() for _ in range(weight)]
 POLICIES: tuple[Policy, ...] = ("save_products", "save_the_rest")
 WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 2}
 MAX_DEPTH = 3
-_MUTATING = ("write", "metadata", "custom_op", "effect", "random")
+# PyTorch builds these out of ops that write in place.
+_WRITE_INSIDE = """
+    cosine_similarity cross_entropy hinge_embedding_loss nanmean nn_batchnorm1d nn_batchnorm2d nn_grucell pad_circular
+    poisson_nll_loss rms_norm rrelu_eval
+"""
+_MUTATING = ("write", "metadata", "custom_op", "effect", "random", *(f"op:{op}" for op in _WRITE_INSIDE.split()))
 
 
 class Builder:

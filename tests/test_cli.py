@@ -129,7 +129,7 @@ def test_doctor_passes_here(gradsift):
 
 
 def test_a_failing_property_prints_the_minimal_program_and_its_repro(tmp_path):
-    firsts = enumerate(seeded_program(seed, 0) for seed in itertools.count())
+    firsts = enumerate(seeded_program(seed, 0, rota=False) for seed in itertools.count())
     seed = next(seed for seed, first in firsts if first and count_steps(first) < 5 and "tanh" in first.to_json())
     fault = FAULTS / "shared_wrong_derivative.py"
     options = [f"preload={fault}", f"seed={seed}", "pipeline=aot", "known=none", f"out={tmp_path}"]

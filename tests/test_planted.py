@@ -9,13 +9,22 @@ import sys
 import pytest
 from models import FAULTS
 
+from gradsift.strategies.swarm import THEMES
+
+# Blind, a hunt takes minutes, and meets PyTorch's own bugs first. ci/planted.py does that.
+PLAIN = [f"--exclude={name}" for name in (*THEMES, "write", "checkpoint", "attention", "module", "convolution")]
 CASES = {
-    "lowering_wrong_sigmoid": ("triton", {"stage": "inductor", "culprit": "lowerings:sigmoid", "needs_triton": False}),
+    "lowering_wrong_sigmoid": (
+        "triton",
+        ["--focus=sigmoid", *PLAIN],
+        {"stage": "inductor", "culprit": "lowerings:sigmoid", "needs_triton": False},
+    ),
     "compiled_autograd_drops_effect": (
         "aot",
+        ["--focus=function", "--focus=record", *PLAIN],
         {"stage": "compiled_autograd", "kind": "effect", "needs_compiled_autograd": True},
     ),
-    "shared_wrong_derivative": ("aot", {"stage": "eager", "kind": "gradient", "wrong_party": "both"}),
+    "shared_wrong_derivative": ("aot", PLAIN, {"stage": "eager", "kind": "gradient", "wrong_party": "both"}),
 }
 
 
@@ -25,12 +34,11 @@ def exit_code(script):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path):
-    pipeline, expected = CASES[name]
+    pipeline, hints, expected = CASES[name]
     fault = tmp_path / 'it\'s a "fault".py'
     shutil.copy(FAULTS / f"{name}.py", fault)
     options = ["--seed=0", "--workers=1", "--max-failures=1", "--max-examples=200", "--device=cpu", "--out=out"]
-    # Blind, a hunt through Inductor takes minutes. ci/planted.py does that.
-    options += ["--focus=sigmoid"] * (pipeline == "triton")
+    options += hints
     result = gradsift("fuzz", "--preload", fault.name, "--pipeline", pipeline, *options)
     assert (result.returncode, result.stderr) == (1, "")
 
