@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: fuzz test lint planted
+.PHONY: install fuzz test lint planted
+
+install: $(VENV)/installed
 
 # Exit code 1 means that a bug was found, which is a success here.
 fuzz: $(VENV)/installed

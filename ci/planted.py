@@ -15,11 +15,11 @@ from pathlib import Path
 
 import click
 
-from gradsift.harness.campaign import Budget, Campaign
+from gradsift.harness.campaign import Campaign
 from gradsift.harness.finding import SHOWS, Finding
 from gradsift.harness.folder import Folder
 from gradsift.harness.options import make_options
-from gradsift.harness.outcome import Summary
+from gradsift.harness.outcome import Budget, Summary
 from gradsift.harness.processes import cpu_seconds
 from gradsift.harness.target import Build, Target
 
@@ -76,7 +76,7 @@ def hunt(out: Path, seed: int, examples: int, pipeline: str, name: str) -> Hunt:
     listener = Hunt(name, examples)
     options = make_options(pipelines=[pipeline], preloads=[str(FAULTS[name])])
     with suppress(Over):
-        Campaign(options, Budget(), seed, out / name, listener).run(workers=1)
+        Campaign(options, Budget(), seed, Folder(out / name), listener).run(workers=1)
     return listener
 
 

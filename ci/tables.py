@@ -46,7 +46,7 @@ def _construct(name: str) -> list[str]:
 
 def page() -> str:
     introduction = _INTRODUCTION.format(total=len(OPS), differentiable=sum(map(is_differentiable, OPS.values())))
-    families = ([f"`{name}`", ", ".join(map(_described, ops))] for name, ops in FAMILIES.items())
+    families = ([f"`{name}`", ", ".join(map(_described, ops))] for name, ops in FAMILIES.items() if ops)
     constructs = (_construct(name) for name in NAMES if not name.startswith("op:"))
     heading = ["Construct", "Programs built around it", "Drawn with", "Cannot meet", "Not in pipeline"]
     return "\n".join(

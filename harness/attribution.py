@@ -21,7 +21,7 @@ def locate(probe: Probe, case: Case, symptom: Symptom) -> Rung | None:
         return EAGER if shows(EAGER) else None
     rungs = ladder(case.rung)
     # One cheap compile says which half of the ladder to climb.
-    middle = [rung for rung in rungs if rung.backend == "aot_eager"][-1:]
+    middle = [rung for rung in rungs if rung.backend == "aot_eager" and not rung.own][-1:]
     if middle and middle[0] != case.rung and not shows(middle[0]):
         rungs = rungs[rungs.index(middle[0]) + 1 :]
     return next(filter(shows, rungs), None)

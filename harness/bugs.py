@@ -10,7 +10,7 @@ from ..oracles.verdict import Symptom
 from .patterns import Pattern
 from .pipelines import Rung, Stage
 
-Status = Literal["new", "known", "preexisting", "unsettled", "flaky"]
+Status = Literal["new", "known", "preexisting", "unsettled", "flaky", "pending"]
 
 
 class Bug(msgspec.Struct, frozen=True):

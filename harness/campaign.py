@@ -1,42 +1,35 @@
 """One run of `gradsift fuzz`: workers examine programs, and this process alone writes the results."""
 
-import datetime
-import itertools
+import asyncio
+import contextlib
 import math
-import multiprocessing
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
-import filelock
-import pebble
 from msgspec.structs import replace
 
+from ..strategies.ops import OPS
+from ..strategies.program import calls
 from . import tasks
 from .bugs import Bug
+from .crew import Host, LocalHost, Seat, WorkerLost
 from .errors import CannotRun
 from .files import write_atomically
-from .finding import GONE, Finding
-from .folder import Folder, write_json
+from .finding import GONE, Dossier, Finding
+from .folder import Folder, now
 from .options import Options
-from .outcome import Outcome, Summary, count
-from .pipelines import PIPELINES, ladder
-from .processes import cpu_seconds
+from .outcome import Budget, Outcome, Summary, count
+from .pipelines import ladder
+from .reports import write_reports
 from .target import Build
 
 # So many in a row mean that the fault is not in one program.
 _MAX_INTERNAL_ERRORS = 10
-
-
-@dataclass(frozen=True)
-class Budget:
-    seconds: float = math.inf
-    examples: float = math.inf
-    failures: float = math.inf
+# A new worker starts with empty caches, on disk and in JAX, so neither grows with the length of a run.
+_PROGRAMS_PER_WORKER = 400
 
 
 class Listener(Protocol):
@@ -49,129 +42,241 @@ class Listener(Protocol):
     def finished(self, summary: Summary, folder: Folder) -> None: ...
 
 
+class _Enough(Exception):
+    pass
+
+
 class Campaign:
-    def __init__(self, options: Options, budget: Budget, seed: int, out: Path, listener: Listener) -> None:
-        self._options, self._budget, self._seed, self._out, self._listener = options, budget, seed, out, listener
+    def __init__(
+        self,
+        options: Options,
+        budget: Budget,
+        seed: int,
+        folder: Folder,
+        listener: Listener,
+        resumed: Summary | None = None,
+    ) -> None:
+        """The caller holds the folder's lock."""
+        self._options, self._budget, self._seed, self._folder = options, budget, seed, folder
+        self._listener, self._resumed = listener, resumed
         # The bugs that triage may recognise beside the known ones, by signature.
         self._bugs: dict[str, Bug] = {}
-        self._errors: list[str] = []
+        self._errors_in_a_row = 0
+        # The signatures of the pending findings that a worker is busy with.
+        self._in_hand: set[str] = set()
 
-    def run(self, workers: int) -> Summary:
-        workers = int(min(workers, self._budget.examples))
-        with self._lock():
-            self._folder = Folder(self._out)
-            self._pool = pebble.ProcessPool(workers, context=multiprocessing.get_context("spawn"))  # pyright: ignore[reportArgumentType]
-            try:
-                summary = self._start(workers)
-                try:
-                    self._search(summary, workers)
-                finally:
-                    self._save(summary)
-                    self._listener.finished(summary, self._folder)
-            finally:
-                self._pool.stop()
-                self._pool.join()
-        return summary
+    def run(self, workers: int, hire: Callable[[], Host] = LocalHost) -> Summary:
+        with contextlib.ExitStack() as stack:
+            numbers = range(min(workers, self._budget.examples or workers))
+            self._seats = [stack.enter_context(contextlib.closing(Seat(hire, self._options, n))) for n in numbers]
+            return asyncio.run(self._run())
 
-    def _lock(self) -> filelock.AcquireReturnProxy:
-        try:
-            self._out.mkdir(parents=True, exist_ok=True)
-            return filelock.FileLock(self._out / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise CannotRun(f"another run is using {self._out}") from None
-        except OSError as error:
-            raise CannotRun(f"cannot write to {self._out}: {error.strerror}") from error
-
-    def _ask(self, task: Callable[..., Any], *args: Any) -> Future[Any]:
-        return self._pool.schedule(task, args=[self._options, *args])
-
-    def _start(self, workers: int) -> Summary:
-        options = self._options
-        starting = [self._ask(tasks.start) for _ in range(workers)]
-        build: Build = starting[0].result()
-        summary = Summary(
-            run=datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%fZ"),
-            torch=build.torch,
-            torch_git=build.torch_git,
-            seed=self._seed,
-            pipelines=options.pipelines,
-            device=build.device,
-            interpreted=build.interpreted,
-            focus=options.selection.focus,
-            exclude=options.selection.exclude,
-        )
+    async def _run(self) -> Summary:
+        build, *_ = await asyncio.gather(*(seat.insist(tasks.start) for seat in self._seats))
+        summary = self._summary = self._begin(build)
+        self._cpu_before, self._seconds_before = summary.cpu_seconds, summary.search_seconds
+        self._search_start: float | None = None
         # A user's own entries are few, and a mistake in one should stop the run before it begins.
-        own = [known.entry for known in options.relevant_known if not known.shipped]
-        asked = {entry.name: self._ask(tasks.confirm, entry.bug) for entry in own}
-        summary.witnessed({name: future.result() for name, future in asked.items()})
-        self._recheck_stored(build, {entry.bug.signature for entry in own if summary.active[entry.name]})
+        own = [known.entry for known in self._options.relevant_known if not known.shipped]
+        await self._share(own, self._witness)
+        self._save()
         self._listener.started(build, summary)
+        try:
+            await self._recheck_stored({entry.bug.signature for entry in own if summary.active[entry.name]})
+            with contextlib.suppress(_Enough):
+                await self._search()
+            # Only `--max-failures` leaves any, and their programs count as unfinished.
+            self._folder.discard(self._in_hand)
+            summary.finished = True
+        finally:
+            self._save()
+            write_reports(self._folder)
+            self._listener.finished(summary, self._folder)
         return summary
 
-    def _recheck_stored(self, build: Build, accepted: set[str]) -> None:
+    def _begin(self, build: Build) -> Summary:
+        if (resumed := self._resumed) is None:
+            return Summary.beginning(self._options, build, self._seed, self._budget)
+        if (resumed.torch_git, resumed.device) != (build.torch_git, build.device):
+            raise CannotRun(
+                f"the run to resume tested torch {resumed.torch} on {resumed.device}, not {build.describe()}"
+            )
+        # The run may have died between storing a finding and its summary.
+        for finding in self._folder.findings.values():
+            if finding.status == "new" and finding.first_seen >= resumed.started:
+                resumed.new.setdefault(finding.id, resumed.cpu_seconds)
+        resumed.budget, resumed.finished = self._budget, False
+        return resumed
+
+    async def _share(self, items: Iterable[Any], handle: Callable[[Seat, Any], Awaitable[None]]) -> None:
+        """Each seat takes the next item when it is free. The first error stops them all."""
+        queue = iter(items)
+
+        async def work(seat: Seat) -> None:
+            for item in queue:
+                await handle(seat, item)
+
+        running = [asyncio.create_task(work(seat)) for seat in self._seats]
+        try:
+            await asyncio.gather(*running)
+        finally:
+            for task in running:
+                task.cancel()
+
+    async def _witness(self, seat: Seat, entry: Any) -> None:
+        self._summary.witnessed({entry.name: await seat.insist(tasks.confirm, entry.bug)})
+
+    async def _recheck_stored(self, accepted: set[str]) -> None:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
-        rungs = [rung for name in self._options.pipelines for rung in ladder(PIPELINES[name])]
-        stored = [f for f in self._folder.findings.values() if f.status == "new" and f.state != "fixed"]
+        folder, summary = self._folder, self._summary
+        rungs = [rung for name in self._options.pipelines for rung in ladder(self._options.top(name))]
+        stored = [finding for finding in folder.findings.values() if finding.status == "new"]
         for finding in (finding for finding in stored if finding.signature in accepted):
-            self._folder.update(replace(finding, status="known"))
-        stored = [f for f in stored if f.signature not in accepted and (f.stage == "eager" or f.rung in rungs)]
-        for finding, future in [(finding, self._ask(tasks.recheck, finding)) for finding in stored]:
-            answer: Bug | str = future.result()
+            folder.update(replace(finding, status="known"))
+
+        async def recheck(seat: Seat, finding: Finding) -> None:
+            answer: Bug | str = await seat.insist(tasks.recheck, finding)
             if isinstance(answer, Bug):
                 self._bugs[finding.signature] = answer
-            elif (answer, finding.preloads, finding.device) == (GONE, self._options.target.preloads, build.device):
-                self._folder.update(replace(finding, state="fixed"))
+                if finding.state == "fixed":
+                    finding = replace(finding, state="regressed")
+                    self._announce(finding, self._cpu_seconds())
+                elif finding.id not in (*summary.new, *summary.still_failing):
+                    summary.still_failing.append(finding.id)
+                folder.update(replace(finding, last_seen=now()))
+            elif answer == GONE and self._is_alike(finding) and finding.state != "fixed":
+                folder.update(replace(finding, state="fixed"))
+                summary.fixed.append(finding.id)
 
-    def _search(self, summary: Summary, workers: int) -> None:
-        budget, start = self._budget, time.monotonic()
-        indices = itertools.takewhile(lambda index: index < budget.examples, itertools.count())
-        # By each running task, the program's index and the CPU seconds used before it.
-        running: dict[Future[Outcome], tuple[int, float]] = {}
-        errors_in_a_row = 0
-        while len(summary.new) < budget.failures and errors_in_a_row < _MAX_INTERNAL_ERRORS:
-            in_time = time.monotonic() - start < budget.seconds
-            for index in itertools.islice(indices, workers - len(running) if in_time else 0):
-                written = {f.signature for f in self._folder.findings.values() if f.status in ("known", "unsettled")}
-                deadline = time.time() + budget.seconds - (time.monotonic() - start)
-                bugs = list(self._bugs.values())
-                future = self._ask(tasks.examine, self._seed, index, bugs, summary.active, written, deadline)
-                running[future] = (index, cpu_seconds())
-            if not running:
-                return
-            for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-                index, cpu_before = running.pop(future)
-                if isinstance(error := future.exception(), CannotRun):
-                    raise error
-                errors_in_a_row = errors_in_a_row + 1 if error else 0
-                if error:
-                    summary.internal_errors += 1
-                    self._errors.append(f"program {index}:\n{''.join(traceback.format_exception(error))}")
-                else:
-                    self._record(summary, future.result(), cpu_before)
-            share = max(summary.programs / budget.examples, (time.monotonic() - start) / budget.seconds)
-            self._listener.progressed(summary, min(share, 1))
+        stored = [f for f in stored if f.signature not in accepted and (f.stage == "eager" or f.rung in rungs)]
+        await self._share((f for f in stored if all(call.op in OPS for call in calls(f.program.steps))), recheck)
 
-    def _record(self, summary: Summary, outcome: Outcome, cpu_before: float) -> None:
+    @property
+    def _seconds_left(self) -> float:
+        if self._search_start is not None:
+            self._summary.search_seconds = round(self._seconds_before + time.monotonic() - self._search_start, 1)
+        return (self._budget.seconds or math.inf) - self._summary.search_seconds
+
+    def _fresh_indices(self) -> Iterable[int]:
+        summary = self._summary
+        while self._seconds_left > 0 and summary.drawn < (self._budget.examples or math.inf):
+            summary.unfinished.append(summary.drawn)
+            summary.drawn += 1
+            yield summary.unfinished[-1]
+
+    async def _search(self) -> None:
+        self._stop_if_enough()
+        self._search_start = time.monotonic()
+        ticking = asyncio.create_task(self._tick())
+        try:
+            await self._share(list(self._summary.unfinished), self._draw)
+            findings = self._folder.findings.values()
+            await self._share([f for f in findings if f.status == "pending" and self._is_alike(f)], self._settle)
+            await self._share(self._fresh_indices(), self._draw)
+        finally:
+            ticking.cancel()
+
+    def _is_alike(self, finding: Finding) -> bool:
+        """Whether this run is set up as the one that found it."""
+        target = self._options.target
+        same = (finding.preloads, finding.device) == (target.preloads, self._summary.device)
+        on_top = finding.backend == target.backend and finding.pipeline in self._options.pipelines
+        return same and (on_top or finding.status != "pending")
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._report_progress()
+
+    def _report_progress(self) -> None:
+        budget = self._budget
+        timed = 1 - self._seconds_left / budget.seconds if budget.seconds else 0
+        self._listener.progressed(
+            self._summary, min(1, max(timed, self._summary.programs / (budget.examples or math.inf)))
+        )
+
+    def _stop_if_enough(self) -> None:
+        if len(self._summary.new) >= (self._budget.failures or math.inf):
+            raise _Enough
+        if self._errors_in_a_row >= _MAX_INTERNAL_ERRORS:
+            raise _Enough
+
+    async def _settle(self, seat: Seat, finding: Finding) -> None:
+        """An earlier run was stopped while it shrank this."""
+        await self._examine(seat, (finding.program, finding.pipeline), f"finding {finding.id}", {finding.signature})
+        self._save()
+        self._stop_if_enough()
+
+    async def _draw(self, seat: Seat, index: int) -> None:
+        if seat.programs >= _PROGRAMS_PER_WORKER:
+            seat.renew()
+        if outcome := await self._examine(seat, (self._seed, index), f"program {index}", set()):
+            self._summary.add(outcome)
+        self._summary.unfinished.remove(index)
+        self._save()
+        self._report_progress()
+        self._stop_if_enough()
+
+    async def _examine(self, seat: Seat, subject: object, name: str, pending: set[str]) -> Outcome | None:
+        """None after an internal error."""
+        cpu_before = self._cpu_seconds()
+        try:
+            try:
+                outcome = await self._follow(seat, subject, pending)
+            except WorkerLost:
+                self._summary.lost_workers += 1
+                outcome = await self._follow(seat, subject, pending)
+        except CannotRun:
+            raise
+        except Exception as error:
+            # Left among the findings, they would bring the error back in every later run.
+            self._folder.discard(pending, self._folder.run_place(self._summary) / "internal-errors")
+            self._log(name, error)
+            return None
+        self._errors_in_a_row = 0
+        self._record(outcome, cpu_before)
+        self._folder.discard(pending)
+        self._in_hand -= pending
+        return outcome
+
+    async def _follow(self, seat: Seat, subject: object, pending: set[str]) -> Outcome:
+        findings = self._folder.findings.values()
+        written = {finding.signature for finding in findings if finding.status in ("known", "unsettled")}
+        bugs, seat.programs = list(self._bugs.values()), seat.programs + 1
+        step = await seat.ask(tasks.examine, subject, bugs, self._summary.active, written, self._seconds_left)
+        while isinstance(step, Dossier):
+            self._folder.add(step)
+            for signatures in (pending, self._in_hand):
+                signatures.add(step.finding.signature)
+            step = await seat.ask(tasks.carry_on)
+        return step
+
+    def _log(self, name: str, error: Exception) -> None:
+        self._errors_in_a_row += 1
+        self._summary.internal_errors += 1
+        log = self._folder.run_place(self._summary) / "internal-errors.txt"
+        earlier = log.read_bytes() if log.exists() else b""
+        write_atomically(log, earlier + f"{name}:\n{''.join(traceback.format_exception(error))}\n".encode())
+
+    def _record(self, outcome: Outcome, cpu_before: float) -> None:
         folder = self._folder
-        summary.add(outcome)
         for dossier in outcome.dossiers:
             if folder.add(dossier):
-                finding = folder.findings[dossier.finding.signature]
-                self._listener.found(finding, folder.place(finding))
-                if finding.status == "new":
-                    summary.new[finding.id] = round(cpu_before, 1)
+                self._announce(folder.findings[dossier.finding.signature], cpu_before)
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
-            count(summary.hits, folder.findings[signature].id)
+            count(self._summary.hits, folder.findings[signature].id)
             if bug.status != "known":
                 self._bugs[signature] = replace(folder.findings[signature].bug, symptom=bug.symptom)
-        if outcome.dossiers or summary.programs % 20 == 0:
-            self._save(summary)
 
-    def _save(self, summary: Summary) -> None:
-        summary.cpu_seconds = round(max(summary.cpu_seconds, cpu_seconds()), 1)
-        run = self._out / "runs" / summary.run
-        write_json(run / "summary.json", summary)
-        write_json(self._out / "summary.json", summary)
-        if self._errors:
-            write_atomically(run / "internal-errors.txt", "\n".join(self._errors).encode())
+    def _announce(self, finding: Finding, cpu_before: float) -> None:
+        if finding.status == "new":
+            self._summary.new[finding.id] = round(cpu_before, 1)
+        self._listener.found(finding, self._folder.place(finding))
+
+    def _cpu_seconds(self) -> float:
+        return self._cpu_before + time.process_time() + sum(seat.cpu_seconds for seat in self._seats)
+
+    def _save(self) -> None:
+        self._summary.cpu_seconds = round(self._cpu_seconds(), 1)
+        self._folder.save(self._summary)

@@ -143,7 +143,7 @@ class Checker:
         }
 
     def _judge(self, case: Case, with_jax: bool) -> Verdict:
-        if len(self.history) >= _PROGRAMS_PER_SUBJECT:
+        if len(self.history) >= _PROGRAMS_PER_SUBJECT or (self._subject and self._subject.share_of_memory_limit > 0.25):
             self._retire()
         program, rung = case
         facts = trace(program)

@@ -20,12 +20,13 @@ _POSITIVE = click.IntRange(min=1)
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
 _path = click.argument("path", type=click.Path(path_type=Path))
-_seed = click.option("--seed", type=int, default=lambda: secrets.randbelow(10**9), help="[default: a fresh one]")
+_seed = click.option("--seed", type=int, help="[default: a fresh one]")
 _python = click.option("--python", metavar="EXE", help="The interpreter whose torch is tested.  [default: this one]")
 _device = click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
 _preload = click.option(
     "--preload", "preloads", metavar="FILE", multiple=True, help="Python that the subject runs first."
 )
+_ops = click.option("--ops", metavar="FILE", multiple=True, help="A preload that declares ops of your own to draw.")
 _pipeline = click.option("--pipeline", "pipelines", type=click.Choice(list(PIPELINES)), multiple=True)
 _focus = click.option("--focus", metavar="CONSTRUCT|OP", multiple=True, help="Put it in nearly every program.")
 _exclude = click.option("--exclude", metavar="CONSTRUCT|OP", multiple=True, help="Leave it out.")
@@ -52,14 +53,20 @@ def gradsift() -> None:
 @_python
 @click.option("--baseline", metavar="EXE", help="What also shows on this torch is preexisting, and fails nothing.")
 @_preload
+@_ops
+@click.option("--backend", metavar="NAME", help="Test this registered backend, which builds on the pipeline.")
 @click.option("--known", "known_file", metavar="FILE|none", help="More known findings, or not even the shipped ones.")
+@click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster.")
+@click.option("--resume", is_flag=True, help="Carry on with the folder's latest run.")
 @click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR")
 def fuzz(
     max_time: float | None,
     max_examples: int | None,
     max_failures: int | None,
-    seed: int,
+    seed: int | None,
     workers: int | None,
+    ray: str | None,
+    resume: bool,
     out: Path,
     **what: Any,
 ) -> int:
@@ -67,21 +74,25 @@ def fuzz(
 
     The pipeline is triton unless others are named. Exits 1 if there is a new finding.
     """
-    import psutil
-
-    from .campaign import Budget, Campaign
+    from .campaign import Campaign
     from .console import Display
+    from .crew import hiring
+    from .folder import Folder, locked
     from .options import make_options
+    from .outcome import Budget
+    from .resuming import resumed_options, run_to_resume
 
     if max_time is not None and math.isnan(max_time):
         raise CannotRun("--max-time must be a number")
-    seconds = max_time or (math.inf if max_examples or max_failures else _DEFAULT_SECONDS)
-    budget = Budget(seconds, max_examples or math.inf, max_failures or math.inf)
-    options = make_options(**what)
-    with Display() as display:
-        summary = Campaign(options, budget, seed, out, display).run(
-            workers or len(psutil.Process().cpu_affinity() or [0])
-        )
+    budget = Budget(max_time if max_time != math.inf else None, max_examples, max_failures)
+    bounded = max_time or max_examples or max_failures
+    earlier = run_to_resume(Folder(out)) if resume else None
+    options = resumed_options(earlier, seed, what) if earlier else make_options(**what)
+    with locked(out) as folder, hiring(ray, options, workers) as (hire, workers), Display() as display:
+        if earlier:
+            earlier, seed = run_to_resume(folder), earlier.seed
+        budget = budget if bounded else earlier.budget if earlier else Budget(_DEFAULT_SECONDS)
+        summary = Campaign(options, budget, _fresh_unless(seed), folder, display, earlier).run(workers, hire)
     if summary.new:
         return 1
     if not summary.checked and not summary.hits:
@@ -89,18 +100,26 @@ def fuzz(
     return 2 if summary.internal_errors else 0
 
 
+def _fresh_unless(seed: int | None) -> int:
+    return secrets.randbelow(10**9) if seed is None else seed
+
+
 @gradsift.command()
 @_seed
 @click.option("--max-examples", type=_POSITIVE, default=1, show_default=True, metavar="N")
 @_focus
 @_exclude
-def generate(seed: int, max_examples: int, focus: tuple[str, ...], exclude: tuple[str, ...]) -> None:
+@_ops
+def generate(
+    seed: int | None, max_examples: int, focus: tuple[str, ...], exclude: tuple[str, ...], ops: tuple[str, ...]
+) -> None:
     """Print programs as Python."""
     from ..oracles import to_python
     from ..strategies.seeded import seeded_program
-    from .options import make_selection
+    from .options import make_selection, make_target
 
-    selection = make_selection(focus, exclude)
+    make_target(None, None, (), False, ops)
+    selection, seed = make_selection(focus, exclude), _fresh_unless(seed)
     for index in range(max_examples):
         program = seeded_program(seed, index, selection)
         click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
@@ -111,14 +130,17 @@ def generate(seed: int, max_examples: int, focus: tuple[str, ...], exclude: tupl
 @click.option("--python", "pythons", metavar="EXE", multiple=True, help="Repeat it to compare builds.")
 @_device
 @_preload
-def replay(path: Path, pythons: tuple[str, ...], device: str | None, preloads: tuple[str, ...]) -> int:
+@_ops
+def replay(
+    path: Path, pythons: tuple[str, ...], device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
+) -> int:
     """Run a finding, or a folder of them, on one or more torch builds. Exits 1 if one still shows."""
     from .folder import find_findings
     from .options import make_target
 
     findings = list(find_findings(path).values())
     triton = any(finding.uses_triton for finding in findings)
-    targets = [make_target(python, device, preloads, triton) for python in pythons or [None]]
+    targets = [make_target(python, device, preloads, triton, ops) for python in pythons or [None]]
     if not findings:
         click.echo(f"{path} has no findings")
         return 0
@@ -129,7 +151,7 @@ def replay(path: Path, pythons: tuple[str, ...], device: str | None, preloads: t
         replaying.require_valid(finding)
     columns = [replaying.replay(findings, target) for target in targets]
     click.echo(replay_table(findings, columns))
-    if not preloads and (stored := sorted({path for finding in findings for path in finding.preloads})):
+    if not (preloads or ops) and (stored := sorted({path for finding in findings for path in finding.preloads})):
         click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
     answers = {answer for _, column in columns for answer in column}
     if answers.isdisjoint({SHOWS, GONE}):
@@ -143,14 +165,17 @@ def replay(path: Path, pythons: tuple[str, ...], device: str | None, preloads: t
 @_python
 @_device
 @_preload
-def shrink(path: Path, max_time: float, python: str | None, device: str | None, preloads: tuple[str, ...]) -> None:
+@_ops
+def shrink(
+    path: Path, max_time: float, python: str | None, device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
+) -> None:
     """Carry on shrinking a stored finding, and rewrite it in place."""
     from .console import finding_block
     from .folder import one_finding
     from .options import make_target
 
     place, finding = one_finding(path)
-    target = make_target(python, device, preloads, need_triton([finding.pipeline]))
+    target = make_target(python, device, preloads, need_triton([finding.pipeline]), ops)
     from .replay import require_valid, shrink_further
 
     require_valid(finding)
@@ -160,14 +185,45 @@ def shrink(path: Path, max_time: float, python: str | None, device: str | None, 
 @gradsift.command()
 @_path
 @click.option("--known", "file", type=click.Path(path_type=Path), default="gradsift-known.toml", show_default=True)
-def accept(path: Path, file: Path) -> None:
+@_ops
+def accept(path: Path, file: Path, ops: tuple[str, ...]) -> None:
     """Add a finding to your own known-findings file."""
     from . import known
     from .folder import one_finding
+    from .options import make_target
 
+    make_target(None, None, (), False, ops)
     _, finding = one_finding(path)
     added = known.accept(finding, file)
     click.echo(f"{finding.id} is {'now' if added else 'already'} in {file}; pass --known {file} to use it")
+
+
+@gradsift.command()
+@click.argument("path", type=click.Path(path_type=Path), metavar="DIR")
+def report(path: Path) -> None:
+    """Write a folder's report.html, junit.xml and summary.md again."""
+    from .folder import Folder, require_results
+    from .reports import write_reports
+
+    write_reports(Folder(require_results(path)))
+    click.echo(path / "report.html")
+
+
+@gradsift.command()
+@click.argument("paths", type=click.Path(path_type=Path), nargs=-1, required=True, metavar="DIR...")
+@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="DIR")
+def merge(paths: tuple[Path, ...], out: Path) -> None:
+    """Join output folders and their duplicates, into a new folder or on top of an earlier one."""
+    from . import merging
+    from .folder import Folder, locked, require_results
+    from .reports import write_reports
+
+    distinct = {require_results(path).resolve(): path for path in paths}
+    sources = [Folder(path) for place, path in distinct.items() if place != out.resolve()]
+    with locked(out) as folder:
+        merging.merge([*sources, *[folder] * (out.resolve() in distinct)], folder)
+        write_reports(folder)
+    click.echo(f"{len(folder.findings)} distinct findings of {len(distinct)} folders; see {out / 'report.html'}")
 
 
 @gradsift.command()
@@ -202,7 +258,7 @@ def main() -> None:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
         click.echo(f"gradsift: {' '.join(message.splitlines())}", err=True)
         code = 2
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         click.echo("gradsift: interrupted", err=True)
         code = 130
     except Exception:

@@ -23,7 +23,7 @@ _CONFIG: dict[Flag, tuple[str, str]] = {
     "no_unrolled_reductions": ("_inductor.config.unroll_reductions_threshold", "1"),
 }
 # Without these Inductor differs from eager by design.
-_AS_IN_EAGER = {"random": "_inductor.config.fallback_random", "cast": "_inductor.config.emulate_precision_casts"}
+AS_IN_EAGER = {"random": "_inductor.config.fallback_random", "cast": "_inductor.config.emulate_precision_casts"}
 _WARM_CACHE = {
     "_inductor.config.fx_graph_cache": "True",
     "_functorch.config.enable_autograd_cache": "True",
@@ -33,7 +33,7 @@ _WARM_CACHE = {
 _SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel", "dtensor", "jagged"], (2, 11))
 DEVICES = {"cpp": "cpu", "cudagraphs": "cuda"}
 _NOT_IN_SCRIPT = """
-    checkpoint function saved_hooks hook module_hook module custom_op graph_break branch random cast effect
+    checkpoint function saved_hooks hook module_hook module custom_op own_op graph_break branch random cast effect
     criterion func_grad vmap inner_backward outer_checkpoint dynamic warm_cache new_formula
 """
 _BEYOND = {
@@ -71,15 +71,16 @@ class Plan:
 def plan(program: Program, rung: Rung) -> Plan:
     flags, held = program.settings.flags, set(features_of_steps(program.steps))
     config = dict(_CONFIG[flag] for flag in flags if flag in _CONFIG)
-    if rung.stage in ("decomposition", "inductor", "cudagraphs"):
-        config |= {path: "True" for feature, path in _AS_IN_EAGER.items() if feature in held}
+    if rung.decomposes:
+        config |= {path: "True" for feature, path in AS_IN_EAGER.items() if feature in held}
     if rung.backend == "inductor" and not set(CACHED).isdisjoint(program.schedule.actions):
         config |= _WARM_CACHE
     by_flag = rung.compiled_autograd and "autograd_flag" in flags
     if by_flag:
         config["_dynamo.config.compiled_autograd"] = "True"
-    forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else rung.backend
-    backward = rung.backend if rung.compiled_autograd and not by_flag else None
+    backend = rung.own or rung.backend
+    forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else backend
+    backward = backend if rung.compiled_autograd and not by_flag else None
     return Plan(forward, backward, program.settings.dynamic, config, "reduce-overhead" if rung.cudagraphs else None)
 
 

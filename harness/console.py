@@ -94,9 +94,14 @@ class Display:
             if hits := summary.hits.get(finding.id):
                 status = "seen before" if finding.status == "new" and finding.id not in summary.new else finding.status
                 lines.append(f"  {hits} hit{'s' * (hits != 1)} of {finding.id} ({status}): {finding.title}")
+        lines += [f"  {summary.lost_workers} workers died and were replaced"] if summary.lost_workers else []
+        titles = {finding.id: finding.title for finding in folder.findings.values()}
+        for label, ids in {"still fails": summary.still_failing, "fixed": summary.fixed}.items():
+            lines += [f"  {label}: {each}, {titles[each]}" for each in ids if each in titles]
         lines += [f"  {len(summary.steering)} known findings were active"] if summary.steering else []
         lines += [f"  stale here, where their witnesses pass: {', '.join(summary.stale)}"] if summary.stale else []
         lines.append(f"{len(summary.new)} new finding{'s' * (len(summary.new) != 1)}; results are in {folder.path}")
+        lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
         self._console.print("\n".join(lines))
         if summary.internal_errors:
             log = folder.path / "runs" / summary.run / "internal-errors.txt"

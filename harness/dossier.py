@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ..oracles.listing import model_and_caller
+from ..oracles.verdict import Mismatch
 from ..strategies.data import TRIALS
 from ..strategies.program import count_steps
 from ..strategies.validity import trace
@@ -19,11 +20,20 @@ from .checker import Case, Checker
 from .finding import Dossier, Earlier, Finding, Pipeline, Reruns
 from .folder import now
 from .investigation import Result
-from .pipelines import PIPELINES
+from .pipelines import top_rung
 from .processes import Launcher
 from .repro import Repro, run_script
 from .repro_body import Body
+from .shrinking import Shrunk
 from .stability import FreshProbe
+
+
+def write_up_pending(bench: Checker, case: Case, mismatch: Mismatch, pipeline: Pipeline) -> Dossier:
+    """As it was seen, with nothing run again."""
+    digest = hashlib.sha256(f"{case.program.to_json()} {mismatch.symptom}".encode()).hexdigest()[:16]
+    bug = Bug(f"pending | {digest}", "pending", mismatch.symptom, None, case.rung.compiled_autograd, ())
+    result = Result(Shrunk(case, mismatch.symptom, finished=False), "pending", located=False, mismatch=mismatch)
+    return write_up(bench, result, bug, pipeline, title=f"A mismatch ({mismatch.symptom.kind}) that is not yet shrunk")
 
 
 def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **overrides: str | None) -> Dossier:
@@ -33,18 +43,19 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     title = overrides.pop("title", None) or report.title(msgspec.structs.replace(bug, stage=stage), case.program)
     probe = FreshProbe(bench, result.history) if bug.unsteady else bench
     # A known finding's witness has just failed at its stage. To prove it again would cost every run minutes.
-    known = result.status == "known"
+    pending, top = result.status == "pending", top_rung(pipeline, launcher.target.backend)
+    unproved = pending or result.status == "known"
     with bench.impatient_if(bug.symptom):
-        top = PIPELINES[pipeline]
-        stages = {case.rung.label: "shows it"} if known else results_by_rung(bench, probe, case, bug.symptom, top)
-    if bug.symptom.in_eager:
+        stages = {case.rung.label: "shows it"} if unproved else results_by_rung(bench, probe, case, bug.symptom, top)
+    if bug.symptom.in_eager and not pending:
         # Only a compiled run tells whether compiled code shares eager's mistake.
-        mismatch = probe.shows(Case(case.program, PIPELINES[pipeline]), bug.symptom) or mismatch
-    graphs = bench.graphs(case) if case.rung.backend and bug.symptom.kind not in ("crash", "hang") else []
+        mismatch = probe.shows(Case(case.program, top), bug.symptom) or mismatch
+    has_graphs = case.rung.backend and bug.symptom.kind not in ("crash", "hang") and not pending
+    graphs = bench.graphs(case) if has_graphs else []
     body = Body(case, mismatch, launcher.build.device, runs_jax=launcher.build.has_jax)
     plain = Repro(title, body, launcher.build.interpreted, launcher.target.preloads, result.history)
     variants = [plain] if result.status == "flaky" else _variants(launcher, plain)
-    working = plain if known else _first_that_shows(launcher, variants)
+    working = plain if unproved else _first_that_shows(launcher, variants)
     if working is None:
         # A mismatch is ours until a standalone script shows it.
         bug = replace(result, status="flaky").bug
@@ -66,7 +77,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         device=launcher.build.device,
         interpreted=launcher.build.interpreted and pipeline == "triton",
         needs_compiled_autograd=bug.needs_compiled_autograd,
-        needs_triton=repro.body.case.rung.kernels == "triton" and not known,
+        needs_triton=repro.body.case.rung.kernels == "triton" and not unproved,
         wrong_party=mismatch.wrong_party,
         torch=launcher.build.torch,
         torch_git=launcher.build.torch_git,
@@ -82,6 +93,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         history=tuple(Earlier(*earlier) for earlier in result.history),
         preloads=launcher.target.preloads,
         environment={name: value for name, value in os.environ.items() if name.startswith(("TORCH", "TRITON"))},
+        backend=launcher.target.backend,
         fully_shrunk=result.shrunk.finished,
         shrink_cpu_seconds=round(result.cpu_seconds, 1),
     )
@@ -90,7 +102,8 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     text = report.report(finding, script, mismatch.failure and mismatch.failure.traceback, launcher.build)
     files = {"repro.py": script.encode(), "report.md": text.encode()}
     files |= {f"graphs/{number:02}_{name}.py": graph.encode() for number, (name, graph) in enumerate(graphs, 1)}
-    files |= {f"preloads/{n}_{Path(path).name}": Path(path).read_bytes() for n, path in enumerate(finding.preloads, 1)}
+    preloads = map(Path, launcher.target.here(finding.preloads))
+    files |= {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in enumerate(preloads, 1)}
     return Dossier(finding, files)
 
 
@@ -109,7 +122,7 @@ def _variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
 def _first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
     broken = []
     for repro in repros:
-        run = run_script(launcher, repro.script())
+        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).script())
         if run.returncode == 1:
             return repro
         broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")

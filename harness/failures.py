@@ -1,6 +1,7 @@
 """Turns an exception, a crash or a hang in the subject into a Failure that can be recognised again."""
 
 import re
+import tempfile
 from pathlib import PurePath
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..oracles.verdict import Failure
 from ..strategies.ops import OPS
 from ..strategies.program import Program, caller_steps
 from ..strategies.subclasses import subclass_of
+from .errors import CannotRun
 from .processes import SubjectDied
 
 # Numbers, lists, which argument it was, and the names that a graph gives its nodes.
@@ -20,13 +22,14 @@ _WRAPPED = [
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
 # PyTorch says in so many words that it does not do these with tensor subclasses.
-_STATED_LIMITS = (
+STATED_LIMITS = (
     "NestedTensor support not implemented",
     "view_fn not supported by compiled autograd",
     "which is not supported by FakeTensorMode",
     "no rule registered for HOP trace_wrapped and subclass",
     "torch.compile is currently being used with tensor subclass inputs",
 )
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
 
@@ -58,6 +61,8 @@ def allowed_refusals(program: Program) -> list[str]:
 
 
 def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Failure:
+    if full := _FULL_DISK.search(error["traceback"]):
+        raise CannotRun(f"the compiler cannot write its cache in {tempfile.gettempdir()}: {full[0]}")
     # Dynamo gives every op that fails on fake tensors the same first line, and TorchScript every op that fails.
     inner = next(filter(None, (form.search(error["message"]) for form in _WRAPPED)), None)
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
@@ -78,7 +83,7 @@ def _unsupported(error: dict[str, Any], compiled: Program | None) -> str | None:
     if (
         compiled
         and subclass_of(compiled)
-        and (limit := next((t for t in _STATED_LIMITS if t in error["message"]), None))
+        and (limit := next((t for t in STATED_LIMITS if t in error["message"]), None))
     ):
         return f"a subclass: {limit}"
     if error["type"] == "NotScriptable":
@@ -90,6 +95,9 @@ def _unsupported(error: dict[str, Any], compiled: Program | None) -> str | None:
 
 
 def from_death(death: SubjectDied) -> Failure:
+    if death.too_large:
+        # A repro of it would take the machine down.
+        return Failure("crash", "forward", "out of memory", "", "", "the subject outgrew its memory limit")
     before, _, log = death.log.rpartition("gradsift phase: ")
     phase = "backward" if log.startswith("backward") else "forward"
     # Where a hang is interrupted is a matter of chance.

@@ -1,5 +1,6 @@
 """Reading and writing, with errors that name the file."""
 
+import contextlib
 from pathlib import Path
 
 from .errors import CannotRun
@@ -20,11 +21,13 @@ def read_text(path: Path) -> str:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader sees the old file or the new one, whatever interrupts the writer."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        target = path.resolve()
-        draft = target.with_name(f".{target.name}.draft")
+        target.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
         draft.replace(target)
     except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
         raise CannotRun(f"cannot write {path}: {error.strerror}") from error

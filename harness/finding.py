@@ -9,7 +9,7 @@ from ..oracles.verdict import Kind, Party, Symptom
 from ..strategies.program import Program
 from .bugs import Bug, Status
 from .patterns import Pattern
-from .pipelines import PIPELINES, Rung, Stage, rung_for
+from .pipelines import BackendName, Rung, Stage, rung_for, top_rung
 
 Pipeline = Literal["triton", "cpp", "aot", "cudagraphs", "torchscript"]
 # What replaying one says, unless it could not be run.
@@ -66,6 +66,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     history: tuple[Earlier, ...] = ()
     preloads: tuple[str, ...] = ()
     environment: dict[str, str] = {}
+    backend: BackendName | None = None
     known_as: str | None = None
     upstream: str | None = None
     fully_shrunk: bool = True
@@ -91,7 +92,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def rung(self) -> Rung:
-        top = PIPELINES[self.pipeline]
+        top = top_rung(self.pipeline, self.backend)
         return rung_for(self.shows_from, self.needs_compiled_autograd, top) or top
 
 
@@ -100,3 +101,5 @@ class Dossier(msgspec.Struct, frozen=True):
 
     finding: Finding
     files: dict[str, bytes]
+    # The signature of the pending finding that this one came of, whose id it takes.
+    supersedes: str = ""

@@ -2,8 +2,12 @@
 
 import datetime
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
+import filelock
 import msgspec
 from msgspec.structs import replace
 
@@ -11,6 +15,9 @@ from .bugs import Bug
 from .errors import CannotRun
 from .files import read_text, write_atomically
 from .finding import Dossier, Finding
+from .outcome import Summary
+
+Stored = TypeVar("Stored", Finding, Summary)
 
 
 def now() -> str:
@@ -25,14 +32,38 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def read_finding(path: Path) -> Finding:
+def _read(path: Path, sort: type[Stored]) -> Stored:
     text = read_text(path)
     try:
         if (number := msgspec.json.decode(text, type=_Header).format) > 1:
             raise CannotRun(f"{path} has format {number}, which needs a newer gradsift")
-        return msgspec.json.decode(text, type=Finding)
+        return msgspec.json.decode(text, type=sort)
     except (msgspec.MsgspecError, RecursionError) as error:
-        raise CannotRun(f"{path} is not a finding: {error}") from error
+        raise CannotRun(f"{path} is not a {sort.__name__.lower()}: {error}") from error
+
+
+def read_finding(path: Path) -> Finding:
+    return _read(path, Finding)
+
+
+@contextmanager
+def locked(path: Path, patience: float = 0) -> Iterator["Folder"]:
+    """Opens a folder, or makes it, for this process alone to write."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path / ".lock").acquire(timeout=patience)
+    except filelock.Timeout:
+        raise CannotRun(f"another run is using {path}") from None
+    except OSError as error:
+        raise CannotRun(f"cannot write to {path}: {error.strerror}") from error
+    with lock:
+        yield Folder(path)
+
+
+def require_results(path: Path) -> Path:
+    if not (path / "summary.json").exists() and not (path / "findings").is_dir():
+        raise CannotRun(f"{path} is not an output folder of gradsift: it has no summary.json and no findings")
+    return path
 
 
 def find_findings(path: Path) -> dict[Path, Finding]:
@@ -70,11 +101,19 @@ class Folder:
         stored = {file.parent: read_finding(file) for file in sorted(path.glob("findings/*/finding.json"))}
         self.findings = {finding.signature: finding for finding in stored.values()}
         self._places = {finding.signature: place for place, finding in stored.items()}
+        runs = (_read(file, Summary) for file in path.glob("runs/*/summary.json"))
+        self.runs = {summary.run: summary for summary in runs}
+        self.latest = _read(path / "summary.json", Summary) if (path / "summary.json").exists() else None
         # Signatures of the `new` findings first seen, or regressed, since this was opened.
         self.fresh: list[str] = []
 
     def place(self, finding: Finding) -> Path:
         return self._places.setdefault(finding.signature, self.path / "findings" / finding.id)
+
+    def free_id(self, wanted: str) -> str:
+        """Shrinking may have changed the signature of a finding that has the one wanted."""
+        taken = {finding.id for finding in self.findings.values()}
+        return self.free_id(f"{int(wanted, 16) + 1:010x}") if wanted in taken else wanted
 
     def add(self, dossier: Dossier) -> bool:
         """False if this adds nothing to a stored finding."""
@@ -85,9 +124,11 @@ class Folder:
                 return False
             state = "regressed" if old.state == "fixed" else old.state
             finding = replace(finding, id=old.id, first_seen=old.first_seen, hits=old.hits, state=state)
-        while not old and any(other.id == finding.id for other in self.findings.values()):
-            # Shrinking changed the signature of the finding that has this id.
-            finding = replace(finding, id=f"{int(finding.id, 16) + 1:010x}")
+        elif draft := self.findings.pop(dossier.supersedes, None):
+            finding = replace(finding, id=draft.id, first_seen=draft.first_seen)
+            self._places[finding.signature] = self._places.pop(draft.signature)
+        else:
+            finding = replace(finding, id=self.free_id(finding.id))
         if finding.status == "new":
             self.fresh.append(finding.signature)
         self.findings[finding.signature] = finding
@@ -102,3 +143,21 @@ class Folder:
     def update(self, finding: Finding) -> None:
         self.findings[finding.signature] = finding
         write_json(self.place(finding) / "finding.json", finding)
+
+    def discard(self, pending: Iterable[str], keep_in: Path | None = None) -> None:
+        """Takes out the findings with these signatures that nothing has superseded."""
+        for signature in pending:
+            if self.findings.pop(signature, None):
+                place = self._places.pop(signature)
+                if keep_in:
+                    shutil.copytree(place, keep_in / place.name, dirs_exist_ok=True)
+                (place / "finding.json").unlink()
+                shutil.rmtree(place)
+
+    def run_place(self, summary: Summary) -> Path:
+        return self.path / "runs" / summary.run
+
+    def save(self, summary: Summary) -> None:
+        self.runs[summary.run] = self.latest = summary
+        write_json(self.run_place(summary) / "summary.json", summary)
+        write_json(self.path / "summary.json", summary)

@@ -44,6 +44,7 @@ class Result:
             name = f"{how} | {shrunk.symptom.kind} {shrunk.symptom.detail}".strip()
         else:
             name = signature(shrunk.symptom, stage, shrunk.culprit, shrunk.patterns[0], shrunk.interchangeable)
+        name += f" | {rung.own}" if rung.own else ""
         needs = rung.compiled_autograd
         return Bug(name, self.status, shrunk.symptom, stage, needs, shrunk.patterns, shrunk.culprit, unsteady)
 

@@ -10,13 +10,14 @@ import tomli_w
 from msgspec import Meta
 
 from ..oracles.verdict import Kind, Symptom
+from ..strategies.features import PARENTS
 from ..strategies.program import Program
 from .bugs import Bug
 from .errors import CannotRun
 from .files import read_text, write_atomically
 from .finding import Finding
 from .patterns import TRAITS, Pattern
-from .pipelines import PIPELINES, Stage, rung_for
+from .pipelines import PIPELINES, Stage, rung_for, top_rung
 
 SHIPPED = Path(__file__).with_name("known.toml")
 
@@ -96,7 +97,8 @@ def _parse(path: Path, text: str) -> list[Known]:
 def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if any(known.entry.name == entry.name for known in earlier):
         return "an earlier entry has the same name"
-    if not any(rung_for(entry.stage, entry.needs_compiled_autograd, top) for top in PIPELINES.values()):
+    tops = [*PIPELINES.values(), top_rung("aot", "any_backend")]
+    if not any(rung_for(entry.stage, entry.needs_compiled_autograd, top) for top in tops):
         needs = str(entry.needs_compiled_autograd).lower()
         return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {needs}"
     if not (entry.patterns or entry.culprit or entry.signature):
@@ -104,7 +106,7 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if not all(pattern and all(site.split() for site in pattern) for pattern in entry.patterns):
         return "a pattern is empty"
     for trait in (trait for pattern in entry.patterns for site in pattern for trait in site.split()):
-        if trait not in TRAITS:
+        if trait not in TRAITS and not (trait.startswith("op:") and trait in PARENTS):
             guess = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(trait, TRAITS, 1))
             return f"there is no trait {trait!r}{guess}"
     try:

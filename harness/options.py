@@ -1,6 +1,7 @@
 """What to test, as the command line and pytest both say it."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..strategies.features import resolve
-from ..strategies.swarm import EVERYTHING, Selection
+from ..strategies.swarm import EVERYTHING, Selection, named_selection
 from .compiling import beyond, lacking, misfit
 from .errors import CannotRun
 from .finding import Pipeline
 from .known import Known, load
-from .pipelines import PIPELINES, need_triton, rung_for
+from .own_ops import load_ops
+from .pipelines import Rung, need_triton, rung_for, top_rung
 from .processes import Launcher
 from .target import Build, Target
 
@@ -27,11 +28,15 @@ class Options(msgspec.Struct, frozen=True):
     baseline: str | None
     known: tuple[Known, ...]
     selection: Selection = EVERYTHING
+    known_file: str | None = None
+
+    def top(self, pipeline: Pipeline) -> Rung:
+        return top_rung(pipeline, self.target.backend)
 
     @property
     def relevant_known(self) -> list[Known]:
         """The entries at a stage that these pipelines have."""
-        tops = [PIPELINES[name] for name in self.pipelines]
+        tops = [self.top(name) for name in self.pipelines]
         return [k for k in self.known if any(rung_for(k.entry.stage, k.entry.needs_compiled_autograd, t) for t in tops)]
 
 
@@ -43,21 +48,24 @@ def interpreter(name: str | None) -> str:
     return os.path.abspath(found)
 
 
-def make_target(python: str | None, device: str | None, preloads: Sequence[str], triton: bool) -> Target:
-    for path in preloads:
+def make_target(
+    python: str | None, device: str | None, preloads: Sequence[str], triton: bool, ops: Sequence[str] = ()
+) -> Target:
+    """Also registers the ops."""
+    for path in (*preloads, *ops):
         if not Path(path).is_file():
             raise CannotRun(f"the preload {path} is not a file")
-    return Target(interpreter(python), device, tuple(os.path.abspath(path) for path in preloads), triton)
+    files, op_files = (tuple(dict.fromkeys(map(os.path.abspath, paths))) for paths in ([*preloads, *ops], ops))
+    target = Target(interpreter(python), device, files, triton, op_files)
+    load_ops(op_files)
+    return target
 
 
 def make_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
     try:
-        selection = Selection(*(tuple(dict.fromkeys(map(resolve, names))) for names in (focus, exclude)))
+        return named_selection(focus, exclude)
     except ValueError as error:
         raise CannotRun(str(error)) from error
-    if contradiction := selection.contradiction():
-        raise CannotRun(contradiction)
-    return selection
 
 
 def make_options(
@@ -70,14 +78,22 @@ def make_options(
     known_file: str | None = None,
     focus: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    ops: Sequence[str] = (),
+    backend: str | None = None,
 ) -> Options:
     chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
-    target = make_target(python, device, preloads, need_triton(chosen))
+    if backend and not {"cudagraphs", "torchscript"}.isdisjoint(chosen):
+        raise CannotRun("--backend builds on the triton, cpp or aot pipeline")
+    if backend and not re.fullmatch(r"[A-Za-z_][\w.-]*", backend):
+        raise CannotRun(f"--backend takes the name that a backend was registered under, not {backend!r}")
+    target = replace(make_target(python, device, preloads, need_triton(chosen), ops), backend=backend)
     selection = make_selection(focus, exclude)
     for pipeline in chosen:
         if contradiction := replace(selection, exclude=beyond(pipeline)).contradiction():
             raise CannotRun(f"{contradiction}, as it is from the {pipeline} pipeline")
-    return Options(target, chosen, baseline and interpreter(baseline), tuple(load(known_file)), selection)
+    known = tuple(load(known_file))
+    where = os.path.abspath(known_file) if known_file not in (None, "none") else known_file
+    return Options(target, chosen, baseline and interpreter(baseline), known, selection, where)
 
 
 class Launchers:

@@ -1,13 +1,31 @@
 """What came of one program, and of a whole run."""
 
-from typing import Literal
+import datetime
+import itertools
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
 from .bugs import Bug
 from .finding import Dossier
+from .target import Build
+
+if TYPE_CHECKING:
+    from .options import Options
 
 _FAMILIES = ("view", "write", "checkpoint", "function", "effect")
+# The constructs of which it is counted how often each two meet.
+PAIRED = (
+    *_FAMILIES,
+    *("hook", "custom_op", "no_grad", "graph_break", "random", "module", "attention", "convolution", "norm"),
+    *("input_write", "aliased_inputs", "unused_output", "dynamic", "two_tensor"),
+)
+
+
+class Budget(msgspec.Struct, frozen=True):
+    seconds: float | None = None
+    examples: int | None = None
+    failures: int | None = None
 
 
 class Outcome(msgspec.Struct):
@@ -27,7 +45,7 @@ class Summary(msgspec.Struct, kw_only=True):
     """`summary.json`. Fields may be added; none is renamed."""
 
     format: Literal[1] = 1
-    run: str
+    run: Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Za-z][\w.-]*\Z")]
     torch: str
     torch_git: str
     seed: int
@@ -59,6 +77,46 @@ class Summary(msgspec.Struct, kw_only=True):
     # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
     hits: dict[str, int] = {}
     new: dict[str, float] = {}
+    # The ids of earlier runs' findings that still show, and of those that no longer do.
+    still_failing: list[str] = []
+    fixed: list[str] = []
+    pairs: dict[str, int] = {}
+    lost_workers: int = 0
+    # For a folder that was merged, the runs that this one adds up.
+    merged: list[str] = []
+    # What `--resume` needs. Indices below `drawn` are done, but for the `unfinished`.
+    started: str = ""
+    finished: bool = True
+    budget: Budget = Budget()
+    search_seconds: float = 0
+    drawn: int = 0
+    unfinished: list[int] = []
+    known: str | None = None
+    backend: str | None = None
+    baseline: str | None = None
+    preloads: tuple[str, ...] = ()
+
+    @classmethod
+    def beginning(cls, options: "Options", build: Build, seed: int, budget: Budget) -> "Summary":
+        start = datetime.datetime.now(datetime.UTC)
+        return cls(
+            run=start.strftime("%Y%m%dT%H%M%S.%fZ"),
+            started=start.isoformat(timespec="seconds"),
+            finished=False,
+            torch=build.torch,
+            torch_git=build.torch_git,
+            device=build.device,
+            interpreted=build.interpreted,
+            seed=seed,
+            budget=budget,
+            pipelines=options.pipelines,
+            focus=options.selection.focus,
+            exclude=options.selection.exclude,
+            known=options.known_file,
+            backend=options.target.backend,
+            baseline=options.baseline,
+            preloads=options.target.preloads,
+        )
 
     def add(self, outcome: Outcome) -> None:
         self.programs += 1
@@ -67,6 +125,8 @@ class Summary(msgspec.Struct, kw_only=True):
             setattr(self, name, getattr(self, name) + 1)
         for name in outcome.constructs:
             count(self.constructs, name)
+        for pair in itertools.combinations([name for name in PAIRED if name in outcome.constructs], 2):
+            count(self.pairs, " ".join(pair))
         self.families = {name: self.constructs[name] for name in _FAMILIES if name in self.constructs}
         for kind, reason in outcome.reasons:
             count(self.reasons.setdefault(kind, {}), reason)

@@ -1,12 +1,15 @@
 """Pipelines, and the ladder of cheaper ones that locates a bug. To add a pipeline, add it to PIPELINES."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-Stage = Literal["eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript"]
+Stage = Literal[
+    "eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript", "backend"
+]
+BackendName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][\w.-]*\Z")]
 
 Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor", "decompositions_alone", "torchscript"]
 
@@ -30,17 +33,24 @@ class Rung(msgspec.Struct, frozen=True):
     # Passes, decompositions and lowerings that are switched off.
     disabled: tuple[str, ...] = ()
     cudagraphs: bool = False
+    # A user's backend, which runs in place of the one that it builds on.
+    own: BackendName | None = None
 
     @property
     def stage(self) -> Stage:
         """What this rung adds to the ones below it."""
-        if self.cudagraphs:
-            return "cudagraphs"
+        if self.own or self.cudagraphs:
+            return "backend" if self.own else "cudagraphs"
         return (
             "compiled_autograd"
             if (self.backend, self.compiled_autograd) == ("aot_eager", True)
             else _STAGES[self.backend]
         )
+
+    @property
+    def decomposes(self) -> bool:
+        """Whether Inductor's decompositions run, or may."""
+        return self.stage in ("decomposition", "inductor", "cudagraphs", "backend")
 
     @property
     def calls(self) -> int:
@@ -50,7 +60,8 @@ class Rung(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str:
         kernels = f" ({self.kernels}{', CUDA graphs' * self.cudagraphs})" if self.backend == "inductor" else ""
-        return f"{self.backend or 'no compiler'}{kernels}{' + compiled autograd' if self.compiled_autograd else ''}"
+        name = self.own or f"{self.backend or 'no compiler'}{kernels}"
+        return f"{name}{' + compiled autograd' if self.compiled_autograd else ''}"
 
 
 EAGER = Rung(None)
@@ -65,6 +76,10 @@ PIPELINES = {
 }
 
 
+def top_rung(pipeline: str, backend: str | None) -> Rung:
+    return replace(PIPELINES[pipeline], own=backend)
+
+
 def need_triton(pipelines: Iterable[str]) -> bool:
     return any(PIPELINES[name].kernels == "triton" for name in pipelines)
 
@@ -73,6 +88,9 @@ def ladder(top: Rung) -> list[Rung]:
     """From the cheapest rung up to `top`, each adding one stage."""
     if top.backend == "torchscript":
         return [top]
+    if top.own:
+        own = dict.fromkeys([replace(top, compiled_autograd=False), top])
+        return [*ladder(replace(top, own=None)), *own]
     rungs = [Rung("eager")]
     for backend in ("aot_eager", "aot_eager_decomp_partition", "inductor"):
         kernels = top.kernels if backend == "inductor" else "cpp"

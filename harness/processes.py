@@ -28,6 +28,8 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("gradsift_subject.launcher").main(int(sys.argv[2]))
 """
 _START_SECONDS = 600
+# How much a subject may grow.
+MEMORY_LIMIT = 4 * 2**30
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -49,6 +51,7 @@ class SubjectDied(Exception):
     # What it printed during the job, ending with its Python stack.
     log: str
     idle: bool = False
+    too_large: bool = False
 
 
 class Launcher:
@@ -80,8 +83,9 @@ class Launcher:
         self._channel = Connection(os.dup(self._control.fileno()))
         self._build: Build | None = None
         self._spent = False
+        here = {"preloads": self.target.here(self.target.preloads), "scratch": self._scratch.name}
         with contextlib.suppress(ConnectionError):
-            self._channel.send({**msgspec.to_builtins(self.target), "scratch": self._scratch.name})
+            self._channel.send({**msgspec.to_builtins(self.target), **here})
 
     @property
     def environment(self) -> dict[str, str]:
@@ -133,6 +137,13 @@ class Subject:
         self._lifelines = lifelines
         self._process = psutil.Process(channel.recv())
         self._cpu = functools.partial(cpu_seconds, self._process.pid)
+        self._size_at_start = self._process.memory_info().rss
+
+    @property
+    def share_of_memory_limit(self) -> float:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return (self._process.memory_info().rss - self._size_at_start) / MEMORY_LIMIT
+        return 0
 
     def run(self, job: dict[str, Any], cpu_limit: float) -> dict[str, Any]:
         """Raises SubjectDied, after which this subject is closed."""
@@ -154,6 +165,9 @@ class Subject:
         start = last = self._cpu()
         idle = 0
         while not self._channel.poll(1):
+            if self.share_of_memory_limit > 1:
+                self.close()
+                raise SubjectDied("crash", "", too_large=True)
             now = self._cpu()
             idle = idle + 1 if abs(now - last) < 0.015 else 0
             last = now

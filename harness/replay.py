@@ -17,7 +17,7 @@ from .errors import CannotRun
 from .finding import GONE, SHOWS, Dossier, Finding
 from .folder import store
 from .investigation import Investigator, Result
-from .pipelines import PIPELINES
+from .pipelines import top_rung
 from .processes import Launcher
 from .stability import FLAKY_TRIES
 from .target import Build, Target
@@ -42,6 +42,8 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
         return "not run: no C++ compiler"
     if case.rung.cudagraphs and build.device != "cuda":
         return "not run: no CUDA device"
+    if case.rung.own and case.rung.own not in build.backends:
+        return f"not run: no preload has registered the backend {case.rung.own}"
     if missing := lacking(build) & features(finding.program, trace(finding.program)):
         return f"not run: this torch lacks {min(missing)}"
     answer = GONE
@@ -65,7 +67,7 @@ def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str
 
 
 def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
-    with closing(Launcher(target)) as launcher:
+    with closing(Launcher(replace(target, backend=finding.backend))) as launcher:
         bench = Checker(launcher)
         mismatch = rerun(bench, finding)
         if not isinstance(mismatch, Mismatch):
@@ -73,7 +75,7 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
         bench.restart()
         # The stage may have been found on another build, so search the whole pipeline below it.
-        case = Case(finding.program, finding.rung if finding.stage else PIPELINES[finding.pipeline])
+        case = Case(finding.program, finding.rung if finding.stage else top_rung(finding.pipeline, finding.backend))
         result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
         assert isinstance(result, Result)
         dossier = write_up(bench, result, result.bug, finding.pipeline)

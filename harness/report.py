@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from ..oracles.verdict import Mismatch, Observed, Tensor
+from ..oracles.verdict import Mismatch, Observed, Symptom, Tensor
 from ..strategies.ops import OPS
 from ..strategies.program import Block, Checkpoint, Function, Program, caller_steps, calls, defined, walk
 from .bugs import Bug
@@ -20,6 +20,7 @@ _WHO = {
     "inductor": "Inductor",
     "cudagraphs": "Inductor with CUDA graphs",
     "torchscript": "TorchScript",
+    "backend": "The custom backend",
 }
 _WHAT = {
     "gradient": "gives a wrong gradient",
@@ -45,16 +46,19 @@ _WHAT = {
     "output alias gained": "returns outputs that share memory where eager's do not",
     "output alias lost": "returns separate outputs where eager's share memory",
 }
-_PARTIES = {"float64": "float64 baseline (eager)", "eager": "eager", "compiled": "compiled", "jax": "JAX, float64"}
-_PARTIES["plain"] = "eager without checkpoints"
+PARTIES = {"float64": "float64 baseline (eager)", "eager": "eager", "compiled": "compiled", "jax": "JAX, float64"}
+PARTIES["plain"] = "eager without checkpoints"
+
+
+def summary_of(stage: str | None, needs_compiled_autograd: bool, symptom: Symptom) -> str:
+    who = _WHO.get(stage or "", "torch.compile")
+    if needs_compiled_autograd and stage != "compiled_autograd":
+        who += " with compiled autograd"
+    return f"{who} {_WHAT.get(symptom.detail) or _WHAT.get(symptom.kind, 'differs from eager')}"
 
 
 def title(bug: Bug, program: Program) -> str:
-    who = _WHO.get(bug.stage or "", "torch.compile")
-    if bug.needs_compiled_autograd and bug.stage != "compiled_autograd":
-        who += " with compiled autograd"
-    what = _WHAT.get(bug.symptom.detail) or _WHAT.get(bug.symptom.kind, "differs from eager")
-    return f"{who} {what} for {_ingredients(bug, program)}"
+    return f"{summary_of(bug.stage, bug.needs_compiled_autograd, bug.symptom)} for {_ingredients(bug, program)}"
 
 
 def _ingredients(bug: Bug, program: Program) -> str:
@@ -89,16 +93,16 @@ def _split(phrases: list[str]) -> tuple[str, str]:
     return "".join(phrases[:1]), " and ".join(phrases[1:])
 
 
-def _shown(value: Observed) -> str:
+def shown(value: Observed) -> str:
     if isinstance(value, Tensor):
         return " ".join(np.array2string(value.array, precision=10, separator=", ", threshold=24).split())
-    return f"[{', '.join(_shown(item) for item in value)}]" if isinstance(value, list) else str(value)  # pyright: ignore[reportArgumentType]
+    return f"[{', '.join(shown(item) for item in value)}]" if isinstance(value, list) else str(value)  # pyright: ignore[reportArgumentType]
 
 
 def values(mismatch: Mismatch) -> dict[str, str]:
     if mismatch.failure:
         return {"eager" if mismatch.symptom.in_eager else "compiled": mismatch.failure.site}
-    return {party: _shown(value) for party, value in mismatch.values.items()}
+    return {party: shown(value) for party, value in mismatch.values.items()}
 
 
 def _fenced(text: str, language: str = "") -> str:
@@ -108,6 +112,8 @@ def _fenced(text: str, language: str = "") -> str:
 
 def report(finding: Finding, repro: str, traceback: str | None, build: Build) -> str:
     notes = [f"This showed in {finding.reruns.shown} of {finding.reruns.of} fresh processes."]
+    if finding.status == "pending":
+        notes = ["This was seen once, and has not been run again or shrunk. Do not file it yet."]
     if finding.wrong_party != "compiled" and "jax" in finding.values:
         notes.append("Eager PyTorch disagrees with an independent JAX implementation.")
     if finding.unsettled:
@@ -123,8 +129,8 @@ def report(finding: Finding, repro: str, traceback: str | None, build: Build) ->
         notes.append("It was seen only in Triton's interpreter, and awaits confirmation on a GPU.")
     if finding.upstream:
         notes.append(f"Upstream: {finding.upstream}")
-    width = max(map(len, _PARTIES.values()))
-    compared = [f"{label:<{width}}  {finding.values[who]}" for who, label in _PARTIES.items() if who in finding.values]
+    width = max(map(len, PARTIES.values()))
+    compared = [f"{label:<{width}}  {finding.values[who]}" for who, label in PARTIES.items() if who in finding.values]
     environment = [
         f"torch {build.torch} ({build.torch_git})",
         f"triton {build.triton or 'not installed'}",

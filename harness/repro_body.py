@@ -85,8 +85,9 @@ class Body:
         keywords = ", dynamic=True" if how.dynamic else ""
         keywords += f', mode="{how.mode}"' if how.mode else ""
         calls = max(self.calls, case.rung.calls)
-        start, model = f'compiler = torch.compile(backend="{case.rung.backend}"{keywords})', f"{prefix}model"
-        if how.forward and how.forward != case.rung.backend:
+        backend = case.rung.own or case.rung.backend
+        start, model = f'compiler = torch.compile(backend="{backend}"{keywords})', f"{prefix}model"
+        if how.forward and how.forward != backend:
             model = f'torch.compile({model}, backend="{how.forward}"{keywords})'
         elif how.forward == "torchscript":
             start, model = f"scripted = torch.jit.CompilationUnit(inspect.getsource({model})).{model}", "scripted"

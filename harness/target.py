@@ -1,6 +1,7 @@
 """The PyTorch under test."""
 
 import sys
+from collections.abc import Iterable
 
 import msgspec
 
@@ -13,6 +14,16 @@ class Target(msgspec.Struct, frozen=True):
     device: str | None = None
     preloads: tuple[str, ...] = ()
     triton: bool = True
+    # The preloads that declare ops.
+    ops: tuple[str, ...] = ()
+    backend: str | None = None
+    # The worker's number, which picks its GPU.
+    slot: int = 0
+    # On another machine, where each preload has been copied to.
+    copies: dict[str, str] = {}
+
+    def here(self, paths: Iterable[str]) -> list[str]:
+        return [self.copies.get(path, path) for path in paths]
 
 
 class Build(msgspec.Struct, frozen=True):
@@ -28,6 +39,7 @@ class Build(msgspec.Struct, frozen=True):
     compiler: str | None
     has_jax: bool
     forks: bool
+    backends: tuple[str, ...]
 
     def describe(self) -> str:
         kernels = ", Triton kernels interpreted" if self.interpreted else ""

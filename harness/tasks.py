@@ -1,21 +1,49 @@
-"""What a campaign asks of the worker in a pool process. Importing this does not import torch."""
+"""What a campaign asks of the worker in another process. Importing this does not import torch."""
 
 from __future__ import annotations
 
+import contextlib
+import multiprocessing
 import os
-from typing import TYPE_CHECKING
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
+import psutil
+
+from ..strategies.program import Program
 from .bugs import Bug
-from .finding import Finding
+from .finding import Dossier, Finding, Pipeline
 from .options import Launchers, Options
 from .outcome import Outcome
-from .processes import ONE_THREAD
+from .processes import ONE_THREAD, cpu_seconds
 from .target import Build
 
 if TYPE_CHECKING:
     from .worker import Worker
 
 _workers: list[Worker] = []
+_under_way: list[Iterator[Dossier | Outcome]] = []
+
+
+def end_with_parent() -> None:
+    """After `kill -9` of the campaign, a busy worker would otherwise go on for minutes."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        # A launcher has its own session, and cleans up when its socket closes.
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getsid(child.pid) == os.getsid(0):
+                    child.kill()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+def timed(task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, float]:
+    return task(options, *args), cpu_seconds()
 
 
 def _worker(options: Options) -> Worker:
@@ -44,19 +72,27 @@ def recheck(options: Options, finding: Finding) -> Bug | str:
 
 def examine(
     options: Options,
-    seed: int,
-    index: int,
+    subject: tuple[int, int] | tuple[Program, Pipeline],
     bugs: list[Bug],
     active: dict[str, bool],
     written: set[str],
-    deadline: float,
-) -> Outcome:
-    worker = _worker(options)
+    seconds_left: float,
+) -> Dossier | Outcome:
+    """Of a seed and an index, or a program. Stops at each pending finding, to `carry_on` once that is stored."""
+    worker, deadline = _worker(options), time.time() + seconds_left
     worker.witnesses.active |= active
     from ..strategies.seeded import seeded_program
 
-    pipeline = options.pipelines[index % len(options.pipelines)]
-    program = seeded_program(seed, index, worker.selection(pipeline))
-    if program is None:
-        return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
-    return worker.examine(worker.steer(program), pipeline, bugs, written, deadline)
+    match subject:
+        case int(seed), int(index):
+            pipeline = options.pipelines[index % len(options.pipelines)]
+            if (drawn := seeded_program(seed, index, worker.selection(pipeline))) is None:
+                return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
+            _under_way[:] = [worker.examining(worker.steer(drawn), pipeline, bugs, written, deadline)]
+        case Program() as program, str(pipeline):
+            _under_way[:] = [worker.examining(program, pipeline, bugs, written, deadline)]
+    return carry_on(options)
+
+
+def carry_on(_: Options) -> Dossier | Outcome:
+    return next(_under_way[0])

@@ -1,6 +1,7 @@
 """Accounts for every mismatch in a program: each bug is taken out in turn, and what is left is run again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,6 +16,13 @@ from .takeout import without_any
 _MAX_BUGS_PER_PROGRAM = 8
 
 
+class Unexplained(NamedTuple):
+    """A mismatch that is about to be shrunk."""
+
+    case: Case
+    mismatch: Mismatch
+
+
 class Triage:
     def __init__(self, investigator: Investigator) -> None:
         self._investigator = investigator
@@ -22,7 +30,7 @@ class Triage:
 
     def explain(
         self, case: Case, verdict: Verdict, history: Sequence[Case], bugs: Sequence[Bug]
-    ) -> Iterator[Bug | Result]:
+    ) -> Iterator[Bug | Result | Unexplained]:
         """Yields each earlier bug that the case hits, and a Result for each that is not among `bugs`."""
         bugs = list(bugs)
         with_jax = any(mismatch.symptom.in_eager for mismatch in verdict.mismatches)
@@ -32,7 +40,7 @@ class Triage:
             if mismatch is None:
                 return
             with self._bench.impatient_if(mismatch.symptom):
-                found, rest = self._account_for(case, mismatch, history, bugs)
+                found, rest = yield from self._account_for(case, mismatch, history, bugs)
             if found is None:
                 return
             yield found
@@ -59,9 +67,9 @@ class Triage:
 
     def _account_for(
         self, case: Case, mismatch: Mismatch, history: Sequence[Case], bugs: Sequence[Bug]
-    ) -> tuple[Bug | Result | None, Case | None]:
+    ) -> Generator[Unexplained, None, tuple[Bug | Result | None, Case | None]]:
         """The bug behind a mismatch, and the case without it."""
-        symptom, program = mismatch.symptom, case.program
+        symptom, program, as_seen = mismatch.symptom, case.program, Unexplained(case, mismatch)
         steady = [bug for bug in bugs if not bug.unsteady]
         if any(bug.status == "preexisting" for bug in steady) and not self._investigator.on_baseline(case, symptom):
             steady = [bug for bug in steady if bug.status != "preexisting"]
@@ -86,6 +94,7 @@ class Triage:
             for bug in suspects:
                 if self._explains_without_pattern(bug, Case(program, rung), symptom):
                     return bug, self._past(Case(program, case.rung), bug)
+        yield as_seen
         found = self._investigator.investigate(Case(program, rung or case.rung), mismatch, history, bugs)
         return found, found and self._without(case, found.bug if isinstance(found, Result) else found)
 

@@ -12,7 +12,7 @@ from .errors import CannotRun
 from .finding import Pipeline
 from .known import Known
 from .options import Options
-from .pipelines import PIPELINES, rung_for
+from .pipelines import rung_for
 
 
 class Testimony(NamedTuple):
@@ -27,6 +27,7 @@ class Witnesses:
 
     def __init__(self, options: Options, checker: Checker, lacking: set[str]) -> None:
         self._pipelines, self._checker, self._lacking = options.pipelines, checker, lacking
+        self._top = options.top
         self._known = {known.entry.bug.signature: known for known in options.relevant_known}
         self._testimony: dict[str, Testimony | None] = {}
         self.bugs = [known.entry.bug for known in self._known.values()]
@@ -55,7 +56,7 @@ class Witnesses:
         except InvalidProgram as error:
             raise CannotRun(f"{known.origin}: the witness is not a valid program: {error}") from error
         for pipeline in self._pipelines if held.isdisjoint(self._lacking) else ():
-            if rung := rung_for(entry.stage, entry.needs_compiled_autograd, PIPELINES[pipeline]):
+            if rung := rung_for(entry.stage, entry.needs_compiled_autograd, self._top(pipeline)):
                 case = Case(entry.program, rung)
                 verdict = self._checker.check(case, with_jax=entry.stage == "eager")
                 if mismatch := next((m for m in verdict.mismatches if entry.describes(m.symptom)), None):

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -16,16 +16,16 @@ from ..strategies.validity import trace
 from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
 from .compiling import beyond
-from .dossier import write_up
+from .dossier import write_up, write_up_pending
 from .finding import Dossier, Finding, Pipeline
 from .investigation import Investigator, Result
 from .options import Launchers, Options
 from .outcome import Outcome
-from .pipelines import PIPELINES
+from .own_ops import load_ops
 from .replay import require_valid, rerun
 from .shrinking import Shrunk
 from .takeout import without_any
-from .triage import Triage
+from .triage import Triage, Unexplained
 from .witnesses import Witnesses
 
 # The rest keep testing what surrounds a known bug, and show whether it is still there.
@@ -38,6 +38,7 @@ class Worker:
     launchers: Launchers
 
     def __post_init__(self) -> None:
+        load_ops(self.options.target.here(self.options.target.ops))
         # Triage has a subject of its own, so that the history of the other holds only drawn programs.
         self.checker, self.bench = Checker(self.launchers.main), Checker(self.launchers.main)
         baseline = self.launchers.baseline and Checker(self.launchers.baseline)
@@ -68,19 +69,23 @@ class Worker:
         selection = self.options.selection
         return (had - has).isdisjoint(selection.focus) and (has - had).isdisjoint(selection.exclude)
 
-    def examine(
+    def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
+        return next(step for step in self.examining(program, pipeline, bugs, written) if isinstance(step, Outcome))
+
+    def examining(
         self,
         program: Program,
         pipeline: Pipeline,
         bugs: Sequence[Bug],
         written: Collection[str],
         deadline: float = math.inf,
-    ) -> Outcome:
-        """`written` holds the signatures of the known and unsettled findings that need no write-up.
+    ) -> Iterator[Dossier | Outcome]:
+        """Yields a pending finding before each shrink, and last the outcome.
 
-        Past the deadline, a Unix time, the search for further bugs in this program ends.
+        `written` holds the signatures of the known and unsettled findings that need no write-up. Past the deadline,
+        a Unix time, the search for further bugs in this program ends.
         """
-        case = Case(program, PIPELINES[pipeline])
+        case = Case(program, self.options.top(pipeline))
         if "no_compiled_autograd" in program.settings.flags:
             case = Case(program, replace(case.rung, compiled_autograd=False))
         verdict = self.checker.check(case)
@@ -88,7 +93,13 @@ class Worker:
         bugs = [*self.witnesses.bugs, *(bug for bug in bugs if bug.status != "known")]
         # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
         demoted: dict[str, Bug] = {}
+        pending = ""
         for found in Triage(self.investigator).explain(case, verdict, self.checker.history[:-1], bugs):
+            if isinstance(found, Unexplained):
+                draft = write_up_pending(self.bench, *found, pipeline)
+                pending = draft.finding.signature
+                yield draft
+                continue
             if isinstance(found, Result):
                 dossier = write_up(self.bench, found, found.bug, pipeline)
                 if dossier.finding.kind == "hang" and dossier.finding.status != found.status:
@@ -96,7 +107,7 @@ class Worker:
                     outcome.counted.append("unsupported")
                     outcome.reasons.append(("unsupported", "a compile that is slow, but ends"))
                     break
-                outcome.dossiers.append(dossier)
+                outcome.dossiers.append(replace(dossier, supersedes=pending))
                 if dossier.finding.status != found.status:
                     demoted[found.bug.signature] = dossier.finding.bug
                 found = dossier.finding.bug
@@ -114,7 +125,7 @@ class Worker:
         for checker in filter(None, (self.checker, self.bench, self.investigator.baseline)):
             checker.forget()
         outcome.active = dict(self.witnesses.active)
-        return outcome
+        yield outcome
 
     def _note_unsettled(
         self, case: Case, verdict: Verdict, pipeline: Pipeline, written: Collection[str], outcome: Outcome

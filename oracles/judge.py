@@ -53,6 +53,8 @@ def _judge(evidence: Evidence) -> Verdict:
     for trial, run in [*enumerate(evidence.eager), *enumerate(evidence.float64)]:
         if run.failure and run.failure.kind == "error":
             return Verdict(invalid=run.failure.site)
+        if run.failure and run.failure.unsupported:
+            return Verdict(unsupported=run.failure.unsupported)
         if run.failure:
             return Verdict([_failed(run.failure, "eager", trial)])
     for trial in range(len(evidence.data)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .program import Program
@@ -12,16 +13,22 @@ if TYPE_CHECKING:
 __all__ = ["Program", "programs"]
 
 
-def programs(*, max_steps: int = 40) -> SearchStrategy[Program]:
-    """Valid models of 1 to about `max_steps` steps, with views, checkpoints, custom Functions and effects."""
+def programs(*, max_steps: int = 40, focus: Sequence[str] = (), exclude: Sequence[str] = ()) -> SearchStrategy[Program]:
+    """Valid models of 1 to about `max_steps` steps, with views, checkpoints, custom Functions and effects.
+
+    `focus` and `exclude` take the names of constructs and ops, to have in nearly every program or in none.
+    """
     # Drawing needs torch, which reading a stored Program does not.
     from hypothesis.strategies import integers
 
     from .draw import draw_program
-    from .swarm import THEMES, Selection
+    from .swarm import THEMES, Selection, named_selection, with_needs
 
     if max_steps < 1:
         raise ValueError(f"max_steps must be at least 1, not {max_steps}")
-    plain, themed = (draw_program(max_steps, Selection(exclude=excluded)) for excluded in (tuple(THEMES), ()))
+    chosen = named_selection(focus, exclude)
+    needed = {need for name in chosen.focus for need in with_needs(name)}
+    unthemed = Selection(chosen.focus, (*chosen.exclude, *(name for name in THEMES if name not in needed)))
+    plain, themed = (draw_program(max_steps, selection) for selection in (unthemed, chosen))
     # To drop a theme shifts every later choice, so Hypothesis needs a way out of all of them at once.
     return integers(0, 4).flatmap(lambda share: themed if share else plain)

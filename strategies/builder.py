@@ -12,7 +12,7 @@ from .facts import InvalidProgram
 from .features import PARENTS, features_of_steps
 from .functions import draw_function
 from .operands import OperandDraw, Pool
-from .ops import FAMILIES, FAMILY_OF, LAYERS, OPS, Op
+from .ops import FAMILIES, FAMILY_OF, LAYERS, OPS, OWN, Op
 from .program import (
     Block,
     BlockKind,
@@ -49,6 +49,8 @@ WEIGHTS = {
     # These mostly come as the theme of a program.
     **dict.fromkeys(["metadata", "hook", "module_hook", "custom_op", "graph_break", "no_grad", "saved_hooks"], 1),
     **dict.fromkeys(["random", "cast", "branch"], 1),
+    # Always in focus, where there are any.
+    OWN: 0,
 }
 _WEIGHTED = [name for name, weight in WEIGHTS.items() for _ in range(weight)]
 POLICIES: tuple[Policy, ...] = ("save_products", "save_the_rest")

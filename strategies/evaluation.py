@@ -56,7 +56,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         saved.add(address(tensor))
         return tensor.detach()
 
-    scope: dict[str, Any] = {f"a{i}": tensor for i, tensor in enumerate(tensors)}
+    scope: dict[str, Any] = {"function": op.function, **{f"a{i}": tensor for i, tensor in enumerate(tensors)}}
     source = spelled(op, call)
     if "index" in call.options and not tensors[0].numel():
         raise InvalidProgram(f"{call.op} indexes an empty tensor, whose bounds PyTorch may not check")

@@ -40,7 +40,7 @@ PARENTS = {
     **{f"op:{op}": family for op, family in FAMILY_OF.items()},
     "input_write": "write",
 }
-NAMES = (
+NAMES = [
     *FAMILIES,
     *REGIONS,
     *LAYOUTS,
@@ -50,7 +50,7 @@ NAMES = (
     *("dynamic", "float32", "bfloat16", "float16"),
     *get_args(Flag),
     *PARENTS,
-)
+]
 
 _BY_CALLER = "caller_hook caller_write overwrite thread outer_checkpoint outer_saved_hooks recompute optimizer_step"
 _IN_GRAD = "op:accumulated_scale op:accumulated_watch op:retain_grad existing_grad optimizer_step"
@@ -86,6 +86,7 @@ _CANNOT_MEET = {
     "overwrite": "stash saved_hooks outer_saved_hooks recompute outer_checkpoint eager_forward input_write",
     "eager_forward": "no_compiled_autograd nested_checkpoint warm_cache new_formula",
     "autograd_flag": "no_compiled_autograd",
+    "own_op": "func_grad vmap create_graph",
     "float32": "bfloat16 float16",
     "bfloat16": "float16",
     # The reentrant form hands on cotangents of its own making, and compiled code by design does not.

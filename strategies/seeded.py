@@ -2,9 +2,9 @@
 
 import math
 import random
-from collections.abc import Callable
 
 from hypothesis import HealthCheck, given, settings
+from hypothesis.strategies import SearchStrategy
 from msgspec.structs import replace
 
 from .draw import draw_program
@@ -14,7 +14,6 @@ from .swarm import EVERYTHING, Selection
 
 _BYTES = 8192
 MAX_STEPS = 40
-_drawn: list[Program] = []
 # By chance alone some op is missing from any few hundred programs. On a rota, each has its turn in about sixty.
 _ROTA = [op.name for family in (*ARITHMETIC.values(), *LAYERS.values()) for op in family]
 _TURNS_PER_PROGRAM = 4
@@ -26,22 +25,22 @@ def _turns(seed: int, index: int) -> tuple[str, ...]:
     return tuple(order[place * _TURNS_PER_PROGRAM :][:_TURNS_PER_PROGRAM])
 
 
-def _drawer(selection: Selection, max_steps: int) -> Callable[[bytes], object]:
+def drawn_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -> Program | None:
+    """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
+    drawn: list[Program] = []
+
     @settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
-    @given(draw_program(max_steps, selection))
+    @given(strategy)
     def keep(program: Program) -> None:
-        _drawn.append(program)
+        drawn.append(program)
 
-    return keep.hypothesis.fuzz_one_input  # pyright: ignore[reportFunctionMemberAccess]
-
-
-def seeded_bytes(seed: int, index: int) -> bytes:
-    return random.Random(f"{seed} {index}").randbytes(_BYTES)
+    keep.hypothesis.fuzz_one_input(random.Random(f"{seed} {place}").randbytes(_BYTES))  # pyright: ignore[reportFunctionMemberAccess]
+    return drawn.pop() if drawn else None
 
 
 def seeded_program(
     seed: int, index: int, selection: Selection = EVERYTHING, max_steps: int = MAX_STEPS, rota: bool = True
 ) -> Program | None:
-    """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
-    _drawer(replace(selection, rota=_turns(seed, index) if rota else ()), max_steps)(seeded_bytes(seed, index))
-    return _drawn.pop() if _drawn else None
+    return drawn_from(
+        draw_program(max_steps, replace(selection, rota=_turns(seed, index) if rota else ())), seed, index
+    )

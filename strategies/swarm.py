@@ -1,12 +1,13 @@
 """Decides which constructs one program may hold. With some banned, the others meet more often."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
 
 from .choices import Choices
-from .features import CONFLICTS, PARENTS
+from .features import CONFLICTS, PARENTS, resolve
+from .ops import FAMILIES, OWN
 
 # Each is banned in one program of five.
 _COMMON = ("reduction", "matmul", "indexing", "view", "write", "effect", "checkpoint", "function")
@@ -88,9 +89,8 @@ _COMPANIONS = {
     "empty": ["indexing", "matmul"],
     "eager_forward": ["function", "hook", "checkpoint"],
 }
-# What a construct is drawn with.
+# What a construct is drawn with, if not just the one that it is a variant of.
 _NEEDS = {
-    **{name: [parent] for name, parent in PARENTS.items()},
     "recompute": ["checkpoint", "outer_saved_hooks"],
     "autograd_flag": ["inner_backward"],
     "trace_autograd_ops": ["inner_backward"],
@@ -120,8 +120,23 @@ class Selection(msgspec.Struct, frozen=True):
 EVERYTHING = Selection()
 
 
+def named_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
+    """From names as a user types them, or else a ValueError. A user's own ops are in focus unless excluded."""
+    focus, exclude = (
+        tuple(dict.fromkeys(map(resolve, [names] if isinstance(names, str) else names))) for names in (focus, exclude)
+    )
+    if OWN in focus and not FAMILIES[OWN]:
+        raise ValueError(f"{OWN} needs a file that declares one; pass --ops")
+    own = [OWN] if FAMILIES[OWN] and OWN not in (*focus, *exclude) else []
+    selection = Selection((*focus, *own), exclude)
+    if contradiction := selection.contradiction():
+        raise ValueError(contradiction)
+    return selection
+
+
 def with_needs(name: str) -> list[str]:
-    return [name, *(deeper for need in _NEEDS.get(name, []) for deeper in with_needs(need))]
+    needs = _NEEDS.get(name, [PARENTS[name]] if name in PARENTS else [])
+    return [name, *(deeper for need in needs for deeper in with_needs(need))]
 
 
 class Swarm:

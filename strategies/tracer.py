@@ -98,7 +98,7 @@ class Tracer:
     def call(self, call: Call) -> None:
         op = OPS.get(call.op)
         if op is None:
-            raise InvalidProgram(f"there is no op named {call.op}")
+            raise InvalidProgram(f"there is no op named {call.op}; one of your own needs --ops")
         if op.returns != (call.out is not None) or not call.args:
             raise InvalidProgram(f"{call.op} has the wrong number of operands or results")
         special = {"buffer": self.buffers, "scalar": self.scalars, None: ()}[op.takes]

@@ -2,9 +2,14 @@
 
 from pathlib import Path
 
+from gradsift.strategies.ops import LAYERS
 from gradsift.strategies.program import Call, Function, Input, Program
+from gradsift.strategies.swarm import THEMES
 
-FAULTS = Path(__file__).parents[1] / "ci" / "faults"
+ROOT = Path(__file__).parents[1]
+FAULTS = ROOT / "ci" / "faults"
+# Options that leave small, cheap programs, which meet few of PyTorch's own bugs.
+PLAIN = [f"--exclude={name}" for name in (*THEMES, *LAYERS, "write", "checkpoint", "function", "effect")]
 # A finding as the first release stored it, of the fault compiled_autograd_drops_effect and not yet fully shrunk.
 STORED = Path(__file__).parent / "stored" / "format1"
 # Each has a known finding in eager PyTorch itself.
@@ -43,3 +48,8 @@ def chain(*ops, **fields):
 def logging_in_backward(op):
     backward = [call(f"{op} g1", tag=1), call("t2 = scale g1", value=3)]
     return program(function([call("t1 = sin x1")], "t1", "t3", backward, {"x1": "t2"}), outputs="t3")
+
+
+def refused(result, cause):
+    assert result.returncode == 2
+    assert cause in result.stderr and result.stderr.count("\n") == 1, result.stderr

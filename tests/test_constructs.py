@@ -16,7 +16,7 @@ from gradsift.strategies.seeded import seeded_program
 from gradsift.strategies.swarm import Selection
 from gradsift.strategies.validity import trace
 
-CONSTRUCTS = [name for name in NAMES if not name.startswith("op:")]
+CONSTRUCTS = [name for name in NAMES if not name.startswith("op:") and name != "own_op"]
 
 
 def holding(name, selection, count):

@@ -28,6 +28,10 @@ def _last_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
+def gpu_for(slot: int, gpus: int, visible: str | None) -> str:
+    return visible.split(",")[slot % gpus].strip() if visible else str(slot % gpus)
+
+
 def _prepare(request: dict[str, Any]) -> dict[str, Any]:
     try:
         import numpy  # noqa: F401
@@ -39,6 +43,9 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.6 or later")
     if request["triton"] and release < (2, 11):
         raise Unusable(f"the triton pipeline needs torch 2.11, not {torch.__version__}; try --pipeline aot or cpp")
+    if request["device"] != "cpu" and (gpus := torch.cuda.device_count()) > 1:
+        # Counting them does not start CUDA, which reads this once.
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for(request["slot"], gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     has_cuda = request["device"] != "cpu" and torch.cuda.is_available()
     if request["device"] == "cuda" and not has_cuda:
         raise Unusable(f"--device cuda: the torch of {sys.executable} sees no GPU")
@@ -57,6 +64,9 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
 
     private.configure()
     private.warm_up(interpreted)
+    backends = tuple(torch.compiler.list_backends(exclude_tags=()))
+    if request["backend"] and request["backend"] not in backends:
+        raise Unusable(f"no backend is registered as {request['backend']!r}; name the file that does so with --preload")
     try:
         compiler = private.cpp_compiler()
     except RuntimeError:
@@ -70,6 +80,7 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         "device": "cuda" if has_cuda else "cpu",
         "interpreted": interpreted,
         "compiler": compiler,
+        "backends": backends,
         "has_jax": importlib.util.find_spec("jax") is not None,
         # CUDA does not survive a fork, and nor does autograd once a preload has run a backward pass.
         "forks": not has_cuda and _fork_can_run_backward(),

@@ -97,8 +97,8 @@ def compiling(
 ) -> Iterator[Callable[..., Any]]:
     """Yields what compiles a model, with nothing remembered from an earlier program."""
     torch._dynamo.reset()
-    torch._inductor.config.cpu_backend = "triton" if interpreted else "cpp"
     with contextlib.ExitStack() as stack:
+        stack.enter_context(torch._inductor.config.patch(cpu_backend="triton" if interpreted else "cpp"))
         for path, value in config.items():
             module, _, name = f"torch.{path}".rpartition(".")
             stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
@@ -182,3 +182,24 @@ def op_name(op: Any) -> str:
 
 def mutates(op: Any) -> bool:
     return op._schema.is_mutable
+
+
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return view._base
+
+
+def inner_tensors(tensor: Any) -> list[torch.Tensor]:
+    """What a wrapper subclass holds, or else the tensor itself."""
+    if not torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor):
+        return [tensor]
+    held = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [part for inner in held if isinstance(inner, torch.Tensor) for part in inner_tensors(inner)]
+
+
+def flatten_with_names(tree: Any, root: str) -> dict[str, torch.Tensor]:
+    leaves = torch.utils._pytree.tree_flatten_with_path(tree)[0]
+    return {root + torch.utils._pytree.keystr(path): leaf for path, leaf in leaves if isinstance(leaf, torch.Tensor)}
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    return torch.utils._pytree.tree_map_only(torch.Tensor, change, tree)

@@ -49,6 +49,8 @@ ARITHMETIC: dict[str, list[Op]] = {
     "matmul": matmul.OPS,
     "indexing": indexing.OPS,
 }
+# The family of the ops that users declare.
+OWN = "own_op"
 FAMILIES: dict[str, list[Op]] = {
     **ARITHMETIC,
     **LAYERS,
@@ -63,6 +65,7 @@ FAMILIES: dict[str, list[Op]] = {
     "cast": unusual.CASTS,
     "branch": unusual.BRANCHES,
     "graph_break": unusual.BREAKS,
+    OWN: [],
 }
 OPS: dict[str, Op] = {op.name: op for family in FAMILIES.values() for op in family}
 FAMILY_OF: dict[str, str] = {op.name: name for name, family in FAMILIES.items() for op in family}

@@ -98,6 +98,8 @@ class Op:
     fits: Callable[[Sequence[Region]], bool] = lambda _: True
     # What runs while a program is drawn, if the op needs a prelude or is random. It saves and aliases as the op does.
     stand_in: Spelling | None = None
+    # What the stand-in calls by this name.
+    function: Callable[..., Any] | None = None
     # Small integers give results and gradients without rounding.
     exact: bool = False
     # At a tie between operands more than one subgradient is right.
