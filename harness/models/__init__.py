@@ -1,0 +1,1 @@
+"""Checks a user's own model in their own process."""
