@@ -157,10 +157,11 @@ class Checker:
             self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
         compiled = self._compiled[key]
 
-        def noisy(trial: int, dtype: str) -> list[Run]:
+        def noisy(trial: int, dtype: str, plain: bool) -> list[Run]:
+            whole = (plain and without_checkpoints(program)) or program
             # A dispatch mode does not follow the backward pass to another thread, and its noise is a plain tensor.
-            here = with_actions(program, set(program.schedule.actions) - {"thread", "dtensor", "jagged"})
-            source = self._job(here, facts)["source"]
+            here = with_actions(whole, set(whole.schedule.actions) - {"thread", "dtensor", "jagged"})
+            source = self._job(here, trace(whole))["source"]
             return self._run(
                 {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
             ).runs

@@ -34,8 +34,8 @@ class Evidence:
     float64: list[Run]
     compiled: list[Run]
     jax: JaxOracle | None
-    # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has.
-    noisy: Callable[[int, str], list[Run]]
+    # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has; of `plain` if asked.
+    noisy: Callable[[int, str, bool], list[Run]]
     # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
     plain: list[Run]
     # If a Function asked for None and got it: the program in float64 with that request taken out.
@@ -106,7 +106,7 @@ class _Trial:
             evidence.program, self.eager, self.reference
         )
         self.witness: dict[str, Observed] = {}
-        self.noisy = functools.cache(lambda dtype: evidence.noisy(trial, dtype))
+        self.noisy = functools.cache(functools.partial(evidence.noisy, trial))
 
     def judge(self) -> None:
         if failure := self.compiled.failure:
@@ -139,7 +139,9 @@ class _Trial:
         allowed = 0 if self.exact else TOLERANCE["float64"]
         form = difference_in_form(reference, jax, dtypes=False)
         if not form:
-            if not differs(reference, jax, allowed, allowed) or self._is_noise(name, jax, "float64"):
+            # An eager run that reads unwritten memory would explain itself as noise.
+            by_plain = self.evidence.jax is None
+            if not differs(reference, jax, allowed, allowed) or self._is_noise(name, jax, "float64", by_plain):
                 return False
             if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
                 self.verdict.jax_abstained = "finite differences do not confirm JAX's gradient"
@@ -170,11 +172,12 @@ class _Trial:
             question = UNUSED_OUTPUT if self.evidence.program.schedule.unused else NONE_AGAINST_ZERO
             self._report(observation, Symptom("gradient", NONE_NESS, unsettled=question), "compiled", (0, 0))
 
-    def _is_noise(self, name: str, value: Observed, dtype: str) -> bool:
+    def _is_noise(self, name: str, value: Observed, dtype: str, by_plain: bool = False) -> bool:
         if self.exact:
             return False
-        reference = self.reference[name]
-        moves = [gap(run.values[name], reference).max(initial=0) for run in self.noisy(dtype) if name in run.values]
+        reference, runs = self.reference[name], self.noisy(dtype, by_plain)
+        steady = value if by_plain else reference
+        moves = [gap(run.values[name], steady).max(initial=0) for run in runs if name in run.values]
         explained = gap(value, reference).max() <= SLACK * max(moves, default=0)
         self.verdict.ill_conditioned |= bool(explained)
         return bool(explained)

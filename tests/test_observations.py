@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gradsift.harness.checker import Case
 from gradsift.harness.compiling import lacking
-from gradsift.harness.pipelines import PIPELINES, Rung
+from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
 from gradsift.oracles.judge import MATERIALIZED, UNUSED_OUTPUT
 from gradsift.oracles.verdict import Symptom
 from gradsift.strategies.program import Action, Block, Checkpoint, Function, Input, Schedule, Settings
@@ -102,6 +102,12 @@ def test_repros_for_a_second_call_an_open_question_and_an_eager_checkpoint(plant
     assert (finding.status, finding.stage, finding.unsettled) == ("unsettled", "aot", UNUSED_OUTPUT)
     finding, repro = only_finding(program(Checkpoint((call("t1 = times_rand x1"),)), outputs="t1"))
     assert (finding.status, finding.stage) == ("new", "eager") and "plain_model" in repro
+
+
+def test_an_eager_gradient_that_changes_from_run_to_run_is_not_taken_for_rounding(planted):
+    checker = planted("import torch\ntorch.set_rng_state = lambda state: torch.seed()").checker
+    verdict = checker.check(Case(program(Checkpoint((call("t1 = times_rand x1"),)), outputs="t1"), EAGER))
+    assert verdict.mismatches[0].wrong_party == "eager" and not verdict.ill_conditioned
 
 
 def test_an_older_torch_is_spared_what_it_lacks(launcher):
