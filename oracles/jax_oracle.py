@@ -1,6 +1,7 @@
 """Runs a program's JAX meaning, in float64 on the CPU."""
 
 import functools
+import itertools
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,9 @@ from .text import blocks, function
 from .verdict import Observed, Tensor
 
 _STEP = 1e-6
+# JAX keeps about a megabyte for each program, and to drop it every time would slow tracing.
+_PROGRAMS_PER_CACHE = 50
+_programs = itertools.count(1)
 
 
 @functools.cache
@@ -44,6 +48,8 @@ class JaxOracle:
         script = jax_script(program, facts, lambda name: f"data[{name!r}]")
         self._scope: dict[str, Any] = {"log": []}
         jax = _jax()
+        if next(_programs) % _PROGRAMS_PER_CACHE == 0:
+            jax.clear_caches()
         exec(
             blocks(IMPORTS, *preludes(program, script), function("run", ["data"], script.yielding(traced))), self._scope
         )
