@@ -245,6 +245,8 @@ class Campaign:
         bugs, seat.programs = list(self._bugs.values()), seat.programs + 1
         step = await seat.ask(tasks.examine, subject, bugs, self._summary.active, written, self._seconds_left)
         while isinstance(step, Dossier):
+            # First, so that a resumed run knows which program the finding came from.
+            self._save()
             self._folder.add(step)
             for signatures in (pending, self._in_hand):
                 signatures.add(step.finding.signature)

@@ -69,6 +69,11 @@ class Worker:
         selection = self.options.selection
         return (had - has).isdisjoint(selection.focus) and (has - had).isdisjoint(selection.exclude)
 
+    def case_for(self, program: Program, pipeline: Pipeline) -> Case:
+        top = self.options.top(pipeline)
+        without = "no_compiled_autograd" in program.settings.flags
+        return Case(program, replace(top, compiled_autograd=False) if without else top)
+
     def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
         return next(step for step in self.examining(program, pipeline, bugs, written) if isinstance(step, Outcome))
 
@@ -85,9 +90,7 @@ class Worker:
         `written` holds the signatures of the known and unsettled findings that need no write-up. Past the deadline,
         a Unix time, the search for further bugs in this program ends.
         """
-        case = Case(program, self.options.top(pipeline))
-        if "no_compiled_autograd" in program.settings.flags:
-            case = Case(program, replace(case.rung, compiled_autograd=False))
+        case = self.case_for(program, pipeline)
         verdict = self.checker.check(case)
         outcome = _outcome(program, verdict)
         bugs = [*self.witnesses.bugs, *(bug for bug in bugs if bug.status != "known")]

@@ -15,12 +15,14 @@ import torch
 import torch._dynamo.backends.debugging
 import torch._dynamo.compiled_autograd
 import torch._functorch.config
+import torch._functorch.partitioners
 import torch._inductor.compile_fx
 import torch._inductor.config
 import torch.utils._python_dispatch
 import torch.utils._pytree
 from torch._dynamo.utils import counters
 from torch._inductor.compiler_bisector import CompilerBisector
+from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._logging._internal import trace_log
 
@@ -42,6 +44,8 @@ def configure() -> None:
     torch._inductor.config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
     torch._inductor.config.compile_threads = 1
+    # When it fails, the partitioner leaves a dump in the working directory, under a new name each time.
+    torch._functorch.partitioners._get_unique_path = lambda stem, suffix: os.path.join(cache_dir(), stem + suffix)
     launch = CachingAutotuner.run
 
     def counted(*args: Any, **kwargs: Any) -> Any:
