@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: install fuzz test lint planted
+.PHONY: install fuzz test lint planted benchmark
 
 install: $(VENV)/installed
 
@@ -19,6 +19,9 @@ lint: $(VENV)/installed
 
 planted: $(VENV)/installed
 	$(VENV)/bin/python ci/planted.py
+
+benchmark: $(VENV)/installed
+	$(VENV)/bin/python ci/benchmark.py
 
 $(VENV)/installed: pyproject.toml ci/constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -28,6 +28,8 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("gradsift_subject.launcher").main(int(sys.argv[2]))
 """
 _START_SECONDS = 600
+# A compiler can also go round in circles, finishing one phase after another.
+_PHASES_OF_PATIENCE = 6
 # How much a subject may grow.
 MEMORY_LIMIT = 4 * 2**30
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -150,28 +152,33 @@ class Subject:
         self._log.truncate(0)
         try:
             self._channel.send(job)
-            self._wait(cpu_limit)
-            reply = self._channel.recv()
+            reply = self._wait(cpu_limit)
         except (EOFError, ConnectionError, psutil.NoSuchProcess):
             raise self._died("crash") from None
         if "internal" in reply:
             raise RuntimeError(f"the subject could not run a job:\n{reply['internal']}")
         return reply
 
-    def _wait(self, cpu_limit: float) -> None:
-        """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like."""
-        if self._channel.poll(1):
-            return
-        start = last = self._cpu()
+    def _wait(self, cpu_limit: float) -> dict[str, Any]:
+        """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like.
+
+        A compile that is only slow keeps finishing phases, which the subject reports with None.
+        """
+        if self._channel.poll(1) and (reply := self._channel.recv()):
+            return reply
+        start = progress = last = self._cpu()
         idle = 0
-        while not self._channel.poll(1):
+        while True:
+            progressed = self._channel.poll(1)
+            if progressed and (reply := self._channel.recv()):
+                return reply
             if self.share_of_memory_limit > 1:
                 self.close()
                 raise SubjectDied("crash", "", too_large=True)
             now = self._cpu()
-            idle = idle + 1 if abs(now - last) < 0.015 else 0
-            last = now
-            if now - start > cpu_limit or idle > cpu_limit / 2:
+            idle = idle + 1 if abs(now - last) < 0.015 and not progressed else 0
+            last, progress = now, now if progressed else progress
+            if now - progress > cpu_limit or now - start > _PHASES_OF_PATIENCE * cpu_limit or idle > cpu_limit / 2:
                 # It answers this signal with its stack.
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.3)

@@ -30,7 +30,7 @@ PASSES: tuple[Pass, ...] = get_args(Pass)
 EARLIER_CALLS: tuple[EarlierCall, ...] = get_args(EarlierCall)
 SUBCLASS_NAMES: tuple[SubclassName, ...] = get_args(SubclassName)
 REGIONS = ("checkpoint", "function", "no_grad", "saved_hooks")
-SYMBOLIC = ("dynamic", "marked_dynamic", "new_shapes")
+SYMBOLIC = ("dynamic", "marked_dynamic", "new_shapes", "new_strides")
 CACHED = ("warm_cache", "new_formula")
 LAYOUTS = ("transposed", "strided", "offset", "channels_last")
 # A variant, and the construct that it is a variant of.

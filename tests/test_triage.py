@@ -83,6 +83,20 @@ def test_a_hang_is_noticed(planted, monkeypatch, hang):
     assert worker.checker.check(checking.Case(chain("sin"), rung)).checked
 
 
+def test_a_compile_that_is_slow_but_gets_on_is_no_hang(planted, monkeypatch):
+    slow = """
+def fault(ops):
+    for _ in range(8 * ('erf' in ops)):
+        with torch._dynamo.utils.dynamo_timed("slow"):
+            end = time.process_time() + 1
+            while time.process_time() < end:
+                pass
+"""
+    monkeypatch.setattr(checking, "_LIMIT", 5)
+    verdict = planted(IN_AOT + slow).checker.check(checking.Case(chain("erf"), checking.Rung("aot_eager")))
+    assert verdict.checked and not verdict.mismatches
+
+
 def test_a_fault_in_some_processes_is_flaky_with_its_rate(planted, tmp_path):
     every_other_process = f"""
 unlucky = []

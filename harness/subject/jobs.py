@@ -33,7 +33,7 @@ def _module(source: str, inherited: list[types.ModuleType]) -> types.ModuleType:
     return module
 
 
-def _load(job: Message) -> types.ModuleType:
+def load(job: Message) -> types.ModuleType:
     modules: list[types.ModuleType] = []
     for prelude in job["preludes"]:
         if prelude not in _defined:
@@ -58,14 +58,17 @@ def _describe(error: BaseException) -> Message:
     return {"type": type(error).__name__, "message": str(error), "frames": frames, "traceback": text}
 
 
-def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
     dtype = getattr(torch, job["dtype"])
-    tensors = {
+    return {
         name: torch.tensor(values, dtype=dtype, device=job["device"]).reshape(shape).clone()
         for name, (shape, values) in data.items()
     }
+
+
+def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
     getattr(module, "log", []).clear()
-    phases = module.run(model, tensors, overwrite=bool(job["compile"]))
+    phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
     reply: Message = {"values": {}, "error": None}
     for phase in ("forward", "backward"):
         print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
@@ -93,7 +96,7 @@ def _warmed_trial(module: Any, model: Callable[..., Any], data: Message, job: Me
 
 
 def run_job(job: Message) -> Message:
-    module: Any = _load(job)
+    module: Any = load(job)
     reply: Message = {"trials": [], "parts": [], "graphs": []}
     with contextlib.ExitStack() as stack:
         model = module.model

@@ -1,5 +1,7 @@
 """Imports PyTorch once, and forks a fresh subject for each socket that it is handed."""
 
+from __future__ import annotations
+
 import contextlib
 import faulthandler
 import gc
@@ -11,6 +13,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
@@ -102,6 +105,19 @@ def _fork_can_run_backward() -> bool:
     return os.waitpid(pid, 0)[1] == 0
 
 
+def _report_progress(parent: Connection, sending: threading.Lock) -> None:
+    from .private import finished_phases
+
+    seen = finished_phases()
+    with contextlib.suppress(ConnectionError):
+        while True:
+            time.sleep(1)
+            before, seen = seen, finished_phases()
+            if seen != before:
+                with sending:
+                    parent.send(None)
+
+
 def _serve(channel: int, log: int) -> None:
     import numpy
     import torch
@@ -118,6 +134,8 @@ def _serve(channel: int, log: int) -> None:
     torch.seed()
     parent = Connection(channel)
     parent.send(os.getpid())
+    sending = threading.Lock()
+    threading.Thread(target=_report_progress, args=[parent, sending], daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             job = parent.recv()
@@ -125,7 +143,8 @@ def _serve(channel: int, log: int) -> None:
                 reply = with_room(run_job, job)
             except Exception:
                 reply = {"internal": traceback.format_exc()}
-            parent.send(reply)
+            with sending:
+                parent.send(reply)
 
 
 def _reap(*_: object) -> None:

@@ -20,7 +20,7 @@ import torch._inductor.compile_fx
 import torch._inductor.config
 import torch.utils._python_dispatch
 import torch.utils._pytree
-from torch._dynamo.utils import counters
+from torch._dynamo.utils import compilation_time_metrics, counters
 from torch._inductor.compiler_bisector import CompilerBisector
 from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
@@ -56,7 +56,7 @@ def configure() -> None:
 
 
 def warm_up(triton: bool) -> None:
-    """What the first compile would import and hash, so that each forked subject need not."""
+    """What the first compile would import, so that each forked subject need not."""
     import torch._dynamo.trace_rules
     import torch._inductor.codegen.common
     import torch._inductor.codegen.cpp
@@ -68,9 +68,9 @@ def warm_up(triton: bool) -> None:
     for name in filter(importlib.util.find_spec, _IMPORTED_LATE):
         importlib.import_module(name)
     if triton:
-        from triton.runtime.cache import triton_key
-
-        triton_key()
+        # It would hash all of Triton, to key caches that no other Triton shares.
+        for name in ("triton.runtime.cache", "torch._inductor.runtime.triton_compat"):
+            vars(importlib.import_module(name))["triton_key"] = lambda: "private"
         torch._inductor.codegen.common.init_backend_registration()
 
 
@@ -78,6 +78,10 @@ def cpp_compiler() -> str:
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     return get_cpp_compiler()
+
+
+def finished_phases() -> int:
+    return sum(map(len, list(compilation_time_metrics.values())))
 
 
 def activity() -> dict[str, int]:
