@@ -30,7 +30,8 @@ from .stability import FreshProbe
 
 def write_up_pending(bench: Checker, case: Case, mismatch: Mismatch, pipeline: Pipeline) -> Dossier:
     """As it was seen, with nothing run again."""
-    digest = hashlib.sha256(f"{case.program.to_json()} {mismatch.symptom}".encode()).hexdigest()[:16]
+    # Not its JSON, which spells out defaults once the program has been to another process.
+    digest = hashlib.sha256(f"{case.program} {mismatch.symptom}".encode()).hexdigest()[:16]
     bug = Bug(f"pending | {digest}", "pending", mismatch.symptom, None, case.rung.compiled_autograd, ())
     result = Result(Shrunk(case, mismatch.symptom, finished=False), "pending", located=False, mismatch=mismatch)
     return write_up(bench, result, bug, pipeline, title=f"A mismatch ({mismatch.symptom.kind}) that is not yet shrunk")
