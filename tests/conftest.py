@@ -37,12 +37,12 @@ def checker(launcher):
 def planted(tmp_path):
     """Makes a worker on a torch with faults, each a file or source text."""
 
-    def make(*faults, pipeline="aot", known_file="none", **options):
+    def make(*faults, pipeline="aot", known_file="none", device="cpu", **options):
         paths = [fault if isinstance(fault, Path) else tmp_path / f"fault{i}.py" for i, fault in enumerate(faults)]
         for path, fault in zip(paths, faults, strict=True):
             if path is not fault:
                 path.write_text(fault)
-        chosen = make_options(preloads=paths, pipelines=[pipeline], known_file=known_file, device="cpu", **options)
+        chosen = make_options(preloads=paths, pipelines=[pipeline], known_file=known_file, device=device, **options)
         return Worker(chosen, stack.enter_context(closing(Launchers(chosen))))
 
     with ExitStack() as stack:

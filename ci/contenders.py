@@ -1,0 +1,181 @@
+"""What the benchmark compares. Each runs in a process of its own, and leaves its first program out as a warm-up."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from gradsift.harness.finding import Pipeline
+from gradsift.harness.options import Launchers, make_options
+from gradsift.harness.processes import ONE_THREAD, Subject, SubjectDied, cpu_seconds
+
+Job = dict[str, Any]
+PACKAGES = ("_dynamo", "_functorch", "_inductor")
+_PATIENCE = 1200
+_START_COVERAGE = """
+import coverage, torch
+folders = [f"{{torch.__path__[0]}}/{{name}}/*" for name in {packages}]
+coverage.Coverage({file!r}, config_file=False, include=folders).start()
+"""
+_SAVE_COVERAGE = "import coverage\nmodel = coverage.Coverage.current().save()"
+
+
+@dataclass
+class Score:
+    seconds: Counter[str] = field(default_factory=Counter)
+    # Programs that got as far as a comparison of gradients. The floor compares nothing.
+    checked: int | None = None
+    # What gradsift had its subject compile, for the others to do the same.
+    jobs: list[Job] = field(default_factory=list)
+    _phases: list[str] = field(default_factory=list)
+    _last: float = 0
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """An inner phase's time is its own, but for that of steering and triage."""
+        self._book()
+        self._phases.append(self._phases[0] if self._phases[:1] in (["steer"], ["triage"]) else name)
+        try:
+            yield
+        finally:
+            self._book()
+            self._phases.pop()
+
+    def _book(self) -> None:
+        before, self._last = self._last, cpu_seconds()
+        if self._phases:
+            self.seconds[self._phases[-1]] += self._last - before
+
+    def timing(self, owner: type, method: str, name: Callable[..., str]) -> Any:
+        plain = getattr(owner, method)
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with self.phase(name(*args)):
+                return plain(*args, **kwargs)
+
+        return mock.patch.object(owner, method, timed)
+
+
+def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
+    os.environ.update(ONE_THREAD)
+    from gradsift.harness.worker import Worker
+    from gradsift.oracles.jax_oracle import JaxOracle
+    from gradsift.strategies.seeded import seeded_program
+
+    options, score, sent, bugs = make_options(pipelines=[pipeline], device="cpu"), Score(checked=0), [], {}
+
+    def kind_of_job(_: Subject, job: Job, *__: object) -> str:
+        sent.extend([job] if job["compile"] else [])
+        return "compile" if job["compile"] else "eager"
+
+    with (
+        closing(Launchers(options)) as launchers,
+        score.timing(Subject, "run", kind_of_job),
+        score.timing(JaxOracle, "run", lambda *_: "JAX"),
+    ):
+        worker, checked = Worker(options, launchers), 0
+        # A night pays for each witness once, so they belong to the warm-up.
+        drawn = (seeded_program(seed, index, worker.selection(pipeline)) for index in range(examples + 1))
+        for program in filter(None, drawn):
+            worker.steer(program)
+        for index in range(examples + 1):
+            with score.phase("draw"):
+                program = seeded_program(seed, index, worker.selection(pipeline))
+            if program is None:
+                continue
+            with score.phase("steer"):
+                program = worker.steer(program)
+            sent.clear()
+            with score.phase("judge"):
+                checked += worker.checker.check(worker.case_for(program, pipeline)).checked
+            score.jobs += sent
+            with score.phase("triage"):
+                bugs |= worker.examine(program, pipeline, list(bugs.values()), set(bugs)).hits
+            if index == 0:
+                score.seconds, checked = Counter(), 0
+    score.checked = checked
+    return score
+
+
+@contextmanager
+def _bare_subject(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[[Job], None]]:
+    with closing(Launchers(make_options(pipelines=[pipeline], device="cpu", preloads=preloads))) as launchers:
+        subjects = [launchers.main.subject()]
+
+        def run(job: Job) -> None:
+            try:
+                subjects[-1].run({**job, "trials": job["trials"][:1]}, _PATIENCE)
+            except SubjectDied:
+                subjects.append(launchers.main.subject())
+
+        yield run
+
+
+def floor(pipeline: Pipeline, jobs: list[Job]) -> Score:
+    """It has the subject's tuning of CPython, without which gradsift would look nearer to it than it is."""
+    score = Score()
+    with _bare_subject(pipeline, []) as run:
+        run(jobs[0])
+        with score.phase("compile"):
+            for job in jobs[1:]:
+                run(job)
+    return score
+
+
+def lines_covered(pipeline: Pipeline, jobs: list[Job]) -> Counter[str]:
+    """By package, with what importing it runs."""
+    import coverage
+
+    with tempfile.TemporaryDirectory() as scratch:
+        preload, file = Path(scratch, "cover.py"), str(Path(scratch, "lines"))
+        preload.write_text(_START_COVERAGE.format(file=file, packages=PACKAGES))
+        with _bare_subject(pipeline, [str(preload)]) as run:
+            for job in jobs:
+                run(job)
+                run({**job, "source": _SAVE_COVERAGE, "compile": None, "trials": []})
+        data = coverage.CoverageData(file)
+        data.read()
+        lines: Counter[str] = Counter()
+        for path in data.measured_files():
+            lines[next(name for name in PACKAGES if f"/torch/{name}/" in path)] += len(data.lines(path) or ())
+    return lines
+
+
+def plain_loop(jobs: list[Job]) -> Score:
+    """What a user would write instead: PyTorch's defaults, compiled autograd, and `assert_close` against eager."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(ONE_THREAD, TORCHINDUCTOR_CACHE_DIR=cache)
+        score = Score()
+        _plain_check(jobs[0])
+        with score.phase("compile"):
+            score.checked = sum(map(_plain_check, jobs[1:]))
+    return score
+
+
+def _plain_check(job: Job) -> bool:
+    import torch
+
+    from gradsift.harness.subject.jobs import load, tensors_of
+
+    module = load(job)
+
+    def observe(model: Callable[..., Any]) -> list[Any]:
+        phases = module.run(model, tensors_of(job["trials"][0], job), overwrite=False)
+        return [value for seen in phases for value in seen.values() if isinstance(value, torch.Tensor)]
+
+    torch._dynamo.reset()
+    try:
+        expected = observe(module.model)
+        with torch._dynamo.compiled_autograd._enable(torch.compile):
+            actual = observe(torch.compile(module.model))
+    except Exception:
+        return False
+    # A mismatch is a verdict too.
+    with suppress(AssertionError):
+        torch.testing.assert_close(actual, expected)
+    return True
