@@ -12,6 +12,7 @@ from typing import Literal, get_args
 from ..strategies.facts import Facts
 from ..strategies.features import held
 from ..strategies.ops import FAMILY_OF, OPS
+from ..strategies.ops.resampling import has_shortcut
 from ..strategies.program import (
     SMALL,
     Action,
@@ -48,6 +49,7 @@ _OF_PLACES = """
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
     hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
+    rounded_scale
 """
 _TELLING_FAMILIES = ("random", "cast", "metadata", "resampling")
 _OF_VALUES = (
@@ -175,11 +177,13 @@ class _Describer:
             of_function_alias=any(set(arguments(function)).intersection(lineage) for function in functions),
         )
 
-    def unit_dimensions(self, call: Call) -> set[str]:
+    def of_shapes(self, call: Call) -> set[str]:
         before, after = (self.facts.values[name].shape for name in (call.args[0], call.out or call.args[0]))
         dim = call.options.get("dim", -1)
         indexed = "index" in call.options and isinstance(dim, int) and (not before or before[dim] == 1)
-        return held(one_cell=indexed, adds_unit_dimension="rows" in call.options and after[-1] == 1)
+        rounded = "scale_factor" in call.options and has_shortcut(before, call.options)
+        unit = "rows" in call.options and after[-1] == 1
+        return held(one_cell=indexed, adds_unit_dimension=unit, rounded_scale=rounded)
 
     def step(self, step: Step) -> set[str]:
         match step:
@@ -194,7 +198,7 @@ class _Describer:
                 value = step.options.get("value")
                 inexact = held(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
                 neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
-                neutral |= self.unit_dimensions(step)
+                neutral |= self.of_shapes(step)
                 family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
                 options = {f"with:{key}" for key in step.options if key in OPS[step.op].optional}
                 return {f"op:{step.op}", kind, *options, *target, *inexact, *neutral, *family} - {"pure"}

@@ -155,6 +155,8 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
 
 
 def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]:
+    if "scale_factor" in call.options:
+        yield swap(program, call, replace(call, options={**call.options, "recompute_scale_factor": True}))
     yield from with_defaults(program, call)
     if "value" in call.options:
         yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))

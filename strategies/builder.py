@@ -39,7 +39,7 @@ WEIGHTS = {
     "write": 36,
     "effect": 28,
     "checkpoint": 24,
-    "function": 32,
+    "function": 44,
     **dict.fromkeys(["convolution", "pooling", "resampling", "attention"], 7),
     **dict.fromkeys(["module", "norm"], 4),
     # The rota of a campaign draws these, and the other layers too.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from .ops import OPS
+from .ops import FAMILIES, OPS
 from .program import Function, Step, Style, arguments, defined, saved_for_backward
 
 if TYPE_CHECKING:
@@ -55,11 +55,17 @@ def _with_backward(builder: Builder, step: Function, unsaved: Sequence[str]) -> 
     outer, builder.flowing = builder.flowing, list(grads)
     with builder.tracer.backward_body(grads, step.results), pool.hiding(unsaved):
         builder.consume([], grads)
-        backward = builder.call("effect", grads) if choices.chance(30) else []
+        backward = _effects(builder, grads) if choices.chance(60) else []
         backward += builder.call("branch", grads) + builder.body(50, at_least=0)
         gradients = _gradients(builder, arguments(step), backward)
     builder.flowing = outer
     return replace(step, backward=tuple(backward), gradients=gradients)
+
+
+def _effects(builder: Builder, grads: Sequence[str]) -> list[Step]:
+    """Each kind is kept alive by other code in the compiler, and costs little to compile, so draw several."""
+    ops = [op for op in FAMILIES["effect"] if op.kind != "pure" and builder.choices.chance(50)]
+    return [step for op in ops if builder.can_use(op) for step in builder.apply(op, grads)]
 
 
 def _gradients(builder: Builder, args: Sequence[str], backward: list[Step]) -> tuple[tuple[str, str], ...]:

@@ -110,6 +110,13 @@ def keeps_a_length(shape: Shape, options: Options) -> bool:
     return any(count == length and step != 1 for length, count, step in _axes(shape, options))
 
 
+def has_shortcut(shape: Shape, options: Options) -> bool:
+    """Whether a length stays or doubles by rounding alone, which eager may take for a scale of exactly 1 or 2."""
+    return any(
+        count in (length, 2 * length) and step != length / count for length, count, step in _axes(shape, options)
+    )
+
+
 def is_close_call(shape: Shape, options: Options, offset: float) -> bool:
     """It also repeats an axis whose length doubles. And rounding may carry a sample over the border of two cells."""
     for length, count, step in _axes(shape, options):
