@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from hypothesis import strategies as st
@@ -12,7 +12,7 @@ from .facts import InvalidProgram
 from .features import PARENTS, features_of_steps
 from .functions import draw_function
 from .operands import OperandDraw, Pool
-from .ops import FAMILIES, FAMILY_OF, LAYERS, OPS, OWN, Op
+from .ops import ARITHMETIC, FAMILIES, FAMILY_OF, LAYERS, OPS, OWN, Op
 from .program import (
     Block,
     BlockKind,
@@ -98,6 +98,8 @@ class Builder:
                 return self.block(feature)
             case "write":
                 return self.write()
+        if feature in ARITHMETIC and (steps := self.next_due(ARITHMETIC)):
+            return steps
         return self.call(feature, self.candidates())
 
     def candidates(self) -> list[str]:
@@ -110,8 +112,8 @@ class Builder:
             and self.swarm.allows(f"op:{op.name}")
         )
 
-    def next_due(self) -> list[Step]:
-        op = next(filter(self.can_use, self.due), None)
+    def next_due(self, families: Collection[str] = FAMILIES) -> list[Step]:
+        op = next((op for op in self.due if FAMILY_OF[op.name] in families and self.can_use(op)), None)
         if op is None:
             return []
         self.due.remove(op)
@@ -132,8 +134,9 @@ class Builder:
         fitting = [x for x in among if len(self.pool.shape(x)) >= op.min_rank and self.tracer.can_start(op, x)]
         steps: list[Step] = []
         # A layer's options may not suit its operand, which only running it tells.
-        for attempt in range(3 if FAMILY_OF[op.name] in LAYERS else 1):
-            if FAMILY_OF[op.name] in LAYERS and among and not steps and (not fitting or attempt == 2):
+        persistent = FAMILY_OF[op.name] in LAYERS or op.name in self.swarm.rota
+        for attempt in range(3 if persistent else 1):
+            if persistent and among and not steps and (not fitting or attempt == 2):
                 steps = self.batched(self.pool.pick(among), op)
                 fitting = [x for x in defined(steps)[-1:] if self.tracer.can_start(op, x)]
             try:
@@ -282,4 +285,4 @@ def _one_step(draw: st.DrawFn, builder: Builder, percent_more: int, forced: bool
     """The flag that continues a body shares a span with its step, so Hypothesis can delete both together."""
     if not (Choices(draw).chance(percent_more) or forced):
         return None
-    return [*(builder.next_due() if builder.due and builder.choices.chance(35) else []), *builder.step()]
+    return [*(builder.next_due(LAYERS) if builder.due and builder.choices.chance(35) else []), *builder.step()]

@@ -14,15 +14,20 @@ from .swarm import EVERYTHING, Selection
 
 _BYTES = 8192
 MAX_STEPS = 40
-# By chance alone some op is missing from any few hundred programs. On a rota, each has its turn in about sixty.
-_ROTA = [op.name for family in (*ARITHMETIC.values(), *LAYERS.values()) for op in family]
-_TURNS_PER_PROGRAM = 4
+# By chance alone some op is missing from any few hundred programs. On these rotas, with their turns per program,
+# each layer is drawn in about fifty and each plain op in twenty.
+_ROTAS = [
+    ([op.name for family in families.values() for op in family], turns)
+    for families, turns in ((LAYERS, 3), (ARITHMETIC, 4))
+]
 
 
 def _turns(seed: int, index: int) -> tuple[str, ...]:
-    cycle, place = divmod(index, math.ceil(len(_ROTA) / _TURNS_PER_PROGRAM))
-    order = random.Random(f"{seed} rota {cycle}").sample(_ROTA, len(_ROTA))
-    return tuple(order[place * _TURNS_PER_PROGRAM :][:_TURNS_PER_PROGRAM])
+    due: list[str] = []
+    for names, turns in _ROTAS:
+        cycle, place = divmod(index, math.ceil(len(names) / turns))
+        due += random.Random(f"{seed} rota {cycle}").sample(names, len(names))[place * turns :][:turns]
+    return tuple(due)
 
 
 def drawn_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -> Program | None:
