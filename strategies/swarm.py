@@ -37,7 +37,7 @@ THEMES = {
     "module_hook": 3,
     "custom_op": 7,
     "saved_hooks": 2,
-    "recompute": 3,
+    "recompute": 6,
     "aliased_inputs": 9,
     "caller_hook": 9,
     "caller_write": 7,
