@@ -131,14 +131,14 @@ class Builder:
             inputs = [self.tracer.values[spec.name].memory for spec in self.pool.inputs]
             theirs = [name for name in among if any(self.tracer.values[name].memory is memory for memory in inputs)]
             among = among if self.swarm.allows("input_write") else [name for name in among if name not in theirs]
-        fitting = [x for x in among if len(self.pool.shape(x)) >= op.min_rank and self.tracer.can_start(op, x)]
+        fitting = self.fitting(op, among)
         steps: list[Step] = []
         # A layer's options may not suit its operand, which only running it tells.
         persistent = FAMILY_OF[op.name] in LAYERS or op.name in self.swarm.rota
         for attempt in range(3 if persistent else 1):
             if persistent and among and not steps and (not fitting or attempt == 2):
                 steps = self.batched(self.pool.pick(among), op)
-                fitting = [x for x in defined(steps)[-1:] if self.tracer.can_start(op, x)]
+                fitting = self.fitting(op, defined(steps)[-1:])
             try:
                 operands = OperandDraw(self.pool, self.pool.pick(fitting))
                 options = op.draw(operands) or {}
@@ -146,6 +146,9 @@ class Builder:
             except InvalidProgram:
                 continue
         return steps
+
+    def fitting(self, op: Op, among: Sequence[str]) -> list[str]:
+        return [x for x in among if len(self.pool.shape(x)) >= op.min_rank and self.tracer.can_start(op, x)]
 
     def batched(self, name: str, op: Op) -> list[Step]:
         """Steps that spread a value over a new input of a shape for this op."""
