@@ -66,7 +66,9 @@ class Display:
             self._progress.stop()
 
     def started(self, build: Build, summary: Summary) -> None:
-        self._console.print(f"{build.describe()}; pipeline {', '.join(dict.fromkeys(summary.pipelines))}; seed {summary.seed}")
+        self._console.print(
+            f"{build.describe()}; pipeline {', '.join(dict.fromkeys(summary.pipelines))}; seed {summary.seed}"
+        )
 
     def progressed(self, summary: Summary, share: float) -> None:
         description = f"{summary.programs} programs, {len(summary.new)} new" + (", finishing" if share == 1 else "")

@@ -116,7 +116,9 @@ def _call(program: Program, facts: Facts, cotangents: dict[str, str]) -> list[st
         call = [*_KEEP_SAVED, *indented(call)]
     if "autocast" in flags:
         tensor = next(name for name in callers_values(program) if facts.values[name].requires_grad)
-        call = [f"with torch.autocast({tensor}.device.type, torch.bfloat16):", *indented(call)]
+        # Eager's selective checkpoint refuses to recompute a cast that the forward took from the cache.
+        cache = ", cache_enabled=False" * ("selective" in features_of_steps(program.steps))
+        call = [f"with torch.autocast({tensor}.device.type, torch.bfloat16{cache}):", *indented(call)]
     return [*lines, *call, *_steps(program, "after")]
 
 
