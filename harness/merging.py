@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,11 +30,11 @@ def merge(sources: Sequence[Folder], out: Folder) -> None:
                 copies.setdefault(signature, []).append((folder, finding))
     # Counted first, because `out` is among the folders, and is about to change.
     hits = {signature: _hits(alike) for signature, alike in copies.items()}
-    signatures = [{finding.id: signature for signature, finding in f.findings.items()} for f in folders]
+    signatures = [{finding.id: signature for signature, finding in f.findings.items()} for f in sources]
     for signature, alike in copies.items():
         _join(alike, hits[signature], out)
     latest: dict[str, Summary] = {}
-    for folder, by_id in zip(sources, signatures[1:], strict=True):
+    for folder, by_id in zip(sources, signatures, strict=True):
         ids = {old: out.findings[signature].id for old, signature in by_id.items() if signature in copies}
         for summary in folder.runs.values() if folder is not out else ():
             _copy(folder.run_place(summary), out.run_place(summary))
@@ -110,7 +109,7 @@ def _added(values: Sequence[object]) -> object:
             return round(sum(values), 1)  # pyright: ignore[reportCallIssue, reportArgumentType]
         case dict():
             tables: Sequence[dict[str, object]] = values  # pyright: ignore[reportAssignmentType]
-            keys = Counter(key for table in tables for key in table)
+            keys = dict.fromkeys(key for table in tables for key in table)
             return {key: _added([table[key] for table in tables if key in table]) for key in keys}
         case list() | tuple():
             return type(values[0])(dict.fromkeys(item for value in values for item in value))  # pyright: ignore[reportGeneralTypeIssues]

@@ -28,8 +28,8 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("gradsift_subject.launcher").main(int(sys.argv[2]))
 """
 _START_SECONDS = 600
-# A compiler can also go round in circles, finishing one phase after another.
-_PHASES_OF_PATIENCE = 6
+# A compiler can also go round in circles, finishing one phase after another, so a whole job has this many limits.
+_TOTAL_FACTOR = 6
 # How much a subject may grow.
 MEMORY_LIMIT = 4 * 2**30
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -178,7 +178,7 @@ class Subject:
             now = self._cpu()
             idle = idle + 1 if abs(now - last) < 0.015 and not progressed else 0
             last, progress = now, now if progressed else progress
-            if now - progress > cpu_limit or now - start > _PHASES_OF_PATIENCE * cpu_limit or idle > cpu_limit / 2:
+            if now - progress > cpu_limit or now - start > _TOTAL_FACTOR * cpu_limit or idle > cpu_limit / 2:
                 # It answers this signal with its stack.
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.3)

@@ -118,13 +118,13 @@ def has_shortcut(shape: Shape, options: Options) -> bool:
 
 
 def is_close_call(shape: Shape, options: Options, offset: float) -> bool:
-    """It also repeats an axis whose length doubles. And rounding may carry a sample over the border of two cells."""
-    for length, count, step in _axes(shape, options):
+    """Besides eager's shortcuts, rounding may carry a sample over the border of two cells."""
+    for _, count, step in _axes(shape, options):
         samples = np.arange(count) + offset
         ways = [samples * step, samples * step + 1e-9, samples.astype("float32") * np.float32(step)]
-        if (count == 2 * length and step != 0.5) or np.ptp(np.floor(ways), axis=0).any():
+        if np.ptp(np.floor(ways), axis=0).any():
             return True
-    return keeps_a_length(shape, options)
+    return has_shortcut(shape, options)
 
 
 def resizing(name: str, mode: str, draw: Callable[[Draw], Options], ranks: tuple[int, ...], **more: Any) -> Op:
