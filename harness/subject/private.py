@@ -7,6 +7,7 @@ import inspect
 import logging
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -14,10 +15,13 @@ from unittest import mock
 import torch
 import torch._dynamo.backends.debugging
 import torch._dynamo.compiled_autograd
+import torch._dynamo.guards
+import torch._dynamo.utils
 import torch._functorch.config
 import torch._functorch.partitioners
 import torch._inductor.compile_fx
 import torch._inductor.config
+import torch._inductor.cpp_builder
 import torch.utils._python_dispatch
 import torch.utils._pytree
 from torch._dynamo.utils import compilation_time_metrics, counters
@@ -53,6 +57,24 @@ def configure() -> None:
         return launch(*args, **kwargs)
 
     CachingAutotuner.run = counted
+    _skip_telemetry()
+    if shutil.which("ld.gold"):
+        _link_with_gold()
+
+
+def _skip_telemetry() -> None:
+    """For its logs, every compile flushes the CPU's caches to time the guards, and dumps Inductor's settings."""
+    vars(torch._dynamo.guards)["profile_guard_manager"] = lambda *_: 0.0
+    vars(torch._dynamo.utils)["_scrubbed_inductor_config_for_logging"] = lambda: None
+
+
+def _link_with_gold() -> None:
+    """The default linker takes a third of a C++ kernel's build to read libtorch's symbols."""
+    builder = vars(torch._inductor.cpp_builder)
+    if run := builder.get("run_compile_cmd"):
+        builder["run_compile_cmd"] = lambda command, *rest, **more: run(
+            command + " -fuse-ld=gold" * (" -ltorch" in command), *rest, **more
+        )
 
 
 def warm_up(triton: bool) -> None:
@@ -75,9 +97,7 @@ def warm_up(triton: bool) -> None:
 
 
 def cpp_compiler() -> str:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
-    return get_cpp_compiler()
+    return torch._inductor.cpp_builder.get_cpp_compiler()
 
 
 def finished_phases() -> int:
