@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import msgspec
 
 from ..oracles.listing import model_and_caller
 from ..oracles.verdict import Mismatch
-from ..strategies.data import TRIALS
 from ..strategies.program import count_steps
 from ..strategies.validity import trace
 from . import report
@@ -21,8 +19,7 @@ from .finding import Dossier, Earlier, Finding, Pipeline, Reruns
 from .folder import now
 from .investigation import Result
 from .pipelines import top_rung
-from .processes import Launcher
-from .repro import Repro, run_script
+from .repro import Repro, first_that_shows, variants
 from .repro_body import Body
 from .shrinking import Shrunk
 from .stability import FreshProbe
@@ -55,8 +52,8 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     graphs = bench.graphs(case) if has_graphs else []
     body = Body(case, mismatch, launcher.build.device, runs_jax=launcher.build.has_jax)
     plain = Repro(title, body, launcher.build.interpreted, launcher.target.preloads, result.history)
-    variants = [plain] if result.status == "flaky" else _variants(launcher, plain)
-    working = plain if unproved else _first_that_shows(launcher, variants)
+    scripts = [plain] if result.status == "flaky" else variants(launcher, plain)
+    working = plain if unproved else first_that_shows(launcher, scripts)
     if working is None:
         # A mismatch is ours until a standalone script shows it.
         bug = replace(result, status="flaky").bug
@@ -106,27 +103,3 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     preloads = map(Path, launcher.target.here(finding.preloads))
     files |= {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in enumerate(preloads, 1)}
     return Dossier(finding, files)
-
-
-def _variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
-    """Scripts that may show the bug, simplest first."""
-    body, (program, rung) = plain.body, plain.body.case
-    if plain.interpreted and rung.kernels == "triton" and launcher.build.compiler:
-        yield replace(plain, body=replace(body, case=Case(program, msgspec.structs.replace(rung, kernels="cpp"))))
-    yield plain
-    if body.mismatch.trial:
-        yield replace(plain, body=replace(body, replays_trials=True))
-    if plain.history:
-        yield replace(plain, body=replace(body, calls=TRIALS))
-
-
-def _first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
-    broken = []
-    for repro in repros:
-        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).script())
-        if run.returncode == 1:
-            return repro
-        broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")
-    if all(broken):
-        raise RuntimeError(f"a repro cannot run:\n{broken[-1]}")
-    return None

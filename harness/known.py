@@ -26,6 +26,10 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     name: Annotated[str, Meta(min_length=1)]
     title: str = ""
     upstream: str = ""
+    # The name of the entry that this is another symptom of.
+    same_cause_as: str = ""
+    # PyTorch says that it does not support this, so it is listed but not counted as a bug.
+    stated_limit: bool = False
     kind: Kind
     # For a failure, a part of its detail is enough.
     detail: str = ""

@@ -49,7 +49,7 @@ _OF_PLACES = """
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
     hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
-    rounded_scale
+    rounded_scale inner_hook
 """
 _TELLING_FAMILIES = ("random", "cast", "metadata", "resampling")
 _OF_VALUES = (
@@ -144,6 +144,7 @@ class _Describer:
                 kind, memories = OPS[step.op].kind, [self.facts.lineage(arg)[-1] for arg in step.args]
                 target = memories.pop(0 if kind == "write" else 1) if kind in ("write", "tally") else None
                 traits |= held(overwrites_read_input=target in read and target in self.roles)
+                traits |= held(inner_hook=step in own_hooks and step.args[0] not in self.roles)
                 read.update(memories if kind in ("pure", "write") else [])
             if not (isinstance(step, Block) and step.kind in ("before", "after")):
                 yield Site(step, frozenset(traits))

@@ -5,13 +5,16 @@ import itertools
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from ..oracles import jax_source
 from ..oracles.text import blocks
 from ..oracles.torch_source import imports, preludes
+from ..strategies.data import TRIALS
 from .checker import Case
 from .processes import Launcher
 from .repro_body import Body
@@ -83,3 +86,27 @@ def run_script(launcher: Launcher, script: str) -> subprocess.CompletedProcess[s
         return subprocess.run(
             command, capture_output=True, errors="replace", env=launcher.environment, timeout=_LIMIT_SECONDS
         )
+
+
+def variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
+    """Scripts that may show the bug, simplest first."""
+    body, (program, rung) = plain.body, plain.body.case
+    if plain.interpreted and rung.kernels == "triton" and launcher.build.compiler:
+        yield replace(plain, body=replace(body, case=Case(program, msgspec.structs.replace(rung, kernels="cpp"))))
+    yield plain
+    if body.mismatch.trial:
+        yield replace(plain, body=replace(body, replays_trials=True))
+    if plain.history:
+        yield replace(plain, body=replace(body, calls=TRIALS))
+
+
+def first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
+    broken = []
+    for repro in repros:
+        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).script())
+        if run.returncode == 1:
+            return repro
+        broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")
+    if all(broken):
+        raise RuntimeError(f"a repro cannot run:\n{broken[-1]}")
+    return None

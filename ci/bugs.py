@@ -1,0 +1,97 @@
+"""Writes docs/bugs.md from the shipped known findings, by running each cause's witness on each PYTHON, oldest first.
+
+A cause with no script in docs/repros gets one, which has been seen to show it on the newest release that has it.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from gradsift.harness import known
+from gradsift.harness.checker import Checker
+from gradsift.harness.options import Launchers, make_options
+from gradsift.harness.repro import Repro, first_that_shows, variants
+from gradsift.harness.repro_body import Body
+from gradsift.harness.witnesses import Witnesses
+
+DOCS = Path(__file__).parents[1] / "docs"
+ENTRIES = [each.entry for each in known.load(None)]
+CAUSES = [entry for entry in ENTRIES if not entry.same_cause_as]
+SECTIONS = ("Wrong gradients", "Other silent differences", "Errors", "Limits that PyTorch states")
+
+_INTRODUCTION = """\
+# Bugs found
+
+`python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md), all of which gradsift
+drew by itself in unmodified PyTorch, on a CPU. Each row is one cause, and links to a script that needs only torch. A
+release is listed if the row's program shows the same symptom there. The grouping by cause, and the match with an
+upstream report, are model-labelled from PyTorch's source and a few searches of its tracker each: search again before
+you file one.
+
+| Causes | In all | On {newest} | Of those, no report found |
+|---|---|---|---|
+"""
+
+
+def repro_path(entry: known.Entry) -> Path:
+    return DOCS / "repros" / f"{entry.name}.py"
+
+
+def section_of(entry: known.Entry) -> str:
+    return SECTIONS[3 if entry.stated_limit else 2 if entry.bug.symptom.is_failure else entry.kind != "gradient"]
+
+
+def showing_on(python: str) -> tuple[str, set[str]]:
+    """The release, and the causes that show on it. Writes their missing scripts."""
+    options, names = make_options(python=python, device="cpu", pipelines=["triton", "torchscript"]), set()
+    with closing(Launchers(options)) as launchers:
+        build, witnesses = launchers.ready(), Witnesses(options, Checker(launchers.main), launchers.lacking)
+        for entry in CAUSES:
+            if (testimony := witnesses.testimony(entry.bug)) is None:
+                continue
+            names.add(entry.name)
+            if not repro_path(entry).exists():
+                plain = Repro(entry.title, Body(testimony.case, testimony.mismatch, "cpu", runs_jax=False), True, ())
+                if (working := first_that_shows(launchers.main, variants(launchers.main, plain))) is None:
+                    raise click.ClickException(f"no script shows {entry.name} on torch {build.torch}")
+                repro_path(entry).write_text(working.script(), encoding="utf-8")
+    return build.torch.partition("+")[0], names
+
+
+def row(entry: known.Entry, releases: dict[str, set[str]]) -> str:
+    others = ", ".join(f"`{other.name}`" for other in ENTRIES if other.same_cause_as == entry.name)
+    with_autograd = entry.needs_compiled_autograd and entry.stage != "compiled_autograd"
+    cells = [
+        f"[`{entry.name}`](repros/{entry.name}.py)",
+        entry.title.replace("*", "\\*") + (f". Also {others}" if others else ""),
+        entry.stage + " + compiled_autograd" * with_autograd,
+        ", ".join(release for release, names in releases.items() if entry.name in names),
+        f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "no report found",
+    ]
+    return f"| {' | '.join(cells)} |\n"
+
+
+def page(releases: dict[str, set[str]]) -> Iterator[str]:
+    newest = list(releases)[-1]
+    sections = {name: [entry for entry in CAUSES if section_of(entry) == name] for name in SECTIONS}
+    yield _INTRODUCTION.format(newest=newest)
+    for name, entries in sections.items():
+        live = [entry for entry in entries if entry.name in releases[newest]]
+        yield f"| {name} | {len(entries)} | {len(live)} | {sum(not entry.upstream for entry in live)} |\n"
+    for name, entries in sections.items():
+        yield f"\n## {name}\n\n| Repro | What goes wrong | Stage | Of {', '.join(releases)} | Upstream |\n{'|---' * 5}|\n"
+        yield from (row(entry, releases) for entry in sorted(entries, key=lambda e: e.name not in releases[newest]))
+
+
+@click.command(help=__doc__)
+@click.argument("pythons", nargs=-1, required=True, metavar="PYTHON...")
+def main(pythons: tuple[str, ...]) -> None:
+    (DOCS / "repros").mkdir(exist_ok=True)
+    newest_first = [showing_on(python) for python in reversed(pythons)]
+    (DOCS / "bugs.md").write_text("".join(page(dict(reversed(newest_first)))), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
