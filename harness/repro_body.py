@@ -8,7 +8,7 @@ from ..oracles.judge import NONE_NESS
 from ..oracles.listing import construction, literal, literals
 from ..oracles.observations import Observation
 from ..oracles.text import blocks, function, indented
-from ..oracles.torch_caller import parameters, torch_script
+from ..oracles.torch_caller import emptying_logs, parameters, torch_script
 from ..oracles.torch_source import model_source, preludes
 from ..oracles.verdict import Failure, Mismatch, Observed, Tensor
 from ..strategies.features import SYMBOLIC, features
@@ -77,7 +77,8 @@ class Body:
         datum = datum or literals(self._data, program.dtype, self.device)
         lines = torch_script(program, trace(program), datum).until(phase)
         if observation:
-            lines = [*_emptied(observation), *lines, f"return {observation.torch}"]
+            emptying = emptying_logs(program) if observation.kind == "effect" else []
+            lines = [*emptying, *lines, f"return {observation.torch}"]
         return function("run", [*parameters(program), *more], lines)
 
     def _compiled(self, case: Case, result: str = "", prefix: str = "") -> list[str]:
@@ -168,12 +169,13 @@ class Body:
             value = self._tensor(f"{value}.tolist()")
         elif self.mismatch.symptom.detail != "order":
             value = f"[{self._tensor('logged.tolist()')} for logged in {value}]"
-        barrier = ["jax.effects_barrier()"] if observation.kind == "effect" else []
-        lines = [*_emptied(observation), *script.until(observation.phase), *barrier, f"return {value}"]
+        lines = script.until(observation.phase)
+        if observation.kind == "effect":
+            lines = ["log.clear()", *lines, "jax.effects_barrier()"]
         return [
             run,
             *(text for text in jax_source.preludes(program, script) if text not in preludes(program)),
-            function("run_jax", [], ['jax.config.update("jax_enable_x64", True)', *lines]),
+            function("run_jax", [], ['jax.config.update("jax_enable_x64", True)', *lines, f"return {value}"]),
             ["expected = run_jax()", *ending],
         ]
 
@@ -214,7 +216,3 @@ class Body:
             return "actual is None or not actual.any()"
         missing = any(value is None for value in values.values())
         return ("actual is not None and " if missing else "") + agree("actual", "expected")
-
-
-def _emptied(observation: Observation) -> list[str]:
-    return ["log.clear()"] if observation.kind == "effect" else []

@@ -105,7 +105,8 @@ def _effects(program: Program) -> Iterator[Observation]:
         hooks += [tag] * is_hook
         phase: Phase = "backward" if "backward" in inside or is_hook else "forward"
         logged = f"[t for tag, t in log if tag == {tag!r}]"
-        yield Observation(f"log {tag}", "effect", phase, logged, logged)
+        in_torch = f"[t for tag, t in watched if tag == {tag!r}]" if is_hook else logged
+        yield Observation(f"log {tag}", "effect", phase, in_torch, logged)
         if phase == "forward" and not _recomputed(inside):
             yield Observation(f"log {tag} after backward", "effect", "backward", logged, None)
         if OPS[step.op].ordered:
@@ -115,7 +116,7 @@ def _effects(program: Program) -> Iterator[Observation]:
             order = f"[tag for tag, _ in log if tag in {tags}]"
             yield Observation(f"order of the {phase} log", "effect", phase, order, order)
     if len(hooks) > 1:
-        order = f"[tag for tag, _ in log if tag in {hooks}]"
+        order = f"[tag for tag, _ in watched if tag in {hooks}]"
         yield Observation("order of the hooks", "effect", "backward", order, None, "order", HOOK_ORDER)
 
 

@@ -38,6 +38,10 @@ def parameters(program: Program) -> list[str]:
     return ["model", "overwrite=False"] if program.schedule.overwritten else ["model"]
 
 
+def emptying_logs(program: Program) -> list[str]:
+    return [f"{name}.clear()" for name in ("log", "watched") if f"{name} = []" in preludes(program)]
+
+
 def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
     actions, lines = program.schedule.actions, []
     if earlier := earlier_call(program):
@@ -46,7 +50,7 @@ def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
         if "new_formula" in actions:
             lines = [WAVE_EDITS[0], "try:", *indented(lines), "finally:", *indented(WAVE_EDITS[1:])]
         lines = ["# An earlier call.", *lines]
-        lines += ["log.clear()"] * any(text.startswith("log = ") for text in preludes(program))
+        lines += emptying_logs(program)
         lines += [*["torch._dynamo.reset_code_caches()"] * any(action in CACHED for action in actions), ""]
     lines += [line for spec in program.inputs for line in _make_leaf(program, spec, datum)]
     lines += building(program, facts)

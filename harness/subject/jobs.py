@@ -67,7 +67,8 @@ def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
 
 
 def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
-    getattr(module, "log", []).clear()
+    for name in ("log", "watched"):
+        getattr(module, name, []).clear()
     phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
     reply: Message = {"values": {}, "error": None}
     for phase in ("forward", "backward"):

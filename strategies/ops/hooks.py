@@ -22,14 +22,15 @@ def hook(name: str, torch: str, jax: str, draw: Callable[[Draw], Options | None]
     return Op(name, torch, jax, draw, "hook", exact=True, stops_gradient=True, **more)
 
 
-_LOGS: dict[str, Any] = {"torch_prelude": (LOG,), "jax_prelude": (LOG, JAX_RECORD)}
+# Not `log`: Dynamo writes a traced hook's list back whole, over what an opaque op has appended to it meanwhile.
+_LOGS: dict[str, Any] = {"torch_prelude": ("watched = []",), "jax_prelude": (LOG, JAX_RECORD)}
 _ON_LEAVES: dict[str, Any] = {"accepts": lambda t: t.requires_grad and t.is_leaf, "after_accumulation": True}
 
 ON_TENSORS = [
     hook("hook_scale", "{0}.register_hook(lambda g: g * {value})", "{0} * {value}", factor),
     hook(
         "hook_watch",
-        "{0}.register_hook(lambda g: log.append(({tag}, g.clone())))",
+        "{0}.register_hook(lambda g: watched.append(({tag}, g.clone())))",
         "jax_record({tag}, {0})",
         tagged,
         **_LOGS,
@@ -51,7 +52,7 @@ ON_TENSORS = [
     ),
     hook(
         "accumulated_watch",
-        "{0}.register_post_accumulate_grad_hook(lambda leaf: log.append(({tag}, leaf.grad.clone())))",
+        "{0}.register_post_accumulate_grad_hook(lambda leaf: watched.append(({tag}, leaf.grad.clone())))",
         "jax_record({tag}, {0})",
         tagged,
         **_LOGS,
