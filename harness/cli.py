@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from .errors import CannotRun
-from .finding import GONE, SHOWS
 from .pipelines import PIPELINES, need_triton
 
 _DEFAULT_SECONDS = 300
@@ -135,6 +134,7 @@ def replay(
     path: Path, pythons: tuple[str, ...], device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
 ) -> int:
     """Run a finding, or a folder of them, on one or more torch builds. Exits 1 if one still shows."""
+    from .finding import GONE, SHOWS
     from .folder import find_findings
     from .options import make_target
 

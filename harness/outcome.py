@@ -30,6 +30,7 @@ class Budget(msgspec.Struct, frozen=True):
 
 class Outcome(msgspec.Struct):
     steps: int = 0
+    checking_seconds: float = 0
     # Names of the counts in Summary that this program adds to.
     counted: list[str] = []
     constructs: list[str] = []
@@ -53,6 +54,8 @@ class Summary(msgspec.Struct, kw_only=True):
     device: str
     interpreted: bool
     cpu_seconds: float = 0
+    # The part of that which went to each program's first check.
+    checking_seconds: float = 0
     steps: int = 0
     programs: int = 0
     invalid: int = 0
@@ -121,6 +124,7 @@ class Summary(msgspec.Struct, kw_only=True):
     def add(self, outcome: Outcome) -> None:
         self.programs += 1
         self.steps += outcome.steps
+        self.checking_seconds = round(self.checking_seconds + outcome.checking_seconds, 2)
         for name in outcome.counted:
             setattr(self, name, getattr(self, name) + 1)
         for name in outcome.constructs:

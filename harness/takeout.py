@@ -1,5 +1,6 @@
 """Takes a pattern out of a program while changing as little else as it can."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
@@ -27,9 +28,16 @@ from .reducer import valid
 from .reductions import SAVING_STAND_INS, one_setting_fewer, stand_ins, with_defaults, with_usual_sizes
 
 
+@functools.lru_cache(maxsize=8)
+def _sites(stored: str) -> list[Site]:
+    """Steering asks about one program for each known pattern."""
+    program = Program.from_json(stored)
+    return sites(program, trace(program))
+
+
 def take_out(program: Program, pattern: Pattern) -> Program | None:
     """None if the program does not match, or no valid program is without the pattern."""
-    found = sites(program, trace(program))
+    found = _sites(program.to_json())
     if not matches(pattern, found):
         return None
     # The rarest construct costs the program least.

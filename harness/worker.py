@@ -22,6 +22,7 @@ from .investigation import Investigator, Result
 from .options import Launchers, Options
 from .outcome import Outcome
 from .own_ops import load_ops
+from .processes import cpu_seconds
 from .replay import require_valid, rerun
 from .shrinking import Shrunk
 from .takeout import without_any
@@ -90,9 +91,9 @@ class Worker:
         `written` holds the signatures of the known and unsettled findings that need no write-up. Past the deadline,
         a Unix time, the search for further bugs in this program ends.
         """
-        case = self.case_for(program, pipeline)
+        case, start = self.case_for(program, pipeline), cpu_seconds()
         verdict = self.checker.check(case)
-        outcome = _outcome(program, verdict)
+        outcome = _outcome(program, verdict, cpu_seconds() - start)
         bugs = [*self.witnesses.bugs, *(bug for bug in bugs if bug.status != "known")]
         # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
         demoted: dict[str, Bug] = {}
@@ -153,7 +154,7 @@ class Worker:
         return write_up(self.bench, result, bug, pipeline, **extra)
 
 
-def _outcome(program: Program, verdict: Verdict) -> Outcome:
+def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Outcome:
     held = features(program, trace(program))
     flags = (
         "invalid",
@@ -168,6 +169,7 @@ def _outcome(program: Program, verdict: Verdict) -> Outcome:
     reasons = {name: getattr(verdict, name) for name in ("invalid", "unsupported", "refused", "jax_abstained")}
     return Outcome(
         steps=count_steps(program),
+        checking_seconds=checking_seconds,
         counted=[flag for flag in (*flags, "unsettled", "refused") if getattr(verdict, flag)],
         constructs=[name for name in NAMES if name in held],
         reasons=[

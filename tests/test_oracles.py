@@ -7,7 +7,7 @@ from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
 from gradsift.oracles.judge import NONE_AGAINST_ZERO, TIE
 from gradsift.oracles.verdict import Symptom
-from gradsift.strategies.program import Checkpoint, Function, Input, Schedule
+from gradsift.strategies.program import Checkpoint, Function, Input, Schedule, Settings
 
 AOT = Rung("aot_eager")
 
@@ -110,6 +110,13 @@ def test_an_effect_that_eager_recomputes_is_no_mismatch(checker):
     block = Checkpoint((call("t1 = sin x1"), call("tally t1 buf1"), call("record t1", tag=1), call("t2 = cos t1")))
     verdict = checker.check(Case(program(block, outputs="t2", inputs=("x1", "buf1")), AOT))
     assert verdict.checked and not verdict.mismatches
+
+
+def test_a_traced_hook_does_not_erase_what_an_op_logged(checker):
+    logging = function([], "x1", "t1", [call("record g1", tag=1)], {"x1": "g1"})
+    model = program(logging, call("hook_watch t1", tag=2), outputs="t1", settings=Settings(flags=("eager_forward",)))
+    verdict = checker.check(Case(model, PIPELINES["aot"]))
+    assert verdict.compiled_autograd and not verdict.mismatches
 
 
 def test_precision_rules(planted):
