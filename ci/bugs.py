@@ -24,11 +24,12 @@ SECTIONS = ("Wrong gradients", "Other silent differences", "Errors", "Limits tha
 _INTRODUCTION = """\
 # Bugs found
 
-`python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md), all of which gradsift
-drew by itself in unmodified PyTorch, on a CPU. Each row is one cause, and links to a script that needs only torch. A
-release is listed if the row's program shows the same symptom there. The grouping by cause, and the match with an
-upstream report, are model-labelled from PyTorch's source and a few searches of its tracker each: search again before
-you file one.
+`python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md), which gradsift
+found in unmodified PyTorch, on a CPU. Each row is one cause, and links to a script that needs only torch. Of torch
+{tried}, a release is listed if the row's program shows the same symptom there.
+
+The grouping by cause and the match with an upstream report are model-labelled, from PyTorch's source and a search or
+two in a stored copy of its tracker. No fix was applied to confirm a group. Search again before you file one.
 
 | Causes | In all | On {newest} | Of those, no report found |
 |---|---|---|---|
@@ -76,12 +77,12 @@ def row(entry: known.Entry, releases: dict[str, set[str]]) -> str:
 def page(releases: dict[str, set[str]]) -> Iterator[str]:
     newest = list(releases)[-1]
     sections = {name: [entry for entry in CAUSES if section_of(entry) == name] for name in SECTIONS}
-    yield _INTRODUCTION.format(newest=newest)
+    yield _INTRODUCTION.format(newest=newest, tried=", ".join(releases))
     for name, entries in sections.items():
         live = [entry for entry in entries if entry.name in releases[newest]]
         yield f"| {name} | {len(entries)} | {len(live)} | {sum(not entry.upstream for entry in live)} |\n"
     for name, entries in sections.items():
-        yield f"\n## {name}\n\n| Repro | What goes wrong | Stage | Of {', '.join(releases)} | Upstream |\n{'|---' * 5}|\n"
+        yield f"\n## {name}\n\n| Repro | What goes wrong | Stage | Releases | Upstream |\n{'|---' * 5}|\n"
         yield from (row(entry, releases) for entry in sorted(entries, key=lambda e: e.name not in releases[newest]))
 
 

@@ -1,5 +1,6 @@
 """A bug as triage knows it: enough to recognise it in another program, and to take it out of one."""
 
+import re
 from collections.abc import Set
 from typing import Literal
 
@@ -35,6 +36,14 @@ class Bug(msgspec.Struct, frozen=True):
     def can_cause(self, symptom: Symptom) -> bool:
         """One cause can raise many errors."""
         return self.shows_as(symptom) or (self.status != "known" and self.symptom.kind == symptom.kind == "error")
+
+    def is_reworded(self, other: "Bug") -> bool:
+        """Whether they raise one error in one place, and only its explanation differs, as it does between programs."""
+        mine, theirs = (
+            (bug.symptom.kind, bug.stage, bug.culprit, re.sub(r"\. .*( in .+)$", r"\1", bug.symptom.detail))
+            for bug in (self, other)
+        )
+        return self.status == other.status and self.symptom.is_failure and mine == theirs
 
     def is_at(self, rung: Rung) -> bool:
         return (self.stage, self.needs_compiled_autograd) == (rung.stage, rung.compiled_autograd)

@@ -28,6 +28,7 @@ STATED_LIMITS = (
     "which is not supported by FakeTensorMode",
     "no rule registered for HOP trace_wrapped and subclass",
     "torch.compile is currently being used with tensor subclass inputs",
+    "is a tensor subclass. This is not supported today",
 )
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96

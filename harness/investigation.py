@@ -102,8 +102,8 @@ class Investigator:
         for bug in (bug for bug in others if bug.status in (result.status, "known")):
             # Triage has not yet compared this mismatch with the bugs of the lower stage.
             fits = moved_down and bug.is_at(shrunk.case.rung) and bug.can_cause(shrunk.symptom)
-            same = bug.signature == result.bug.signature or (fits and any(matches(p, found) for p in bug.patterns))
-            if same and self.confirm(bug):
+            same = bug.signature == result.bug.signature or bug.is_reworded(result.bug)
+            if (same or (fits and any(matches(p, found) for p in bug.patterns))) and self.confirm(bug):
                 return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)
         reruns, mismatch = count_reruns(FreshProbe(self._fresh), shrunk.case, shrunk.symptom)
         if reruns.shown == reruns.of:

@@ -66,6 +66,16 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     assert 28 <= sum("erf" not in each.to_json() for each in steered) < 40
 
 
+def test_one_error_with_two_explanations_is_one_finding(planted):
+    fault = """
+def fault(ops):
+    for op in sorted(ops & {'erf', 'atan'}):
+        raise RuntimeError(f"This graph cannot be compiled. It holds {op}")
+"""
+    outcome, findings = examine(planted(IN_AOT + fault), chain("erf", "atan", shape=(2,), integers=True))
+    assert len(findings) == len(outcome.hits) == 1
+
+
 def test_a_segfault_is_a_finding_and_the_worker_goes_on(planted):
     worker = planted(IN_AOT + "def fault(ops): 'erf' in ops and ctypes.string_at(0)")
     _, (finding,) = examine(worker, chain("sin", "erf"))
