@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from models import WRONG_IN_EAGER, call, program
+from msgspec.structs import replace
 
 from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import EAGER, PIPELINES, Rung
@@ -14,7 +15,7 @@ from gradsift.strategies.ops import FAMILIES, OPS
 from gradsift.strategies.program import Input, calls
 from gradsift.strategies.seeded import seeded_program
 from gradsift.strategies.swarm import Selection
-from gradsift.strategies.validity import trace
+from gradsift.strategies.validity import is_valid, trace
 
 # These only make a compile slower.
 COSTLY = ("dynamic", "marked_dynamic", "new_shapes", "eager_forward", "large", "dtensor", "jagged", "two_tensor")
@@ -49,6 +50,30 @@ def test_jax_agrees_with_eager_on_every_op_and_option(checker, families):
             assert not verdict or not (verdict.invalid or verdict.mismatches), model
             unseen -= uses(model) if verdict and verdict.jax_checked else set()
     assert not unseen
+
+
+def alone_and_watched(model, name):
+    """One call of the op, on inputs of its own that each have a watching hook."""
+    step, facts = next(step for step in calls(model.steps) if step.op == name), trace(model)
+    roles = {spec.name: spec.role for spec in model.inputs if spec.role != "activation"}
+    names = [f"x{place}" for place in range(len(step.args))]
+    inputs = [
+        Input(new, facts.values[old].shape, roles.get(old, "input"), seed=seed)
+        for seed, (new, old) in enumerate(zip(names, step.args, strict=True))
+    ]
+    hooks = [call(f"hook_watch {spec.name}", tag=tag) for tag, spec in enumerate(inputs, 1) if spec.requires_grad]
+    return program(*hooks, replace(step, args=tuple(names), out="t1"), outputs="t1", inputs=inputs)
+
+
+def test_jax_sends_a_gradient_to_each_operand_that_eager_does_even_if_it_is_zero(checker):
+    names = [name for name, op in OPS.items() if op.jax and op.kind == "pure" and name not in WRONG_IN_EAGER]
+    drawn = {
+        name: next((p for n in range(3) if (name, None) in uses(p := drawn_with(name, n))), None) for name in names
+    }
+    models = {name: alone_and_watched(model, name) for name, model in drawn.items()}
+    verdicts = {name: checker.check(Case(model, EAGER)) for name, model in models.items() if is_valid(model)}
+    assert sum(verdict.jax_checked for verdict in verdicts.values()) > 0.8 * len(names)
+    assert not [name for name, verdict in verdicts.items() if any(m.symptom.detail for m in verdict.mismatches)]
 
 
 @pytest.mark.parametrize("families", GROUPS, ids=lambda families: families[0])

@@ -79,7 +79,7 @@ class Module:
 class Op:
     name: str
     torch: Spelling
-    # For a write, the target's new value. It must depend on every operand that PyTorch's graph has an edge to.
+    # It must depend on every operand that PyTorch's graph has an edge to. For a write, the target's new value.
     # For a hook, the gradient that it makes of the gradient {0}. None where JAX cannot speak.
     jax: Spelling | None
     # Adds the further operands and returns the options.

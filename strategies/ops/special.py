@@ -59,7 +59,7 @@ OPS = [
     with_positive("remainder", "jnp.remainder"),
     Op("xlogy", f"torch.xlogy({{0}}, {_POSITIVE})", f"{{0}} * jnp.log({_POSITIVE})", binary),
     Op("logaddexp", "torch.logaddexp({0}, {1})", "jnp.logaddexp({0}, {1})", binary),
-    Op("copysign", "{0}.copysign({1} + 0.0003)", "{0} * jnp.sign({0}) * jnp.sign({1} + 0.0003)", binary),
+    Op("copysign", "{0}.copysign({1} + 0.0003)", "{0} * jnp.sign({0}) * jnp.sign({1} + 0.0003) + 0 * {1}", binary),
     Op("fmax", "torch.fmax({0}, {1})", "jnp.where({0} >= {1}, {0}, {1})", binary, ties=True),
     Op(
         "addcdiv",
