@@ -6,6 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom, Verdict
+from ..strategies.edits import with_actions
+from ..strategies.validity import is_valid
 from .attribution import first_error, is_cured, locate, without_part
 from .bugs import Bug
 from .checker import Case
@@ -39,6 +41,7 @@ class Triage:
             mismatch = next((m for m in verdict.mismatches if not (m.failure and case.rung.disabled)), None)
             if mismatch is None:
                 return
+            case, mismatch = self._before_the_step(case, mismatch)
             with self._bench.impatient_if(mismatch.symptom):
                 found, rest = yield from self._account_for(case, mismatch, history, bugs)
             if found is None:
@@ -52,6 +55,16 @@ class Triage:
             case = rest
             verdict = self._bench.check(case, with_jax)
             history = self._bench.history[:-1]
+
+    def _before_the_step(self, case: Case, mismatch: Mismatch) -> tuple[Case, Mismatch]:
+        """After an optimizer's step, a wrong gradient first shows as a wrong output."""
+        actions, symptom = set(case.program.schedule.actions), mismatch.symptom
+        if "optimizer_step" in actions and (symptom.kind, symptom.detail) == ("output", ""):
+            once = Case(with_actions(case.program, actions - {"optimizer_step"}), case.rung)
+            if is_valid(once.program) and not self._bench.shows(once, symptom):
+                cause = self._bench.shows(once, replace(symptom, kind="gradient"))
+                return (once, cause) if cause else (case, mismatch)
+        return case, mismatch
 
     def _without(self, case: Case, bug: Bug) -> Case | None:
         lighter = without_any(case.program, bug.patterns)

@@ -10,7 +10,7 @@ from gradsift.harness import known
 from gradsift.harness.attribution import decompositions_are_innocent
 from gradsift.harness.options import make_options
 from gradsift.harness.worker import Worker
-from gradsift.strategies.program import calls
+from gradsift.strategies.program import Schedule, calls
 
 # Runs `fault(ops)` on the names of the ops in each model that AOTAutograd is given, and doubles those it returns.
 IN_AOT = """
@@ -74,6 +74,15 @@ def fault(ops):
 """
     outcome, findings = examine(planted(IN_AOT + fault), chain("erf", "atan", shape=(2,), integers=True))
     assert len(findings) == len(outcome.hits) == 1
+
+
+def test_a_wrong_gradient_is_the_same_bug_after_an_optimizer_step(planted):
+    halved = IN_AOT.replace("2 * getattr(x, op)()", "(getattr(x, op)() + getattr(x.detach(), op)()) / 2")
+    worker = planted(halved + "def fault(ops): return {'erf'}")
+    first, _ = examine(worker, chain("erf", shape=(2,), integers=True))
+    stepped = chain("erf", "sin", schedule=Schedule(actions=("optimizer_step",)))
+    again, written = examine(worker, stepped, first.hits.values())
+    assert again.hits and (again.hits, written) == (first.hits, [])
 
 
 def test_a_segfault_is_a_finding_and_the_worker_goes_on(planted):
