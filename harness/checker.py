@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -148,14 +148,33 @@ class Checker:
         program, rung = case
         facts = trace(program)
         job = self._job(program, facts)
+        evidence = self._eagerly(program, facts, job)
+        key = (program.to_json(), rung)
+        if key not in self._compiled:
+            compiles = rung.backend and not evidence.eager_failed
+            self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
+        compiled = self._compiled[key]
+        silence = abstention(program)
+        jax = JaxOracle(program, facts, evidence.watched) if with_jax and not silence else None
+        plain = self._variant(without_checkpoints(program)) if with_jax and silence else None
+        materialized = self._variant(materializing(program)) if facts.skipped else None
+        verdict = judge(
+            replace(
+                evidence,
+                compiled=compiled.runs,
+                jax=jax,
+                plain=plain.float64 if plain else (),
+                materialized=materialized,
+            )
+        )
+        verdict.jax_abstained = silence or verdict.jax_abstained
+        _add_proof(verdict, compiled.reply, program.schedule.backward_is_in_model)
+        return verdict
+
+    def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
         precise = {**job, "dtype": "float64"}
         eager = self._run(job, _LIMIT).runs
         float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
-        key = (program.to_json(), rung)
-        if key not in self._compiled:
-            compiles = rung.backend and not any(run.failure for run in (*eager, *float64))
-            self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
-        compiled = self._compiled[key]
 
         def noisy(trial: int, dtype: str, plain: bool) -> list[Run]:
             whole = (plain and without_checkpoints(program)) or program
@@ -166,24 +185,16 @@ class Checker:
                 {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
             ).runs
 
-        watched = observations(program, facts)
         data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]
-        silence = abstention(program)
-        jax = JaxOracle(program, facts, watched) if with_jax and not silence else None
-        plain = self._variant(without_checkpoints(program)) if with_jax and silence else []
-        materialized = self._variant(materializing(program)) if facts.skipped else []
-        runs = (eager, float64, compiled.runs)
-        verdict = judge(Evidence(program, watched, data, *runs, jax, noisy, plain, materialized))
-        verdict.jax_abstained = silence or verdict.jax_abstained
-        _add_proof(verdict, compiled.reply, program.schedule.backward_is_in_model)
-        return verdict
+        return Evidence(program, observations(program, facts), data, eager, float64, noisy)
 
-    def _variant(self, program: Program | None) -> list[Run]:
-        """Eager runs in float64 of a related program, if it is valid."""
+    def _variant(self, program: Program | None) -> Evidence | None:
+        """The eager runs of a related program, if it is valid."""
         if program is None or not is_valid(program):
-            return []
-        runs = self._run({**self._job(program, trace(program)), "dtype": "float64"}, _LIMIT).runs
-        return [] if any(run.failure for run in runs) else runs
+            return None
+        facts = trace(program)
+        evidence = self._eagerly(program, facts, self._job(program, facts))
+        return None if evidence.eager_failed else evidence
 
     def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
         program, rung = case

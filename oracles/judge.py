@@ -1,7 +1,7 @@
 """Compares compiled, eager and JAX, and says which is the odd one out."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -32,14 +32,18 @@ class Evidence:
     data: list[Data]
     eager: list[Run]
     float64: list[Run]
-    compiled: list[Run]
-    jax: JaxOracle | None
     # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has; of `plain` if asked.
     noisy: Callable[[int, str, bool], list[Run]]
+    compiled: Sequence[Run] = ()
+    jax: JaxOracle | None = None
     # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
-    plain: list[Run]
-    # If a Function asked for None and got it: the program in float64 with that request taken out.
-    materialized: list[Run]
+    plain: Sequence[Run] = ()
+    # If a Function asked for None and got it: the program with that request taken out.
+    materialized: "Evidence | None" = None
+
+    @property
+    def eager_failed(self) -> bool:
+        return any(run.failure for run in (*self.eager, *self.float64))
 
 
 def judge(evidence: Evidence) -> Verdict:
@@ -203,25 +207,23 @@ class _Trial:
         }
         values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
         mismatch = Mismatch(symptom, party, self.trial, observation, None, values, allowed)
-        if not symptom.in_eager and not observation.quality and self._is_as_if_materialized(observation.name):
+        if not symptom.in_eager and not observation.quality and self._is_as_if_materialized(observation):
             mismatch = _as_case_of(MATERIALIZED, mismatch) if not symptom.unsettled else mismatch
         if mismatch.symptom.unsettled:
             self.verdict.unsettled.setdefault(mismatch.symptom.unsettled, mismatch)
         else:
             self.verdict.mismatches.append(mismatch)
 
-    def _is_as_if_materialized(self, name: str) -> bool:
-        runs = self.evidence.materialized
-        if not runs or name not in runs[self.trial].values:
+    def _is_as_if_materialized(self, observation: Observation) -> bool:
+        evidence, name = self.evidence.materialized, observation.name
+        if evidence is None or name not in evidence.float64[self.trial].values:
             return False
-        compiled, other = self.compiled.values[name], runs[self.trial].values[name]
-        reference = self.reference[name]
-        matters = difference_in_form(other, reference) or gap(other, reference).any()
-        if not matters or difference_in_form(compiled, other, dtypes=False):
+        other = _Trial(replace(evidence, compiled=self.evidence.compiled), self.trial, Verdict())
+        references = other.reference[name], self.reference[name]
+        if not difference_in_form(*references) and not gap(*references).any():
             return False
-        # Eager's own error, which the tolerance otherwise grows with, is not known for the other program.
-        allowed = SLACK * TOLERANCE[self.dtype]
-        return not differs(compiled, other, allowed * (1 + gap(None, other).max(initial=0)), allowed)
+        other._judge_compiled(observation)
+        return not other.verdict.mismatches
 
 
 def _finite(values: dict[str, Observed]) -> bool:

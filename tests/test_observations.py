@@ -87,6 +87,14 @@ def test_zeros_in_place_of_none_are_unsettled_and_excuse_nothing_else(checker, p
     assert {mismatch.observation.name for mismatch in verdict.mismatches} == {"x2.grad"}
 
 
+def test_zeros_in_place_of_none_are_recognised_through_rounding(checker):
+    forward = (call("t3 = neg t2"), call("t4 = sin t2"))
+    lazy = Function(forward, ("t3", "t4"), ("t5", "t6"), ("g1", "g2"), (), (("t2", "g1"),), styles=("unmaterialized",))
+    steps = [call("t1 = scale x1", value=61), call("t2 = sin t1"), lazy, call("t7 = add t5 x2")]
+    verdict = checker.check(Case(program(*steps, outputs="t7", inputs=("x1", "x2"), dtype="bfloat16"), AOT))
+    assert set(verdict.unsettled) == {MATERIALIZED} and not verdict.mismatches
+
+
 def test_repros_for_a_second_call_an_open_question_and_an_eager_checkpoint(planted):
     forgets_its_seed = "import torch\ntorch.set_rng_state = lambda state: None"
     worker = planted(FAULTS / "dynamo_misses_scalar_guard.py", forgets_its_seed)
