@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from models import STORED, chain
+from models import ROOT, STORED, chain
 from msgspec.structs import replace
 
 from gradsift.harness import known
@@ -32,6 +32,16 @@ def test_every_shipped_witness_has_its_own_pattern():
         assert any(matches(pattern, sites(witness, trace(witness))) for pattern in shipped.entry.patterns), (
             shipped.origin
         )
+
+
+def test_each_shipped_cause_is_in_the_docs_with_its_script():
+    entries = [each.entry for each in known.load(None)]
+    causes = {entry.name for entry in entries if not entry.same_cause_as}
+    assert {entry.same_cause_as for entry in entries} - {""} <= causes
+    page = (ROOT / "docs" / "bugs.md").read_text(encoding="utf-8")
+    assert not [entry.name for entry in entries if f"`{entry.name}`" not in page], "run python ci/bugs.py"
+    scripts = {path.stem for path in (ROOT / "docs" / "repros").glob("*.py")}
+    assert set(re.findall(r"\(repros/(.*?)\.py\)", page)) == scripts == causes
 
 
 def test_a_users_file_is_read_on_top_however_it_was_saved(file):

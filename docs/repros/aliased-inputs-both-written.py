@@ -1,0 +1,32 @@
+# AOTAutograd miscounts its tangents when an input and a view of it are both written
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def model(x1, t1):
+    x1.mul_(2)
+    t1.mul_(2)
+    return x1
+
+
+def run(model):
+    x1_leaf = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    x1 = x1_leaf.clone()
+    t1 = x1.view_as(x1)
+    out = model(x1, t1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    run(compiler(model))
+except Exception as error:
+    if 'outs_to_grad length' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")

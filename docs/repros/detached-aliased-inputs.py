@@ -1,0 +1,32 @@
+# AOTAutograd refuses a write to an input that another input is a detached alias of
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def model(x1, t1):
+    x1.mul_(2)
+    t2 = t1 * 2
+    return x1, t2
+
+
+def run(model):
+    x1_leaf = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    x1 = x1_leaf.clone()
+    t1 = x1.detach()
+    out1, out2 = model(x1, t1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    run(compiler(model))
+except Exception as error:
+    if 'does not yet handle non-differentiable view input mutations. input' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")

@@ -1,0 +1,28 @@
+# A detached input that is written with a value that needs a gradient, and returned, passes none back
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def model(c1, x1):
+    t1 = c1.detach()
+    t1.add_(x1)
+    return t1
+
+
+def run(model):
+    c1 = torch.tensor([-3.0, -1.0], dtype=torch.float64)
+    x1 = torch.tensor([-1.0, -3.0], dtype=torch.float64).requires_grad_()
+    out = model(c1, x1)
+    out.backward(torch.tensor([-2.0, 1.0], dtype=torch.float64))
+    return x1.grad
+
+
+expected = run(model)
+compiler = torch.compile(backend="aot_eager")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if actual is not None and torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

@@ -1,0 +1,44 @@
+# After a write to a DTensor input, AOTAutograd fails to trace the backward because it guesses a plain cotangent for that input
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+from torch.distributed.tensor import DTensor, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+meshes = {}
+
+
+def dtensor(t):
+    if t.device not in meshes:
+        meshes[t.device] = init_device_mesh(t.device.type, (1,))
+    return DTensor.from_local(t, meshes[t.device])
+
+
+def model(x1):
+    x1.mul_(2)
+    t1 = x1 * 2
+    return t1
+
+
+def run(model):
+    x1_leaf = dtensor(torch.tensor([-3.0, -1.0], dtype=torch.float64)).requires_grad_()
+    x1 = x1_leaf.clone()
+    out = model(x1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    run(compiler(model))
+except Exception as error:
+    if 'aten.add.Tensor got mixed torch.Tensor and DTensor, need to convert all torch.Tensor to DTensor' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")

@@ -1,0 +1,33 @@
+# Inductor fails to lower the roll of a cat whose size has become a constant, with dynamic shapes
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+
+def model(x1, c1):
+    c1[:, [2, 1, 0]] = x1
+    t1 = torch.cat([x1, c1], 1)
+    t2 = t1.roll(-1, -1)
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([[-3.0, -1.0, -1.0], [-2.0, 2.0, 1.0]], dtype=torch.float64).requires_grad_()
+    c1 = torch.tensor([[-1.0, -3.0, 0.0], [-3.0, -1.0, 2.0]], dtype=torch.float64)
+    out = model(x1, c1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="inductor", dynamic=True)
+    run(compiler(model))
+except Exception as error:
+    if "AttributeError: 'int' object has no attribute 'is_nonnegative'" not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")

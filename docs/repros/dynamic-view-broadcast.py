@@ -1,0 +1,28 @@
+# With dynamic shapes, Inductor misses that a view has a dimension of size 1, and does not broadcast it
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+
+def model(x1):
+    t1 = x1.view(2, -1)
+    t2 = t1.square()
+    t3 = t2 + x1
+    return t3
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+    return out
+
+
+expected = run(model)
+compiler = torch.compile(backend="inductor", dynamic=True)
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

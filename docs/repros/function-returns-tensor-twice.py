@@ -1,0 +1,40 @@
+# Dynamo fails on an autograd.Function whose forward returns one tensor twice
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+class Custom1(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x1):
+        t1 = x1 * 2
+        return t1, t1
+
+    @staticmethod
+    def backward(ctx, g1, g2):
+        return None
+
+
+def model(x1):
+    t2, t3 = Custom1.apply(x1)
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="eager")
+    run(compiler(model))
+except Exception as error:
+    if 'Placeholder node not found in env' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")

@@ -1,0 +1,32 @@
+# Inductor returns two equal outputs as one tensor, so a hook on one also changes the gradient of the other
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+
+def model(x1):
+    t1 = x1 * 2
+    t2 = t1.clone()
+    t3 = t1.clone()
+    t3.register_hook(lambda g: g * 2)
+    return t2, t3
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    out1, out2 = model(x1)
+    out1_cotangent = torch.tensor([-2.0, 1.0], dtype=torch.float64)
+    out2_cotangent = torch.tensor([2.0, 3.0], dtype=torch.float64)
+    torch.autograd.backward([out1, out2], [out1_cotangent, out2_cotangent])
+    return x1.grad
+
+
+expected = run(model)
+compiler = torch.compile(backend="inductor")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

@@ -1,0 +1,27 @@
+# Inductor fuses a matmul and torch.add into addmm without the alpha of the add
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+
+def model(x1):
+    t1 = x1 @ x1
+    t2 = torch.add(t1, x1, alpha=2)
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([[-3.0, -1.0], [-1.0, -2.0]], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+    return out
+
+
+expected = run(model)
+compiler = torch.compile(backend="inductor")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

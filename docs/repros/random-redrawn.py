@@ -1,0 +1,29 @@
+# Asked to recompute more, the backward redraws the random numbers that the forward used
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+import torch._functorch.config
+
+def model(x1):
+    t1 = x1 * torch.rand(x1.shape, dtype=x1.dtype, device=x1.device)
+    return t1
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    torch.manual_seed(0)
+    out = model(x1)
+    out.backward(torch.tensor([-2.0, 1.0], dtype=torch.float64))
+    return x1.grad
+
+
+expected = run(model)
+compiler = torch.compile(backend="aot_eager")
+with torch._functorch.config.patch(activation_memory_budget=0.0):
+    actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

@@ -1,0 +1,29 @@
+# The backward recomputes a value from an input that the forward went on to overwrite
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def model(c1, x1):
+    t1 = x1 + c1
+    t2 = t1.square()
+    c1.mul_(2)
+    return t2
+
+
+def run(model):
+    c1 = torch.tensor([-3.0, -1.0], dtype=torch.float64)
+    x1 = torch.tensor([[-1.0, -3.0], [0.0, -3.0]], dtype=torch.float64).requires_grad_()
+    out = model(c1, x1)
+    out.backward(torch.tensor([[-2.0, 1.0], [2.0, -1.0]], dtype=torch.float64))
+    return x1.grad
+
+
+expected = run(model)
+compiler = torch.compile(backend="aot_eager")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

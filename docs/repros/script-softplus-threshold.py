@@ -1,0 +1,29 @@
+# TorchScript's derivative of softplus compares its result, not its operand, with the threshold
+import inspect, os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+import torch.nn.functional as F
+
+def model(x1):
+    t1 = F.softplus(x1, threshold=0.7003)
+    t2 = t1 * 2
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([0.654, 1.919], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+    out.backward(torch.tensor([-0.173, 1.734], dtype=torch.float64))
+    return x1.grad
+
+
+expected = run(model)
+scripted = torch.jit.CompilationUnit(inspect.getsource(model)).model
+for _ in range(4):
+    actual = run(scripted)
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)

@@ -1,0 +1,27 @@
+# An unused random draw is removed, which shifts the numbers of later ones
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def model(x1):
+    torch.rand(x1.shape, dtype=x1.dtype, device=x1.device)
+    t1 = x1 * torch.rand(x1.shape, dtype=x1.dtype, device=x1.device)
+    return t1
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    torch.manual_seed(0)
+    out = model(x1)
+    return out
+
+
+expected = run(model)
+compiler = torch.compile(backend="aot_eager")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
