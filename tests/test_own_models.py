@@ -9,6 +9,7 @@ from functorch.compile import make_boxed_func
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils.checkpoint import checkpoint
 
 from gradsift.harness import ModelMismatch, check_model
 from gradsift.harness.models.copying import Copy
@@ -82,6 +83,15 @@ def test_real_models_raise_no_alarm_and_are_left_untouched():
     with pytest.warns(UserWarning, match="does not run in float64"):
         check_model(lambda x: {"y": outside(x).relu()}, some(2, 8), pipeline="aot")
     assert layer.linear1.weight.grad is outside.weight.grad is None and torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_that_updates_statistics_raises_no_alarm(reentrant):
+    class Recomputed(nn.BatchNorm1d):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=reentrant).sin()
+
+    assert check_model(Recomputed(3), some(4, 3), pipeline="aot", compiled_autograd=False) is None
 
 
 def test_a_model_that_cannot_be_judged_says_why():

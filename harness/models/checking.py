@@ -26,16 +26,18 @@ _UNCACHED = {"_inductor.config.fx_graph_cache": "False", "_functorch.config.enab
 _MAX_RESULTS_ALONE = 4
 
 
-class _Precision(private.DispatchMode):
-    """The coarsest dtype that any op rounds to, casts and autocast included."""
-
-    name = "float64"
+class _Survey(private.DispatchMode):
+    # The coarsest dtype that any op rounds to, casts and autocast included.
+    precision = "float64"
+    # Whether the backward pass runs some of the forward again, as a checkpoint does.
+    recomputes = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.recomputes |= private.in_backward() and torch.is_grad_enabled()
         result = op(*args, **(kwargs or {}))
         for tensor in private.flatten_with_names(result, "").values():
             name = str(tensor.dtype.to_real()).removeprefix("torch.") if tensor.is_complex() else str(tensor.dtype)[6:]
-            self.name = max(self.name, name, key=lambda each: TOLERANCE.get(each, 0))
+            self.precision = max(self.precision, name, key=lambda each: TOLERANCE.get(each, 0))
         return result
 
 
@@ -57,17 +59,20 @@ def _judges(call: Call) -> tuple[Call, list[Judge]]:
         raise ValueError("nothing that the model returns requires a gradient; set requires_grad on an input")
     both = _leaves(again.values())
     call = dataclasses.replace(call, reached=[leaf for key, leaf in _leaves(roots.values()).items() if key in both])
-    precision = _Precision()
-    observe(call, Backward(), mode=precision)
+    survey = _Survey()
+    observe(call, Backward(), mode=survey)
     # In float64 it would draw other numbers.
-    widens = not is_random and precision.name != "float64"
+    widens = not is_random and survey.precision != "float64"
     try:
         observe(call, Backward(), widen=widens)
     except Exception as error:
         warnings.warn(f"eager is the only reference, because the model does not run in float64: {error}", stacklevel=4)
         widens = False
     alone = [Backward(only=name) for name in list(roots)[:_MAX_RESULTS_ALONE]] if len(roots) > 1 else []
-    judges = [Judge(call, backward, precision.name, widens) for backward in (Backward(), Backward(True), *alone)]
+    judges = [
+        Judge(call, backward, survey.precision, widens, survey.recomputes)
+        for backward in (Backward(), Backward(True), *alone)
+    ]
     if unsteady := judges[0].unsteady(call):
         raise ValueError(
             f"two eager runs differ in {unsteady}; if the model keeps state, pass the nn.Module that holds it"

@@ -12,7 +12,7 @@ from ...oracles.judge import NONE_AGAINST_ZERO, NONE_NESS
 from ...oracles.verdict import Observed, Symptom
 from ..report import shown
 from ..subject.noise import RoundingNoise
-from .running import Backward, Call, Seen, observe
+from .running import Backward, Call, Seen, changed_by_backward, observe
 
 _NOISE_SAMPLES = 12
 
@@ -24,12 +24,14 @@ class Difference(NamedTuple):
 
 
 class Judge:
-    def __init__(self, call: Call, backward: Backward, precision: str, widens: bool) -> None:
+    def __init__(self, call: Call, backward: Backward, precision: str, widens: bool, recomputes: bool) -> None:
         """Unless it `widens` to float64, eager is its own reference."""
         self.backward, self._precision, self._widens = backward, precision, widens
         self._observe = functools.partial(observe, call, backward, widen=widens)
         self.eager = observe(call, backward)
         self._reference = self._observe() if widens else self.eager
+        # Eager repeats the effects of what it recomputes, and compiled code by design does not.
+        self._repeated = set(changed_by_backward(self.eager) if recomputes else ())
 
     @functools.cached_property
     def _noisy(self) -> list[dict[str, Seen]]:
@@ -52,7 +54,11 @@ class Judge:
             yield Difference(missing[0], Symptom("output"), ["only one of the two runs returns it"])
             return
         for name, eager in self.eager.items():
-            if name in compiled and (symptom := self._symptom(name, eager, compiled[name].value)):
+            if (
+                name in compiled
+                and name not in self._repeated
+                and (symptom := self._symptom(name, eager, compiled[name].value))
+            ):
                 parties = {"float64": self._reference[name].value} if self._widens and not symptom.detail else {}
                 parties |= {"eager": eager.value, "compiled": compiled[name].value}
                 lines = [f"{who + ':':<10}{shown(value)}" for who, value in parties.items()]

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+from ...oracles.compare import numbers
 from ...oracles.observations import OUTPUT_STRIDES
 from ...oracles.verdict import Kind, Observed, Tensor
 from ..subject.private import flatten_with_names, inner_tensors
@@ -49,6 +51,17 @@ def _numbers(tensor: torch.Tensor) -> Tensor:
     reals = [torch.view_as_real(part.resolve_conj()) if part.is_complex() else part for part in parts]
     whole = reals[0] if len(reals) == 1 else torch.cat([part.double().flatten() for part in reals])
     return Tensor(whole.double().numpy().copy(), str(tensor.dtype).removeprefix("torch."))
+
+
+def _logged(call: Call) -> Seen:
+    return Seen("effect", [_numbers(torch.as_tensor(entry)) for entry in call.log or ()])
+
+
+def changed_by_backward(seen: dict[str, Seen]) -> Iterator[str]:
+    for name, after in seen.items():
+        before = seen.get(name.replace(" after backward", " after the call"), after)
+        if not np.array_equal(numbers(before.value), numbers(after.value), equal_nan=True):
+            yield name
 
 
 def _strides(tensor: torch.Tensor) -> list[int] | None:
@@ -135,6 +148,7 @@ def observe(
         outputs = flatten_with_names(result, "output")
         seen |= {name: Seen("output", _numbers(tensor)) for name, tensor in outputs.items()}
         seen |= {f"{name} after the call": Seen("state", _numbers(tensor)) for name, tensor in copied.tensors.items()}
+        seen["the log after the call"] = _logged(call)
         for name, tensor in (outputs | copied.tensors).items():
             seen[f"{name}.requires_grad"] = Seen("metadata", tensor.requires_grad, "requires_grad")
         roots = _roots(call, copied, result, histories)
@@ -149,7 +163,7 @@ def observe(
             seen[f"strides of the gradient of {name}"] = Seen("metadata", strides, "gradient strides")
         for name, tensor in (copied.tensors | outputs).items():
             seen[f"{name} after backward"] = Seen("state", _numbers(tensor))
-        seen["the log"] = Seen("effect", [_numbers(torch.as_tensor(entry)) for entry in call.log or ()])
+        seen["the log after backward"] = _logged(call)
         seen |= _aliasing(outputs, copied.tensors)
         seen |= {
             f"strides of {n}": Seen("metadata", _strides(t), "strides", OUTPUT_STRIDES) for n, t in outputs.items()

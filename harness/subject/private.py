@@ -64,13 +64,13 @@ def configure() -> None:
 
 def _skip_telemetry() -> None:
     """For its logs, every compile flushes the CPU's caches to time the guards, and dumps Inductor's settings."""
-    vars(torch._dynamo.guards)["profile_guard_manager"] = lambda *_: 0.0
-    vars(torch._dynamo.utils)["_scrubbed_inductor_config_for_logging"] = lambda: None
+    torch._dynamo.guards.__dict__["profile_guard_manager"] = lambda *_: 0.0
+    torch._dynamo.utils.__dict__["_scrubbed_inductor_config_for_logging"] = lambda: None
 
 
 def _link_with_gold() -> None:
     """The default linker takes a third of a C++ kernel's build to read libtorch's symbols."""
-    builder = vars(torch._inductor.cpp_builder)
+    builder = torch._inductor.cpp_builder.__dict__
     if run := builder.get("run_compile_cmd"):
         builder["run_compile_cmd"] = lambda command, *rest, **more: run(
             command + " -fuse-ld=gold" * (" -ltorch" in command), *rest, **more
@@ -202,6 +202,10 @@ def collecting_graphs(graphs: list[tuple[str, str]]) -> Iterator[None]:
         yield
     finally:
         trace_log.removeHandler(collector)
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def op_name(op: Any) -> str:
