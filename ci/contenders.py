@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from gradsift.harness.finding import Pipeline
 from gradsift.harness.options import Launchers, make_options
+from gradsift.harness.pipelines import Pipeline
 from gradsift.harness.processes import ONE_THREAD, Subject, SubjectDied, cpu_seconds
 
 Job = dict[str, Any]

@@ -11,8 +11,6 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from ..strategies.ops import OPS
-from ..strategies.program import calls
 from . import tasks
 from .bugs import Bug
 from .crew import Host, LocalHost, Seat, WorkerLost
@@ -83,11 +81,12 @@ class Campaign:
         self._listener.started(build, summary)
         try:
             await self._recheck_stored({entry.bug.signature for entry in own if summary.active[entry.name]})
+            earlier = set(self._folder.findings)
             with contextlib.suppress(_Enough):
                 await self._search()
-            # Only `--max-failures` leaves any, and their programs count as unfinished.
-            self._folder.discard(self._in_hand)
-            summary.finished = True
+            # Only an early stop leaves any, and their programs count as unfinished.
+            self._folder.discard(self._in_hand - earlier)
+            summary.finished = self._errors_in_a_row < _MAX_INTERNAL_ERRORS
         finally:
             self._save()
             write_reports(self._folder)
@@ -105,7 +104,7 @@ class Campaign:
         for finding in self._folder.findings.values():
             if finding.status == "new" and finding.first_seen >= resumed.started:
                 resumed.new.setdefault(finding.id, resumed.cpu_seconds)
-        resumed.budget, resumed.finished = self._budget, False
+        resumed.budget, resumed.known, resumed.finished = self._budget, self._options.known_file, False
         return resumed
 
     async def _share(self, items: Iterable[Any], handle: Callable[[Seat, Any], Awaitable[None]]) -> None:
@@ -149,7 +148,7 @@ class Campaign:
                 summary.fixed.append(finding.id)
 
         stored = [f for f in stored if f.signature not in accepted and (f.stage == "eager" or f.rung in rungs)]
-        await self._share((f for f in stored if all(call.op in OPS for call in calls(f.program.steps))), recheck)
+        await self._share(stored, recheck)
 
     @property
     def _seconds_left(self) -> float:
@@ -274,6 +273,8 @@ class Campaign:
     def _announce(self, finding: Finding, cpu_before: float) -> None:
         if finding.status == "new":
             self._summary.new[finding.id] = round(cpu_before, 1)
+            # Its stored program may pass while another shows the bug.
+            self._summary.fixed = [other for other in self._summary.fixed if other != finding.id]
         self._listener.found(finding, self._folder.place(finding))
 
     def _cpu_seconds(self) -> float:

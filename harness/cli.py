@@ -153,6 +153,8 @@ def replay(
     click.echo(replay_table(findings, columns))
     if not (preloads or ops) and (stored := sorted({path for finding in findings for path in finding.preloads})):
         click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
+    if others := {finding.device for finding in findings} - {build.device for build, _ in columns}:
+        click.echo(f"Found on a device that was not used now. Pass --device {min(others)} to use it.")
     answers = {answer for _, column in columns for answer in column}
     if answers.isdisjoint({SHOWS, GONE}):
         raise CannotRun("no finding could be run")
@@ -175,6 +177,9 @@ def shrink(
     from .options import make_target
 
     place, finding = one_finding(path)
+    if path.suffix == ".json" and path.is_file() and path.name != "finding.json":
+        # The folder of a renamed file is the user's own.
+        place /= finding.id
     target = make_target(python, device, preloads, need_triton([finding.pipeline]), ops)
     from .replay import require_valid, shrink_further
 
@@ -195,7 +200,9 @@ def accept(path: Path, file: Path, ops: tuple[str, ...]) -> None:
     make_target(None, None, (), False, ops)
     _, finding = one_finding(path)
     added = known.accept(finding, file)
-    click.echo(f"{finding.id} is {'now' if added else 'already'} in {file}; pass --known {file} to use it")
+    # By itself, that name would switch every entry off.
+    flag = "./none" if str(file) == "none" else file
+    click.echo(f"{finding.id} is {'now' if added else 'already'} in {file}; pass --known {flag} to use it")
 
 
 @gradsift.command()

@@ -106,5 +106,5 @@ class Display:
         lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
         self._console.print("\n".join(lines))
         if summary.internal_errors:
-            log = folder.path / "runs" / summary.run / "internal-errors.txt"
+            log = folder.run_place(summary) / "internal-errors.txt"
             click.echo(f"gradsift: {summary.internal_errors} programs ended in an internal error; see {log}", err=True)

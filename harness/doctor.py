@@ -7,8 +7,7 @@ from typing import get_args
 from ..strategies.program import Call, Input, Program, Settings
 from .checker import Case, Checker
 from .compiling import DEVICES, misfit
-from .finding import Pipeline
-from .pipelines import PIPELINES, need_triton
+from .pipelines import PIPELINES, Pipeline, need_triton
 from .processes import Launcher
 from .target import Target
 

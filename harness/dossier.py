@@ -15,10 +15,10 @@ from . import report
 from .attribution import results_by_rung
 from .bugs import Bug
 from .checker import Case, Checker
-from .finding import Dossier, Earlier, Finding, Pipeline, Reruns
+from .finding import Dossier, Earlier, Finding, Reruns
 from .folder import now
 from .investigation import Result
-from .pipelines import top_rung
+from .pipelines import Pipeline, top_rung
 from .repro import Repro, first_that_shows, variants
 from .repro_body import Body
 from .shrinking import Shrunk
@@ -87,7 +87,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         observed=mismatch.observation and mismatch.observation.name,
         values=report.values(mismatch),
         stages=stages,
-        reruns=Reruns(result.reruns.shown + (working is not None), result.reruns.of + 1),
+        reruns=Reruns() if unproved else Reruns(result.reruns.shown + (working is not None), result.reruns.of + 1),
         history=tuple(Earlier(*earlier) for earlier in result.history),
         preloads=launcher.target.preloads,
         environment={name: value for name, value in os.environ.items() if name.startswith(("TORCH", "TRITON"))},

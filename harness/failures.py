@@ -99,7 +99,7 @@ def from_death(death: SubjectDied) -> Failure:
     if death.too_large:
         # A repro of it would take the machine down.
         return Failure("crash", "forward", "out of memory", "", "", "the subject outgrew its memory limit")
-    before, _, log = death.log.rpartition("gradsift phase: ")
+    _, marker, log = death.log.rpartition("gradsift phase: ")
     phase = "backward" if log.startswith("backward") else "forward"
     # Where a hang is interrupted is a matter of chance.
     site = IDLE if death.idle else "no answer, and busy"
@@ -107,4 +107,4 @@ def from_death(death: SubjectDied) -> Failure:
         cause = re.search(r"Fatal Python error: (.*)", log)
         frame = re.search(r'Current thread.*\n\s+File "(.*)", line \d+ in (.*)', log)
         site = (cause[1] if cause else "the process exited") + (f" in {_place(frame[1], frame[2])}" if frame else "")
-    return Failure(death.kind, phase, site, "", log.partition("\n")[2] if before or log else death.log)
+    return Failure(death.kind, phase, site, "", log.partition("\n")[2] if marker else death.log)

@@ -9,9 +9,8 @@ from ..oracles.verdict import Kind, Party, Symptom
 from ..strategies.program import Program
 from .bugs import Bug, Status
 from .patterns import Pattern
-from .pipelines import BackendName, Rung, Stage, rung_for, top_rung
+from .pipelines import BackendName, Pipeline, Rung, Stage, rung_for, top_rung
 
-Pipeline = Literal["triton", "cpp", "aot", "cudagraphs", "torchscript"]
 # What replaying one says, unless it could not be run.
 SHOWS, GONE = "shows", "gone"
 
@@ -93,6 +92,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def rung(self) -> Rung:
         top = top_rung(self.pipeline, self.backend)
+        if self.stage is None:
+            return msgspec.structs.replace(top, compiled_autograd=self.needs_compiled_autograd)
         return rung_for(self.shows_from, self.needs_compiled_autograd, top) or top
 
 

@@ -87,8 +87,10 @@ def one_finding(path: Path) -> tuple[Path, Finding]:
 
 
 def store(folder: Path, dossier: Dossier) -> None:
-    for old in ("graphs", "preloads"):
-        shutil.rmtree(folder / old, ignore_errors=True)
+    in_use = {Path(preload).resolve() for preload in dossier.finding.preloads}
+    for old in (*folder.glob("graphs/[0-9]*_*"), *folder.glob("preloads/[0-9]*_*")):
+        if old.resolve() not in in_use:
+            old.unlink()
     for name, content in dossier.files.items():
         write_atomically(folder / name, content)
     # Last, so that a finding is never without its repro.

@@ -124,6 +124,8 @@ def accept(finding: Finding, path: Path) -> bool:
     """Appends, so that the user's comments stay. False if the file has this finding already."""
     if finding.unsettled:
         raise CannotRun(f"finding {finding.id} is unsettled, and fails no run as it is")
+    if finding.status == "pending":
+        raise CannotRun(f"finding {finding.id} is not yet shrunk; run `gradsift shrink` on it first")
     if finding.shows_from is None or finding.bug.unsteady:
         raise CannotRun(f"finding {finding.id} does not show by itself every time, so it has no witness to accept")
     text = read_text(path) if path.exists() else ""

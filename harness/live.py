@@ -18,10 +18,10 @@ from ..strategies.validity import trace
 from .bugs import Bug
 from .compiling import beyond
 from .console import finding_block
-from .finding import Pipeline
 from .folder import locked
 from .options import Launchers, Options
 from .outcome import Budget, Outcome
+from .pipelines import Pipeline
 from .worker import Worker
 
 # A strategy that is filtered rejects many draws.

@@ -48,11 +48,12 @@ def merge(sources: Sequence[Folder], out: Folder) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
+    def written_last(folder: str, _: object) -> list[str]:
+        """The file that makes a folder count is written at once, after the rest."""
+        return ["finding.json", "summary.json"] if Path(folder) == source else []
+
     try:
-        # The file that makes a folder count is written last, and at once.
-        shutil.copytree(
-            source, target, dirs_exist_ok=True, ignore=shutil.ignore_patterns("finding.json", "summary.json")
-        )
+        shutil.copytree(source, target, dirs_exist_ok=True, ignore=written_last)
     except OSError as error:
         raise CannotRun(f"cannot copy {source} to {target}: {error}") from error
 

@@ -14,10 +14,9 @@ from msgspec.structs import replace
 from ..strategies.swarm import EVERYTHING, Selection, named_selection
 from .compiling import beyond, lacking, misfit
 from .errors import CannotRun
-from .finding import Pipeline
 from .known import Known, load
 from .own_ops import load_ops
-from .pipelines import Rung, need_triton, rung_for, top_rung
+from .pipelines import BACKEND_NAME, Pipeline, Rung, need_triton, rung_for, top_rung
 from .processes import Launcher
 from .target import Build, Target
 
@@ -84,7 +83,7 @@ def make_options(
     chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
     if backend and not {"cudagraphs", "torchscript"}.isdisjoint(chosen):
         raise CannotRun("--backend builds on the triton, cpp or aot pipeline")
-    if backend and not re.fullmatch(r"[A-Za-z_][\w.-]*", backend):
+    if backend and not re.match(BACKEND_NAME, backend):
         raise CannotRun(f"--backend takes the name that a backend was registered under, not {backend!r}")
     target = replace(make_target(python, device, preloads, need_triton(chosen), ops), backend=backend)
     selection = make_selection(focus, exclude)

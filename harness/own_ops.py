@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from ..oracles.jax_oracle import shape_of_result
 from ..strategies.own import TABLE, Declaration, register
 from ..strategies.program import Word
 from .errors import CannotRun
@@ -54,3 +55,9 @@ def _try(declared: Declaration) -> None:
     memory = result.untyped_storage().data_ptr()
     if any(t.untyped_storage().data_ptr() == memory or not t.equal(leaves[0]) for t in operands):
         raise ValueError("it must return a new tensor, and leave its operands as they are")
+    try:
+        in_jax = shape_of_result(declared.jax, [shape] * declared.operands) if declared.jax else result.shape
+    except Exception as error:
+        raise ValueError(f"`jax` or its backward raised {type(error).__name__}: {error}") from error
+    if in_jax != result.shape:
+        raise ValueError(f"on shape {shape}, `jax` gives shape {in_jax} and torch {tuple(result.shape)}")

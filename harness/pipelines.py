@@ -1,4 +1,4 @@
-"""Pipelines, and the ladder of cheaper ones that locates a bug. To add a pipeline, add it to PIPELINES."""
+"""Pipelines, and the ladder of cheaper ones that locates a bug."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -6,10 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
+Pipeline = Literal["triton", "cpp", "aot", "cudagraphs", "torchscript"]
 Stage = Literal[
     "eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript", "backend"
 ]
-BackendName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z_][\w.-]*\Z")]
+BACKEND_NAME = r"^[A-Za-z_][\w.-]*\Z"
+BackendName = Annotated[str, msgspec.Meta(pattern=BACKEND_NAME)]
 
 Backend = Literal["eager", "aot_eager", "aot_eager_decomp_partition", "inductor", "decompositions_alone", "torchscript"]
 

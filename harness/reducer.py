@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ..strategies.edits import tidy
 from ..strategies.program import Program
@@ -34,11 +34,11 @@ class Reducer:
             self._answers[key] = not self.out_of_time and valid(candidate) is not None and self._shows(candidate)
         return self._answers[key]
 
-    def reduce(self, program: Program, reductions: Iterable[Reduction] = (*STRUCTURE, *DETAIL)) -> Program:
-        program, reductions = tidy(program), list(reductions)
+    def reduce(self, program: Program) -> Program:
+        program = tidy(program)
         while True:
             start = program
-            for reduction in reductions:
+            for reduction in (*STRUCTURE, *DETAIL):
                 program = self._sweep(program, reduction)
             if program is start:
                 return program

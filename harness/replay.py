@@ -15,9 +15,8 @@ from .compiling import lacking
 from .dossier import write_up
 from .errors import CannotRun
 from .finding import GONE, SHOWS, Dossier, Finding
-from .folder import store
+from .folder import Folder, store
 from .investigation import Investigator, Result
-from .pipelines import top_rung
 from .processes import Launcher
 from .stability import FLAKY_TRIES
 from .target import Build, Target
@@ -74,14 +73,17 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
             hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
         bench.restart()
-        # The stage may have been found on another build, so search the whole pipeline below it.
-        case = Case(finding.program, finding.rung if finding.stage else top_rung(finding.pipeline, finding.backend))
+        case = Case(finding.program, finding.rung)
         result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
         assert isinstance(result, Result)
         dossier = write_up(bench, result, result.bug, finding.pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
     if finding.status in ("known", "preexisting"):
         kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}
+    elif place.resolve().parent.name == "findings":
+        # A folder holds one finding for each signature, so to take another's would hide one of the two.
+        twin = Folder(place.resolve().parents[1]).findings.get(dossier.finding.signature)
+        kept |= {"signature": finding.signature} if twin else {}
     shrunk = replace(dossier.finding, **kept)
     store(place, Dossier(shrunk, dossier.files))
     return shrunk

@@ -111,7 +111,9 @@ def _fenced(text: str, language: str = "") -> str:
 
 
 def report(finding: Finding, repro: str, traceback: str | None, build: Build) -> str:
-    notes = [f"This showed in {finding.reruns.shown} of {finding.reruns.of} fresh processes."]
+    notes = (
+        [f"This showed in {finding.reruns.shown} of {finding.reruns.of} fresh processes."] if finding.reruns.of else []
+    )
     if finding.status == "pending":
         notes = ["This was seen once, and has not been run again or shrunk. Do not file it yet."]
     if finding.wrong_party != "compiled" and "jax" in finding.values:

@@ -18,7 +18,7 @@ from .checker import Case
 from .compiling import plan
 from .failures import IDLE, allowed_refusals
 
-# A repro waits longer than a subject is given. A busy hang is measured in CPU seconds, which load does not stretch.
+# A repro waits longer than a shrink does. A busy hang is measured in CPU seconds, which load does not stretch.
 _BUSY = "signal.setitimer(signal.ITIMER_PROF, {seconds})"
 _IDLE = "signal.alarm({seconds})"
 

@@ -14,9 +14,10 @@ import psutil
 
 from ..strategies.program import Program
 from .bugs import Bug
-from .finding import Dossier, Finding, Pipeline
+from .finding import Dossier, Finding
 from .options import Launchers, Options
 from .outcome import Outcome
+from .pipelines import Pipeline
 from .processes import ONE_THREAD, cpu_seconds
 from .target import Build
 

@@ -9,10 +9,9 @@ from ..strategies.validity import trace
 from .bugs import Bug
 from .checker import Case, Checker
 from .errors import CannotRun
-from .finding import Pipeline
 from .known import Known
 from .options import Options
-from .pipelines import rung_for
+from .pipelines import Pipeline, rung_for
 
 
 class Testimony(NamedTuple):

@@ -17,11 +17,13 @@ from .bugs import Bug, unsettled_signature
 from .checker import Case, Checker
 from .compiling import beyond
 from .dossier import write_up, write_up_pending
-from .finding import Dossier, Finding, Pipeline
+from .errors import CannotRun
+from .finding import Dossier, Finding
 from .investigation import Investigator, Result
 from .options import Launchers, Options
 from .outcome import Outcome
 from .own_ops import load_ops
+from .pipelines import Pipeline
 from .processes import cpu_seconds
 from .replay import require_valid, rerun
 from .shrinking import Shrunk
@@ -52,7 +54,10 @@ class Worker:
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""
-        require_valid(finding)
+        try:
+            require_valid(finding)
+        except CannotRun as error:
+            return f"not run: {error}"
         answer = rerun(self.bench, finding)
         return replace(finding.bug, symptom=answer.symptom) if isinstance(answer, Mismatch) else answer
 
@@ -165,12 +170,14 @@ def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Out
         "triton_kernels",
         "jax_checked",
         "fused_attention",
+        "unsettled",
+        "refused",
     )
     reasons = {name: getattr(verdict, name) for name in ("invalid", "unsupported", "refused", "jax_abstained")}
     return Outcome(
         steps=count_steps(program),
         checking_seconds=checking_seconds,
-        counted=[flag for flag in (*flags, "unsettled", "refused") if getattr(verdict, flag)],
+        counted=[flag for flag in flags if getattr(verdict, flag)],
         constructs=[name for name in NAMES if name in held],
         reasons=[
             *((k, v) for k, v in reasons.items() if v),

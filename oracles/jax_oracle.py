@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +32,18 @@ def _jax() -> ModuleType:
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     return jax
+
+
+def shape_of_result(op: Callable[..., Any], shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
+    """Traces the op and its backward as a program would."""
+    jax = _jax()
+
+    def both_passes(*operands: Any) -> Any:
+        result, backward = jax.vjp(op, *operands)
+        backward(result)
+        return result
+
+    return jax.eval_shape(both_passes, *map(np.zeros, shapes)).shape
 
 
 def _observed(value: Any) -> Observed:

@@ -8,7 +8,7 @@ from models import FAULTS, STORED, refused
 from msgspec.structs import replace
 
 from gradsift.harness.console import replay_table
-from gradsift.harness.folder import one_finding
+from gradsift.harness.folder import Folder, one_finding, write_json
 
 QUICK = ["--pipeline=aot", "--workers=1", "--known=none", "--device=cpu"]
 
@@ -80,6 +80,22 @@ def test_a_stored_finding_replays_shrinks_and_never_runs_its_preload_unasked(gra
     after = json.loads((place / "finding.json").read_text())
     assert after["steps"] < before["steps"]
     assert [after[key] for key in ("id", "first_seen", "kind")] == [before[key] for key in ("id", "first_seen", "kind")]
+
+
+def test_shrinking_loses_neither_a_users_files_nor_a_twin(gradsift, tmp_path):
+    fault = shutil.copy(FAULTS / "compiled_autograd_drops_effect.py", tmp_path / "fault.py")
+    shutil.copy(STORED / "finding.json", tmp_path / "bug.json")
+    (tmp_path / "repro.py").write_text("mine")
+    assert gradsift("shrink", "bug.json", f"--preload={fault}", "--device=cpu").returncode == 0
+    place, shrunk = one_finding(tmp_path / one_finding(STORED)[1].id)
+    assert (tmp_path / "repro.py").read_text() == "mine"
+
+    twin = shutil.copytree(place, tmp_path / "out/findings/twin")
+    shutil.copytree(place, tmp_path / "out/findings/first")
+    write_json(twin / "finding.json", replace(shrunk, id="abcdef", signature="another"))
+    (copied,) = twin.glob("preloads/*")
+    assert gradsift("shrink", twin, f"--preload={copied}", "--device=cpu").returncode == 0
+    assert len(Folder(tmp_path / "out").findings) == 2 and copied.exists()
 
 
 def test_the_replay_table_has_a_column_for_each_build(launcher):

@@ -35,6 +35,11 @@ def test_what_is_new_in_a_run_is_not_excused_later_in_it(tmp_path):
     assert not folder.add(sighting(status="preexisting"))
 
 
+def test_a_finding_without_a_stage_replays_as_it_was_run():
+    rungs = [replace(FINDING, stage=None, needs_compiled_autograd=needs).rung for needs in (False, True)]
+    assert [rung.compiled_autograd for rung in rungs] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -59,6 +59,7 @@ def test_new_findings_come_first_and_text_stays_text(tmp_path):
     write_reports(night(tmp_path, "2", bug("b", title=HOSTILE, values=values), bug("c", status="flaky")))
     page = Page(tmp_path / "report.html")
     assert [attributes["id"] for tag, attributes in page.tags if tag == "details"] == ["b" * 6, "a" * 6, "c" * 6]
+    assert "not replayed in this run (1)" in page.text and "Still failing (" not in page.text
     assert HOSTILE in page.text and page.marked[0] == "7."
     assert not [tag for tag, attributes in page.tags if tag in ("script", "link") or "src" in attributes]
 
@@ -93,6 +94,13 @@ def test_shards_of_one_state_merge_with_every_hit_counted_once(tmp_path):
         assert merged.findings["d"].state == "fixed"
         assert (merged.latest.programs, len(merged.runs)) == (20, 4)
         assert set(merged.latest.new) == {merged.findings[name].id for name in "bc"}
+
+
+def test_a_merge_keeps_the_programs_behind_internal_errors(tmp_path):
+    shard = night(tmp_path / "shard", "1", bug("a", status="pending"))
+    shard.discard(["a"], shard.run_place(shard.latest) / "internal-errors")
+    merge([shard], Folder(tmp_path / "all"))
+    assert one_finding(tmp_path / "all/runs/1/internal-errors/aaaaaa")[1].signature == "a"
 
 
 def test_a_released_folder_reports_and_merges(gradsift, tmp_path):

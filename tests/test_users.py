@@ -101,6 +101,8 @@ def test_a_mistake_in_declaring_an_op_is_named(tmp_path):
         '{"my op": {"torch": torch.sin}}': "op 'my op'",
         '{"mine": {"torch": torch.add}}': "raised TypeError",
         '{"mine": {"torch": torch.sin_}}': "must return a new tensor",
+        '{"mine": {"torch": torch.sin, "jax": torch.sin}}': "`jax` or its backward raised",
+        '{"mine": {"torch": torch.sin, "jax": lambda x: x.sum()}}': "`jax` gives shape",
         '{"mine": {"torch": torch.sin, "lacks": ["flaot16"]}}': "'flaot16', which is no construct",
     }
     for number, (table, cause) in enumerate(mistakes.items()):

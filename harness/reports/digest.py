@@ -12,6 +12,7 @@ from ..folder import Folder
 _HEADINGS = {
     "new": "New",
     "still_failing": "Still failing",
+    "not_replayed": "Open, and not replayed in this run",
     "pending": "Not yet shrunk",
     "fixed": "Fixed",
     "flaky": "Flaky",
@@ -54,4 +55,6 @@ class Digest:
         if finding.status != "new":
             return finding.status
         # pytest stores findings, and no summary.
-        return "new" if self.summary is None or finding.id in self.summary.new else "still_failing"
+        if self.summary is None or finding.id in self.summary.new:
+            return "new"
+        return "still_failing" if finding.id in self.summary.still_failing else "not_replayed"
