@@ -25,8 +25,8 @@ _INTRODUCTION = """\
 # Bugs found
 
 `python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md): bugs of unmodified
-PyTorch that show on a CPU. Each row is one cause, and links to a script that needs only torch, and JAX where eager is
-wrong. Of torch {tried}, a release is listed if the row's program shows the same symptom there.
+PyTorch that show on a CPU. Each row is one cause, and links to a script that needs only torch. Of torch
+{tried}, a release is listed if the row's program shows the same symptom there.
 
 The grouping by cause and the match with an upstream report are model-labelled, from PyTorch's source and a search or
 two in a stored copy of its tracker. No fix was applied to confirm a group. Search again before you file one.
