@@ -10,6 +10,7 @@ import numpy as np
 
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
+from ..strategies.ops.op import spell
 from ..strategies.program import Block, Function, Program, calls, walk
 from .caller import Data, cotangent_name, roots
 from .jax_source import IMPORTS, jax_script, preludes
@@ -78,6 +79,24 @@ class JaxOracle:
         """
         was_compiled, self._evaluate = self._evaluate is not self._op_by_op, self._op_by_op
         return was_compiled
+
+    def misfit(self) -> str | None:
+        """An op on shapes that only PyTorch takes. None is drawn so, but steering and shrinking resize operands."""
+        values = self._facts.values
+        buffers = {spec.name for spec in self._program.inputs if not spec.is_operand}
+        for call in calls(self._program.steps):
+            op = OPS[call.op]
+            if op.jax is None or op.kind not in ("pure", "view", "write") or buffers.intersection(call.args):
+                continue
+            names = [f"operand{position}" for position in range(len(call.args))]
+            meaning = eval(f"lambda {', '.join(names)}: {spell(op.jax, names, call.options)}", self._scope)
+            try:
+                shape = shape_of_result(meaning, [values[arg].shape for arg in call.args])
+            except (TypeError, ValueError, IndexError):
+                return call.op
+            if call.out and shape != values[call.out].shape:
+                return call.op
+        return None
 
     def run(self, data: Data) -> dict[str, Observed]:
         self._scope["log"].clear()

@@ -47,9 +47,23 @@ class Evidence:
 
 
 def judge(evidence: Evidence) -> Verdict:
-    verdict = _judge(evidence)
+    jax = evidence.jax
+    try:
+        verdict = _judge(evidence)
+    except Exception:
+        if jax and (op := jax.misfit()):
+            return _without_jax(evidence, op)
+        raise
     disputed = verdict.jax_abstained or any(m.symptom.in_eager and not m.failure for m in verdict.mismatches)
-    return _judge(evidence) if disputed and evidence.jax and evidence.jax.distrust_compiler() else verdict
+    if not (jax and disputed):
+        return verdict
+    if op := jax.misfit():
+        return _without_jax(evidence, op)
+    return _judge(evidence) if jax.distrust_compiler() else verdict
+
+
+def _without_jax(evidence: Evidence, op: str) -> Verdict:
+    return replace(_judge(replace(evidence, jax=None)), jax_abstained=f"it has no meaning for {op} on these shapes")
 
 
 def _judge(evidence: Evidence) -> Verdict:

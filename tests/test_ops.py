@@ -48,6 +48,7 @@ def test_jax_agrees_with_eager_on_every_op_and_option(checker, families):
             model = next((p for p in candidates if (name, key) in uses(p) and not abstention(p)), None)
             verdict = model and checker.check(Case(model, EAGER))
             assert not verdict or not (verdict.invalid or verdict.mismatches), model
+            assert not verdict or "on these shapes" not in (verdict.jax_abstained or ""), model
             unseen -= uses(model) if verdict and verdict.jax_checked else set()
     assert not unseen
 

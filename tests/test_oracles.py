@@ -96,6 +96,8 @@ AGREEING = {
         )
         for name, hooks, actions in [("twice", [], ("retain_graph",)), ("hooked", [call("accumulated_scale x1")], ())]
     },
+    "an empty index": program(call("t1 = index x1", dim=1, index=()), call("t2 = sin x1"), outputs="t1 t2"),
+    "one index for every row": program(call("t1 = gather x1", index=(1,)), outputs="t1"),
     "kinks at zero": chain("abs", "relu", integers=True),
 }
 
@@ -104,6 +106,15 @@ AGREEING = {
 def test_jax_agrees_with_eager(checker, name):
     verdict = checker.check(Case(AGREEING[name], EAGER))
     assert verdict.jax_checked and not verdict.mismatches and not verdict.jax_abstained
+
+
+def test_jax_abstains_on_shapes_that_only_pytorch_takes(checker):
+    raises = program(call("t1 = cumsum x1", dim=0), outputs="t1", shape=())
+    inputs = (Input("x1", (1, 2, 1, 1)), Input("w1", (1, 1), seed=1), Input("w2", (2, 1), seed=2))
+    broadcasts = program(call("t1 = linear x1 w1 w2"), call("t2 = sum_all t1"), outputs="t2", inputs=inputs)
+    for model in (raises, broadcasts):
+        verdict = checker.check(Case(model, EAGER))
+        assert "on these shapes" in verdict.jax_abstained and not verdict.mismatches
 
 
 def test_an_effect_that_eager_recomputes_is_no_mismatch(checker):

@@ -81,7 +81,7 @@ def row_index(x: str, index: tuple[int, ...]) -> str:
 
 def scatter(name: str, jax_update: str, kind: Literal["pure", "write"] = "pure") -> Op:
     def jax(x: str, source: str, index: tuple[int, ...]) -> str:
-        return f"{x}.at[..., jnp.arange({len(index)}), jnp.array({list(index)})].{jax_update}({source}[..., 0])"
+        return f"{x}.at[..., jnp.arange({x}.shape[-2]), jnp.array({list(index)}, int)].{jax_update}({source}[..., 0])"
 
     def torch(x: str, source: str, index: tuple[int, ...]) -> str:
         return f"{x}.{name}(-1, {row_index(x, index)}, {source})"
@@ -116,7 +116,7 @@ def index_tensor(x: str, index: tuple[int, ...]) -> str:
 
 
 def jax_take(x: str, dim: int, index: tuple[int, ...]) -> str:
-    return subscript(x, dim, f"jnp.array({list(index)})")
+    return subscript(x, dim, f"jnp.array({list(index)}, int)")
 
 
 def jax_index_add(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
@@ -149,7 +149,7 @@ OPS = [
     Op(
         "gather",
         lambda x, index: f"{x}.gather(-1, {row_index(x, index)})",
-        lambda x, index: f"{x}[..., jnp.arange({len(index)}), jnp.array({list(index)})][..., None]",
+        lambda x, index: f"{x}[..., jnp.arange({x}.shape[-2]), jnp.array({list(index)}, int)][..., None]",
         index_per_row,
         min_rank=2,
         exact=True,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def embedding(x: Array, *, index: Ints, padding_idx: int | None = None, scale_grad_by_freq: bool = False) -> Array:
-    rows = np.array(index)
+    rows = np.array(index, int)
     slope = np.ones(len(rows)) / (np.bincount(rows)[rows] if scale_grad_by_freq else 1)
     slope *= padding_idx is None or rows != padding_idx % len(x)
     fixed = jax.lax.stop_gradient(x[rows])
@@ -120,7 +120,7 @@ OPS = [
     Op(
         "index_accumulate",
         "{0}.index_put([" + _INDEX + "], {1}, accumulate=True)",
-        "{0}.at[np.array({index})].add({1})",
+        "{0}.at[np.array({index}, int)].add({1})",
         accumulated_rows,
         min_rank=1,
         exact=True,
@@ -129,7 +129,7 @@ OPS = [
     Op(
         "take",
         "{0}.take(" + _INDEX + ")",
-        "{0}.ravel()[np.array({index})]",
+        "{0}.ravel()[np.array({index}, int)]",
         lambda d: {"index": tuple(at - 1 for at in d.integers(d.size(), math.prod(d.shape) + 1))},
         exact=True,
     ),
