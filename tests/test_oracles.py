@@ -96,7 +96,12 @@ AGREEING = {
         )
         for name, hooks, actions in [("twice", [], ("retain_graph",)), ("hooked", [call("accumulated_scale x1")], ())]
     },
-    "an empty index": program(call("t1 = index x1", dim=1, index=()), call("t2 = sin x1"), outputs="t1 t2"),
+    "an empty index": program(
+        call("t1 = index x1", dim=1, index=()),
+        call("t2 = sin x2"),
+        outputs="t1 t2",
+        inputs=("x1", Input("x2", (0,), seed=1)),
+    ),
     "one index for every row": program(call("t1 = gather x1", index=(1,)), outputs="t1"),
     "kinks at zero": chain("abs", "relu", integers=True),
 }
