@@ -132,8 +132,11 @@ def _tensor_arguments(program: Program) -> list[str]:
 def _saved(program: Program, facts: Facts) -> Iterator[Observation]:
     """A model that is one checkpoint needs only its arguments. To keep an output costs nothing."""
     if "recompute" in features(program, facts):
-        free = ", ".join(map(_memory, [*_tensor_arguments(program), *output_names(program)]))
-        kept = f"any(t.is_floating_point() and t.numel() > 1 and {_memory('t')} not in [{free}] for t in saved)"
+        arguments = _tensor_arguments(program)
+        free = ", ".join(map(_memory, [*arguments, *output_names(program)]))
+        own = f"t.is_floating_point() and t.numel() > 1 and {_memory('t')} not in [{free}]"
+        # Near a convolution, Inductor keeps an argument as a copy in another layout.
+        kept = f"any({own} and not any(map(t.equal, [{', '.join(arguments)}])) for t in saved)"
         yield Observation("whether an intermediate was saved", "recompute", "forward", kept, None, "saved tensor")
 
 

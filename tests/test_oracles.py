@@ -128,6 +128,14 @@ def test_an_effect_that_eager_recomputes_is_no_mismatch(checker):
     assert verdict.checked and not verdict.mismatches
 
 
+def test_an_argument_that_is_saved_in_another_layout_is_no_intermediate(checker):
+    block = Checkpoint((call("t1 = sin x1"), call("t2 = conv2d t1 w1"), call("t3 = sin t2")))
+    inputs = (Input("x1", (1, 2, 3, 3)), Input("w1", (2, 2, 2, 2), "parameter", seed=1))
+    model = program(block, outputs="t3", inputs=inputs, schedule=Schedule(actions=("outer_saved_hooks",)))
+    verdict = checker.check(Case(model, Rung("inductor", kernels="triton")))
+    assert verdict.checked and not verdict.mismatches
+
+
 def test_a_traced_hook_does_not_erase_what_an_op_logged(checker):
     logging = function([], "x1", "t1", [call("record g1", tag=1)], {"x1": "g1"})
     model = program(logging, call("hook_watch t1", tag=2), outputs="t1", settings=Settings(flags=("eager_forward",)))
