@@ -1,0 +1,33 @@
+# Compiled autograd cannot trace the backward of an eager hardshrink, which has no meta function for symbolic sizes
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+import torch.nn.functional as F
+
+def model(x1):
+    t1 = F.hardshrink(x1)
+    t2 = t1.sum()
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+    out.backward(torch.tensor(-2.0, dtype=torch.float64))
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    with torch._dynamo.compiled_autograd._enable(compiler):
+        run(torch.compile(model, backend="eager"))
+except Exception as error:
+    if 'TensorIterator does not support symbolic shapes; please implement this operator in' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")
