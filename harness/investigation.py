@@ -18,7 +18,7 @@ from .pipelines import Rung
 from .processes import cpu_seconds
 from .shrinking import Shrinker, Shrunk
 from .stability import FLAKY_TRIES, FreshProbe, count_reruns, needed_history, shortest_history
-from .takeout import without_any
+from .takeout import is_stuck_with, without_any
 
 SHRINK_SECONDS = 120
 
@@ -100,8 +100,9 @@ class Investigator:
         found = sites(shrunk.case.program, trace(shrunk.case.program))
         moved_down = shrunk.case.rung != _whole(case.rung)
         for bug in (bug for bug in others if bug.status in (result.status, "known")):
-            # Triage has not yet compared this mismatch with the bugs of the lower stage.
-            fits = moved_down and bug.is_at(shrunk.case.rung) and bug.can_cause(shrunk.symptom)
+            # Triage has tested neither the bugs of a lower stage, nor a pattern that it could not take out.
+            alike = bug.is_at(shrunk.case.rung) and bug.can_cause(shrunk.symptom)
+            fits = alike and (moved_down or is_stuck_with(case.program, bug.patterns))
             same = bug.signature == result.bug.signature or bug.is_reworded(result.bug)
             if (same or (fits and any(matches(p, found) for p in bug.patterns))) and self.confirm(bug):
                 return bug if bug.status == "known" else bug.also_seen_as(shrunk.patterns)

@@ -53,6 +53,12 @@ def without_any(program: Program, patterns: Iterable[Pattern]) -> Program | None
     return lighter
 
 
+def is_stuck_with(program: Program, patterns: Iterable[Pattern]) -> bool:
+    """Whether it holds one of them that cannot be taken out."""
+    found = _sites(program.to_json())
+    return any(matches(pattern, found) and take_out(program, pattern) is None for pattern in patterns)
+
+
 def _without_sites(program: Program, wanted: str) -> Program | None:
     def left(candidate: Program) -> list[Site]:
         return matching(wanted, sites(candidate, trace(candidate)))

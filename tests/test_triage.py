@@ -9,6 +9,7 @@ from gradsift.harness import checker as checking
 from gradsift.harness import known
 from gradsift.harness.attribution import decompositions_are_innocent
 from gradsift.harness.options import make_options
+from gradsift.harness.takeout import is_stuck_with
 from gradsift.harness.worker import Worker
 from gradsift.strategies.program import Schedule, calls
 
@@ -64,6 +65,17 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
     steered = [informed.steer(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
     assert 28 <= sum("erf" not in each.to_json() for each in steered) < 40
+
+
+def test_a_known_pattern_that_cannot_be_taken_out_is_recognised_once_shrunk(planted, tmp_path):
+    (tmp_path / "known.toml").write_text(
+        f"format = 1\n[[known]]\nname = 'erf'\nkind = 'output'\nstage = 'aot'\nwitness = '{chain('erf').to_json()}'\n"
+        "patterns = [['output']]"
+    )
+    worker = planted(IN_AOT + "def fault(ops): return {'erf'}", known_file=str(tmp_path / "known.toml"))
+    model = chain("sin", "erf", shape=(2,))
+    assert is_stuck_with(model, [("output",)]) and not is_stuck_with(model, [("op:erf",)])
+    assert {hit.signature for hit in examine(worker, model)[0].hits.values()} == {"known | erf"}
 
 
 def test_one_error_with_two_explanations_is_one_finding(planted):
