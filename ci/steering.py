@@ -143,8 +143,8 @@ def search(arena: Arena, seed: int, seconds: float, steered: bool) -> list[objec
 
 
 @click.command(help=__doc__)
-@click.option("--seed", "seeds", type=int, multiple=True, default=(1, 2, 3), show_default=True)
-@click.option("--seconds", default=400, show_default=True, help="For each search. A missed fault counts as this.")
+@click.option("--seed", "seeds", type=int, multiple=True, default=(1, 2, 3, 4), show_default=True)
+@click.option("--seconds", default=300, show_default=True, help="For each search. A missed fault counts as this.")
 @click.option("--python", metavar="EXE")
 @click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", help="For the real findings.")
 def main(seeds: tuple[int, ...], seconds: float, python: str | None, out: Path) -> None:
