@@ -82,9 +82,11 @@ def run_script(launcher: Launcher, script: str) -> subprocess.CompletedProcess[s
     with tempfile.TemporaryDirectory(prefix="gradsift-") as folder:
         path = Path(folder, "repro.py")
         path.write_text(script, encoding="utf-8")
-        command = [launcher.target.python, str(path)]
+        command, environment = [launcher.target.python, str(path)], launcher.environment
+        # PyTorch leaves dumps in the working directory, but a preload or PYTHONPATH may be relative to ours.
+        place = None if launcher.target.preloads or environment.get("PYTHONPATH") else folder
         return subprocess.run(
-            command, capture_output=True, errors="replace", env=launcher.environment, timeout=_LIMIT_SECONDS
+            command, capture_output=True, errors="replace", cwd=place, env=environment, timeout=_LIMIT_SECONDS
         )
 
 

@@ -9,6 +9,7 @@ from gradsift.harness import checker as checking
 from gradsift.harness import known
 from gradsift.harness.attribution import decompositions_are_innocent
 from gradsift.harness.options import make_options
+from gradsift.harness.repro import run_script
 from gradsift.harness.takeout import is_stuck_with
 from gradsift.harness.worker import Worker
 from gradsift.strategies.program import Schedule, calls
@@ -190,3 +191,13 @@ def test_a_decomposition_is_blamed_only_if_it_is_wrong_by_itself(planted):
         case = checking.Case(model, checking.Rung("aot_eager_decomp_partition"))
         symptom = checker.check(case).mismatches[0].symptom
         assert decompositions_are_innocent(checker, case, symptom, None) == innocent
+
+
+def test_trying_a_repro_leaves_no_dump_in_the_users_folder(launcher, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    assert run_script(launcher, "open('dump.txt', 'w')").returncode == 0
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "mine.py").write_text("")
+    monkeypatch.setenv("PYTHONPATH", ".")
+    assert run_script(launcher, "import mine").returncode == 0
