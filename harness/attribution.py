@@ -1,6 +1,9 @@
 """Names the stage at fault, and the pass or lowering within it."""
 
 import itertools
+import math
+import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -51,33 +54,47 @@ def is_cured(checker: Checker, case: Case, symptom: Symptom, *parts: str) -> boo
     return not broken and verdict.showing(symptom) is None
 
 
-def find_culprit(checker: Checker, case: Case, symptom: Symptom) -> str | None:
-    """Through the hooks of `torch._inductor.compiler_bisector`. None unless exactly one part is to blame."""
+class _OutOfTime(Exception):
+    pass
+
+
+def find_culprit(checker: Checker, case: Case, symptom: Symptom, seconds: float = math.inf) -> str | None:
+    """Through the hooks of `torch._inductor.compiler_bisector`. None unless one part alone proves to blame in time."""
     if case.rung.stage not in ("decomposition", "inductor") or symptom.kind in ("crash", "hang"):
         return None
+    deadline = time.monotonic() + seconds
+
+    def cures(*parts: str) -> bool:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        return is_cured(checker, case, symptom, *parts)
+
     parts = [part for part in checker.parts(case) if part not in case.rung.disabled]
-    if case.rung.stage == "decomposition":
-        return _only_cure(checker, case, symptom, [part for part in parts if part.startswith("decomposition:")])
     # Switching a lowering off reschedules a graph, which may by chance put an effect right.
     by_chance = symptom.kind == "effect" and symptom.detail
     lowerings = [part for part in parts if part.startswith("lowerings:") and not by_chance]
     passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
-    # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
-    return _only_cure(checker, case, symptom, lowerings) or _curing_pass(checker, case, symptom, passes)
+    try:
+        if case.rung.stage == "decomposition":
+            return _only_cure(cures, [part for part in parts if part.startswith("decomposition:")])
+        # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
+        return _only_cure(cures, lowerings) or _curing_pass(cures, passes)
+    except _OutOfTime:
+        return None
 
 
-def _only_cure(checker: Checker, case: Case, symptom: Symptom, parts: list[str]) -> str | None:
-    cures = list(itertools.islice((part for part in parts if is_cured(checker, case, symptom, part)), 2))
-    return cures[0] if len(cures) == 1 else None
+def _only_cure(cures: Callable[..., bool], parts: list[str]) -> str | None:
+    found = list(itertools.islice(filter(cures, parts), 2))
+    return found[0] if len(found) == 1 else None
 
 
-def _curing_pass(checker: Checker, case: Case, symptom: Symptom, passes: list[str]) -> str | None:
-    if not passes or not is_cured(checker, case, symptom, *passes):
+def _curing_pass(cures: Callable[..., bool], passes: list[str]) -> str | None:
+    if not passes or not cures(*passes):
         return None
     while len(passes) > 1:
         half = passes[: len(passes) // 2]
-        passes = half if is_cured(checker, case, symptom, *half) else passes[len(half) :]
-    return _only_cure(checker, case, symptom, passes)
+        passes = half if cures(*half) else passes[len(half) :]
+    return _only_cure(cures, passes)
 
 
 def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, culprit: str | None) -> bool:

@@ -1,5 +1,6 @@
 """From a program that shows a symptom to the smallest one with the same bug, and what that bug is."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ from .pipelines import EAGER, ladder
 from .reducer import Reducer, valid
 from .reductions import exposures, with_plain_shapes
 from .takeout import essential_pattern, interchangeable_ops
+
+# A program that is not fully shrunk has dozens of lowerings to try, and each costs a slow compile.
+_CULPRIT_SECONDS_IF_UNSHRUNK = 60
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,11 @@ class Shrinker:
         if not isinstance(checker := self._probe, Checker) or symptom.kind == "hang" or symptom.unsettled:
             patterns = (pattern_of(program, trace(program), _ops(program)),)
             return Shrunk(Case(program, rung), symptom, patterns, finished=not reducer.out_of_time)
-        if cause := self._cause(checker, Case(program, rung), symptom):
+        if not reducer.out_of_time and (cause := self._cause(checker, Case(program, rung), symptom)):
             return self.shrink(*cause)
         specific = pattern_of(program, trace(program), _ops(program))
-        culprit = find_culprit(checker, Case(program, rung), symptom)
+        seconds = _CULPRIT_SECONDS_IF_UNSHRUNK if reducer.out_of_time else math.inf
+        culprit = find_culprit(checker, Case(program, rung), symptom, seconds)
         # From here on, arriving at the pattern of an earlier finding is how a duplicate is told.
         known = [bug for bug in self._others if bug.status == "known"]
         reducer = self._reducer(Case(program, rung), symptom, known, culprit)

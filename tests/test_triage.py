@@ -7,7 +7,7 @@ from models import FAULTS, call, chain, program
 
 from gradsift.harness import checker as checking
 from gradsift.harness import known
-from gradsift.harness.attribution import decompositions_are_innocent
+from gradsift.harness.attribution import decompositions_are_innocent, find_culprit
 from gradsift.harness.options import make_options
 from gradsift.harness.repro import run_script
 from gradsift.harness.takeout import is_stuck_with
@@ -201,3 +201,12 @@ def test_trying_a_repro_leaves_no_dump_in_the_users_folder(launcher, tmp_path, m
     (tmp_path / "mine.py").write_text("")
     monkeypatch.setenv("PYTHONPATH", ".")
     assert run_script(launcher, "import mine").returncode == 0
+
+
+def test_a_culprit_is_named_only_if_the_search_ends_in_time(planted):
+    checker = planted(FAULTS / "decomposition_ignores_slope.py").checker
+    leaky = program(call("t1 = leaky_relu x1", slope=0.2), outputs="t1")
+    case = checking.Case(leaky, checking.Rung("aot_eager_decomp_partition"))
+    symptom = checker.check(case).mismatches[0].symptom
+    assert find_culprit(checker, case, symptom, seconds=0) is None
+    assert "leaky_relu" in find_culprit(checker, case, symptom)
