@@ -49,7 +49,7 @@ _OF_PLACES = """
     output shared input parameter activation constant transposed odd_shape
     settings dynamic several_outputs cotangents:transposed cotangents:expanded
     hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
-    rounded_scale inner_hook
+    rounded_scale inner_hook discarded
 """
 _TELLING_FAMILIES = ("random", "cast", "metadata", "resampling")
 _OF_VALUES = (
@@ -107,6 +107,17 @@ def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> 
     return tuple(sorted(set(described) - implied))
 
 
+def _needed_memories(program: Program, facts: Facts) -> set[str]:
+    """The owners of the memory that an output, an input, a Function or an effect depends on."""
+    functions = [step for step, _ in walk(program.steps) if isinstance(step, Function)]
+    roots = [*program.outputs, *(spec.name for spec in program.inputs), *reads(functions)]
+    needed = {facts.lineage(name)[-1] for name in roots}
+    for call in reversed(list(calls(program.steps))):
+        if OPS[call.op].kind not in ("pure", "view", "write") or facts.lineage(call.out or call.args[0])[-1] in needed:
+            needed.update(facts.lineage(arg)[-1] for arg in call.args)
+    return needed
+
+
 class _Describer:
     def __init__(self, program: Program, facts: Facts) -> None:
         self.program, self.facts = program, facts
@@ -135,6 +146,7 @@ class _Describer:
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()
+        needed = _needed_memories(program, self.facts)
         for step, inside in walk(program.steps):
             traits = self.step(step) | {f"in:{region}" for region in inside}
             if isinstance(step, Call) and OPS[step.op].ordered:
@@ -145,6 +157,8 @@ class _Describer:
                 target = memories.pop(0 if kind == "write" else 1) if kind in ("write", "tally") else None
                 traits |= held(overwrites_read_input=target in read and target in self.roles)
                 traits |= held(inner_hook=step in own_hooks and step.args[0] not in self.roles)
+                if "random" in traits and step.out:
+                    traits |= held(discarded=self.facts.lineage(step.out)[-1] not in needed)
                 read.update(memories if kind in ("pure", "write") else [])
             if not (isinstance(step, Block) and step.kind in ("before", "after")):
                 yield Site(step, frozenset(traits))

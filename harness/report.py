@@ -71,6 +71,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
         **{_EFFECTS.get(op, op): True for op in ops[:2]},
         "an in-place write": "write" in traits and not any(OPS[op].kind == "write" for op in ops),
         "a buffer update": "tally" in traits and not any(OPS[op].kind == "tally" for op in ops),
+        "a random draw": "random" in traits and not ops,
         "a returned view": "is:view" in traits,
         "dynamic shapes": "dynamic" in traits,
         "a no_grad region": any(isinstance(step, Block) and step.kind == "no_grad" for step in steps),

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from models import ROOT, STORED, chain
+from models import ROOT, STORED, call, chain, program
 from msgspec.structs import replace
 
 from gradsift.harness import known
@@ -32,6 +32,20 @@ def test_every_shipped_witness_has_its_own_pattern():
         assert any(matches(pattern, sites(witness, trace(witness))) for pattern in shipped.entry.patterns), (
             shipped.origin
         )
+
+
+@pytest.mark.parametrize(
+    ("use", "discarded"),
+    [
+        (call("sin_ t1"), True),
+        (call("add_ t1 t2"), True),
+        (call("add_ t2 t1"), False),
+        (call("record t1", tag=1), False),
+    ],
+)
+def test_a_draw_is_discarded_if_nothing_depends_on_it(use, discarded):
+    model = program(call("t1 = times_rand x1"), call("t2 = neg x1"), use, outputs="t2")
+    assert matches(("random discarded",), sites(model, trace(model))) == discarded
 
 
 def test_each_shipped_cause_is_in_the_docs_with_its_script():
