@@ -8,16 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
-from gradsift.harness import known
+from gradsift.harness import emulation, known
 from gradsift.harness.checker import Checker
 from gradsift.harness.options import Launchers, make_options
-from gradsift.harness.repro import Repro, first_that_shows, variants
-from gradsift.harness.repro_body import Body
+from gradsift.harness.repro import first_that_shows, repro_of, variants
 from gradsift.harness.witnesses import Witnesses
 
 DOCS = Path(__file__).parents[1] / "docs"
-ENTRIES = [each.entry for each in known.load(None)]
+ENTRIES = [each.entry for each in known.load(None) if each.entry.device != "cuda"]
 CAUSES = [entry for entry in ENTRIES if not entry.same_cause_as]
 SECTIONS = ("Wrong gradients", "Other silent differences", "Errors", "Limits that PyTorch states")
 
@@ -25,8 +25,9 @@ _INTRODUCTION = """\
 # Bugs found
 
 `python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md): bugs of unmodified
-PyTorch that show on a CPU. Each row is one cause, and links to a script that needs only torch. Of torch
-{tried}, a release is listed if the row's program shows the same symptom there.
+PyTorch that show without a GPU. Each row is one cause, and links to a script that needs only torch, and for GPU code
+[the emulation](repros/gpu_emulation.py) beside it. Of torch {tried}, a release is listed if
+the row's program shows the same symptom there.
 
 The grouping by cause and the match with an upstream report are model-labelled, from PyTorch's source and a search or
 two in a stored copy of its tracker. No fix was applied to confirm a group. Search again before you file one.
@@ -46,7 +47,7 @@ def section_of(entry: known.Entry) -> str:
 
 def showing_on(python: str) -> tuple[str, set[str]]:
     """The release, and the causes that show on it. Writes their missing scripts."""
-    options, names = make_options(python=python, device="cpu", pipelines=["triton", "torchscript"]), set()
+    options, names = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "torchscript"]), set()
     with closing(Launchers(options)) as launchers:
         build, witnesses = launchers.ready(), Witnesses(options, Checker(launchers.main), launchers.lacking)
         for entry in CAUSES:
@@ -54,8 +55,8 @@ def showing_on(python: str) -> tuple[str, set[str]]:
                 continue
             names.add(entry.name)
             if not repro_path(entry).exists():
-                plain = Repro(entry.title, Body(testimony.case, testimony.mismatch, "cpu", runs_jax=False), True, ())
-                if (working := first_that_shows(launchers.main, variants(launchers.main, plain))) is None:
+                plain = repro_of(entry.title, testimony.case, testimony.mismatch, replace(build, has_jax=False))
+                if (working := first_that_shows(launchers.main, variants(plain))) is None:
                     raise click.ClickException(f"no script shows {entry.name} on torch {build.torch}")
                 repro_path(entry).write_text(working.script(), encoding="utf-8")
     return build.torch.partition("+")[0], names
@@ -90,6 +91,7 @@ def page(releases: dict[str, set[str]]) -> Iterator[str]:
 @click.argument("pythons", nargs=-1, required=True, metavar="PYTHON...")
 def main(pythons: tuple[str, ...]) -> None:
     (DOCS / "repros").mkdir(exist_ok=True)
+    (DOCS / "repros" / emulation.FILE).write_text(emulation.source(), encoding="utf-8")
     newest_first = [showing_on(python) for python in reversed(pythons)]
     (DOCS / "bugs.md").write_text("".join(page(dict(reversed(newest_first)))), encoding="utf-8")
 

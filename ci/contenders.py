@@ -64,19 +64,17 @@ class Score:
 def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
     os.environ.update(ONE_THREAD)
     from gradsift.harness.worker import Worker
-    from gradsift.oracles.jax_oracle import JaxOracle
     from gradsift.strategies.seeded import seeded_program
 
     options, score, sent, bugs = make_options(pipelines=[pipeline], device="cpu"), Score(checked=0), [], {}
 
     def kind_of_job(_: Subject, job: Job, *__: object) -> str:
-        sent.extend([job] if job["compile"] else [])
-        return "compile" if job["compile"] else "eager"
+        sent.extend([job] if job.get("compile") else [])
+        return "JAX" if "function" in job else "compile" if job.get("compile") or "build" in job else "eager"
 
     with (
         closing(Launchers(options)) as launchers,
         score.timing(Subject, "run", kind_of_job),
-        score.timing(JaxOracle, "run", lambda *_: "JAX"),
     ):
         worker, checked = Worker(options, launchers), 0
         # A night pays for each witness once, so they belong to the warm-up.

@@ -5,7 +5,7 @@ from pathlib import Path
 from gradsift.harness.compiling import beyond
 from gradsift.strategies.features import CONFLICTS, NAMES
 from gradsift.strategies.ops import FAMILIES, OPS, Op
-from gradsift.strategies.swarm import THEMES, with_needs
+from gradsift.strategies.swarm import KERNEL_SETTINGS, THEMES, with_needs
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
@@ -37,7 +37,7 @@ def _table(*rows: list[str]) -> str:
 def _construct(name: str) -> list[str]:
     return [
         f"`{name}`",
-        f"{THEMES[name]}%" if name in THEMES else "",
+        f"{percent}%" if (percent := (THEMES | KERNEL_SETTINGS).get(name)) else "",
         ", ".join(with_needs(name)[1:]),
         ", ".join(other for other in NAMES if other in CONFLICTS[name] and not other.startswith("op:")),
         ", ".join(each for each in ("torchscript", "cudagraphs") if set(with_needs(name)) & set(beyond(each))),

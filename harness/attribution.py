@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from ..oracles.verdict import Mismatch, Symptom
 from ..strategies.features import SYMBOLIC, features
+from ..strategies.program import AUTOTUNE_CHOICES
 from ..strategies.validity import trace
 from .checker import Case, Checker, Probe
+from .emulation import is_emulated
 from .pipelines import DECOMPOSITIONS_ALONE, EAGER, Rung, ladder
 
 
@@ -106,6 +108,18 @@ def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, 
         return False
     alone = Case(case.program, DECOMPOSITIONS_ALONE)
     return not checker.check(alone, with_jax=False).mismatches and (not culprit or culprit in checker.parts(alone))
+
+
+def with_needed_config(checker: Checker, case: Case, symptom: Symptom) -> Case:
+    """The interpreter runs each kernel's first config, and a GPU the fastest. If that matters, this names the first."""
+    program = case.program
+    if program.settings.autotune_choice or not is_emulated(checker.launcher.build, case.rung) or symptom.kind == "hang":
+        return case
+    first, *others = (
+        Case(replace(program, settings=replace(program.settings, autotune_choice=choice)), case.rung)
+        for choice in range(1, AUTOTUNE_CHOICES + 1)
+    )
+    return case if all(checker.shows(other, symptom) for other in others) else first
 
 
 def results_by_rung(checker: Checker, probe: Probe, case: Case, symptom: Symptom, top: Rung) -> dict[str, str]:

@@ -128,7 +128,11 @@ class Campaign:
     async def _recheck_stored(self, accepted: set[str]) -> None:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
         folder, summary = self._folder, self._summary
-        rungs = [rung for name in self._options.pipelines for rung in ladder(self._options.top(name))]
+        pipelines = set(self._options.pipelines)
+        if "triton" in pipelines:
+            # An earlier release stored what it found there as of this pipeline.
+            pipelines.add("triton_cpu")
+        rungs = [rung for name in pipelines for rung in ladder(self._options.top(name))]
         stored = [finding for finding in folder.findings.values() if finding.status == "new"]
         for finding in (finding for finding in stored if finding.signature in accepted):
             folder.update(replace(finding, status="known"))

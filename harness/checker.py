@@ -17,7 +17,7 @@ from ..oracles.observations import observations
 from ..oracles.text import blocks, function
 from ..oracles.torch_caller import torch_script
 from ..oracles.torch_source import ALL_IMPORTS, model_source, preludes
-from ..oracles.verdict import Mismatch, Observed, Run, Symptom, Tensor, Verdict
+from ..oracles.verdict import JaxFailed, Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ..strategies.data import TRIALS
 from ..strategies.edits import with_actions
 from ..strategies.facts import Facts
@@ -27,6 +27,9 @@ from ..strategies.surgery import materializing, without_checkpoints
 from ..strategies.validity import is_valid, trace
 from . import failures
 from .compiling import plan
+from .emulation import is_emulated
+from .jax_process import JAX
+from .kernel_builds import KernelBuilder
 from .pipelines import DECOMPOSITIONS_ALONE, Rung
 from .processes import Launcher, Subject, SubjectDied
 
@@ -57,6 +60,8 @@ class Compiled:
 
     runs: list[Run]
     reply: dict[str, Any] = field(default_factory=dict)
+    # Whether Triton's compiler has built the kernels that it launched.
+    built: bool = False
 
 
 def _observed(value: Any) -> Observed:
@@ -74,6 +79,7 @@ class Checker:
         # The cases that the current subject has run, oldest first.
         self.history: list[Case] = []
         self._subject: Subject | None = None
+        self._builder = KernelBuilder(launcher)
         self._compiled: dict[tuple[str, Rung], Compiled] = {}
         self._verdicts: dict[tuple[str, Rung, bool], Verdict] = {}
 
@@ -88,6 +94,7 @@ class Checker:
     def restart(self, history: Sequence[Case] = ()) -> None:
         """Forget everything: the next case runs in a process that has run only `history`."""
         self._retire()
+        self._builder.close()
         self.forget()
         for earlier in history:
             self.check(earlier, with_jax=False)
@@ -154,22 +161,22 @@ class Checker:
             compiles = rung.backend and not evidence.eager_failed
             self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
         compiled = self._compiled[key]
-        silence = abstention(program)
-        jax = JaxOracle(program, facts, evidence.watched) if with_jax and not silence else None
-        plain = self._variant(without_checkpoints(program)) if with_jax and silence else None
         materialized = self._variant(materializing(program)) if facts.skipped else None
-        verdict = judge(
-            replace(
-                evidence,
-                compiled=compiled.runs,
-                jax=jax,
-                plain=plain.float64 if plain else (),
-                materialized=materialized,
-            )
-        )
-        verdict.jax_abstained = silence or verdict.jax_abstained
-        _add_proof(verdict, compiled.reply, program.schedule.backward_is_in_model)
+        evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
+        verdict = self._with_witness(evidence, facts) if with_jax else judge(evidence)
+        _add_proof(verdict, compiled, case)
         return verdict
+
+    def _with_witness(self, evidence: Evidence, facts: Facts) -> Verdict:
+        """That is JAX, or where it is silent the program without its checkpoints."""
+        program = evidence.program
+        if not (silence := abstention(program)):
+            try:
+                return judge(replace(evidence, jax=JaxOracle(program, facts, evidence.watched, JAX.call)))
+            except JaxFailed as failure:
+                silence = str(failure)
+        plain = self._variant(without_checkpoints(program))
+        return replace(judge(replace(evidence, plain=plain.float64 if plain else ())), jax_abstained=silence)
 
     def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
         precise = {**job, "dtype": "float64"}
@@ -200,14 +207,28 @@ class Checker:
         program, rung = case
         if rung == DECOMPOSITIONS_ALONE:
             return self._run({**job, "decompose": True}, _LIMIT)
-        interpreted = rung.kernels == "triton" and self.launcher.build.interpreted
+        interpreted = rung.uses_triton and self.launcher.build.interpreted
+        emulated, patience = is_emulated(self.launcher.build, rung), _IMPATIENT_SHARE if self._impatient else 1
         limit = _LIMIT_WITH_KERNEL_COMPILER if rung.backend == "inductor" and not interpreted else _LIMIT
         limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
-        how = {**asdict(plan(program, rung)), "interpreted": interpreted}
+        how = {**asdict(plan(program, rung)), "interpreted": interpreted, "emulated": emulated}
         job = {**job, "compile": how, "disabled": list(rung.disabled), "calls": rung.calls}
-        compiled = self._run(job, limit * (_IMPATIENT_SHARE if self._impatient else 1), program)
+        compiled = self._run(job, limit * patience, program)
         self.history.append(case)
-        return compiled
+        # Only the real compiler can tell a faulty kernel from one that the interpreter cannot run.
+        in_doubt = any(run.failure and run.failure.unsupported for run in compiled.runs)
+        if emulated and ("build_kernels" in program.settings.flags or in_doubt):
+            return self._with_kernels_built(compiled, patience)
+        return replace(compiled, built=not interpreted)
+
+    def _with_kernels_built(self, compiled: Compiled, patience: float) -> Compiled:
+        trials = reversed(compiled.reply.get("trials", []))
+        if not (kernels := {file: phase for trial in trials for file, phase in trial["kernels"].items()}):
+            return compiled
+        if failure := self._builder.failure_in(kernels, patience):
+            # What the interpreter computed is still judged.
+            return replace(compiled, runs=[replace(compiled.runs[0], failure=failure), *compiled.runs[1:]])
+        return replace(compiled, built=True)
 
     def _run(self, job: dict[str, Any], cpu_limit: float, compiled: Program | None = None) -> Compiled:
         if self._subject is None:
@@ -218,25 +239,33 @@ class Checker:
             # The history stays until the next job: it may be the cause.
             self._subject = None
             return Compiled([Run({}, failures.from_death(death))])
+        log, emulated = self._subject.log, bool(job["compile"] and job["compile"]["emulated"])
         runs = [
             Run(
                 {name: _observed(value) for name, value in trial["values"].items()},
-                trial["error"] and failures.from_exception(trial["error"], compiled),
+                trial["error"] and failures.from_exception(trial["error"], log, compiled, emulated),
             )
             for trial in reply["trials"]
         ]
+        if any(run.failure and run.failure.of_device for run in runs):
+            self._subject.close()
+            self._subject = None
         return Compiled(runs, reply)
 
 
-def _add_proof(verdict: Verdict, reply: dict[str, Any], backward_is_in_model: bool) -> None:
+def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
     """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
-    first = reply["trials"][0] if reply else {}
+    backward_is_in_model = case.program.schedule.backward_is_in_model
+    first = compiled.reply["trials"][0] if compiled.reply else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
     verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
-    verdict.checked &= not (forward.get("cudagraph_skips") and backward.get("cudagraph_skips"))
+    if case.rung.cudagraphs:
+        verdict.checked &= bool(forward.get("cudagraph_replays") or backward.get("cudagraph_replays"))
     verdict.fused_attention = bool(forward.get("fused_attention"))
     verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
     if backward_is_in_model:
         # One graph is the model's own.
         verdict.compiled_autograd = bool(forward.get("captures") and forward["graphs"] > 1)
     verdict.triton_kernels = bool(backward.get("triton_kernels"))
+    verdict.gpu_kernels = bool((forward if backward_is_in_model else backward).get("gpu_kernels"))
+    verdict.gpu_binaries = verdict.gpu_kernels and compiled.built

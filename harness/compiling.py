@@ -31,10 +31,10 @@ _WARM_CACHE = {
     "compiler.config.cache_key_tag": "os.urandom(8).hex()",
 }
 _SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel", "dtensor", "jagged"], (2, 11))
-DEVICES = {"cpp": "cpu", "cudagraphs": "cuda"}
+DEVICES = {"cpp": "cpu", "triton_cpu": "cpu", "cudagraphs": "cuda"}
 _NOT_IN_SCRIPT = """
     checkpoint function saved_hooks hook module_hook module custom_op own_op graph_break branch random cast effect
-    criterion func_grad vmap inner_backward outer_checkpoint dynamic warm_cache new_formula
+    criterion func_grad vmap inner_backward outer_checkpoint dynamic warm_cache new_formula autotune_choice
 """
 _BEYOND = {
     "torchscript": (
@@ -66,6 +66,7 @@ class Plan:
     # Python expressions, by the path of a setting below `torch`.
     config: dict[str, str]
     mode: str | None = None
+    autotune_choice: int = 0
 
 
 def plan(program: Program, rung: Rung) -> Plan:
@@ -81,7 +82,9 @@ def plan(program: Program, rung: Rung) -> Plan:
     backend = rung.own or rung.backend
     forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else backend
     backward = backend if rung.compiled_autograd and not by_flag else None
-    return Plan(forward, backward, program.settings.dynamic, config, "reduce-overhead" if rung.cudagraphs else None)
+    mode = "reduce-overhead" if rung.cudagraphs else None
+    choice = program.settings.autotune_choice if rung.uses_triton else 0
+    return Plan(forward, backward, program.settings.dynamic, config, mode, choice)
 
 
 def lacking(build: Build) -> set[str]:
@@ -99,11 +102,8 @@ def beyond(pipeline: str) -> tuple[str, ...]:
 def misfit(pipeline: str, build: Build) -> str | None:
     """Why the pipeline cannot run on this PyTorch, if it cannot."""
     if DEVICES.get(pipeline, build.device) != build.device:
-        return (
-            "the cpp pipeline makes CPU kernels; add --device cpu"
-            if pipeline == "cpp"
-            else "the cudagraphs pipeline needs a CUDA device"
-        )
+        need = "makes CPU kernels; add --device cpu" if DEVICES[pipeline] == "cpu" else "needs a CUDA device"
+        return f"the {pipeline} pipeline {need}"
     if pipeline == "cpp" and not build.compiler:
         return "the cpp pipeline needs a C++ compiler; install g++ or set CXX"
     return None

@@ -29,9 +29,12 @@ def finding_block(finding: Finding, place: Path) -> str:
     facts += [finding.culprit] if finding.culprit else []
     facts += [f"showed in {finding.reruns.shown} of {finding.reruns.of} reruns"] if finding.status == "flaky" else []
     facts += ["awaits a GPU"] if finding.interpreted and finding.needs_triton else []
+    where = [f"on {finding.ran_on}"] if finding.ran_on else []
     parties = ("jax", "plain", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
     values = [f"{who + ':':<10}{finding.values[who][:160]}" for who in parties if who in finding.values]
-    return "\n  ".join([f"{label} {finding.id}: {finding.title}", ", ".join(facts), *values, str(place / "repro.py")])
+    return "\n  ".join(
+        [f"{label} {finding.id}: {finding.title}", ", ".join(facts), *where, *values, str(place / "repro.py")]
+    )
 
 
 def replay_table(findings: Sequence[Finding], columns: Sequence[tuple[Build, list[str]]]) -> str:
@@ -69,6 +72,8 @@ class Display:
         self._console.print(
             f"{build.describe()}; pipeline {', '.join(dict.fromkeys(summary.pipelines))}; seed {summary.seed}"
         )
+        for pipeline, where in summary.ran_on.items():
+            self._console.print(f"  {pipeline} runs on {where}")
 
     def progressed(self, summary: Summary, share: float) -> None:
         description = f"{summary.programs} programs, {len(summary.new)} new" + (", finishing" if share == 1 else "")
@@ -84,6 +89,8 @@ class Display:
             f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
             f"{summary.jax_checked} against JAX"
         ]
+        if summary.gpu_kernels:
+            lines.append(f"  {summary.gpu_kernels} with GPU kernels, {summary.gpu_binaries} of them built to cubins")
         drawn = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
         counts = ", ".join(f"{name}\0{number}" for name, number in drawn if not name.startswith("op:"))
         lines += [

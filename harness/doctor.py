@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import get_args
 
+from ..strategies.edits import with_flags
 from ..strategies.program import Call, Input, Program, Settings
 from .checker import Case, Checker
 from .compiling import DEVICES, misfit
+from .emulation import by_pipeline
+from .jax_process import JAX
 from .pipelines import PIPELINES, Pipeline, need_triton
 from .processes import Launcher
 from .target import Target
@@ -21,6 +24,7 @@ _MODEL = Program(
     ),
     ("t3",),
 )
+_BUILT = with_flags(_MODEL, ["build_kernels"])
 # Inductor passes a 0-d CPU tensor to a kernel by value, where the interpreter would round it to float32.
 _RUNTIME_SCALAR = Program(
     1,
@@ -36,6 +40,7 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
     with closing(Launcher(target)) as launcher:
         build, checker = launcher.build, Checker(launcher)
         yield f"{build.describe()}, Triton {build.triton or 'absent'}, Python {build.python}", None
+        yield f"JAX {JAX.release()}", None
         for pipeline in pipelines or get_args(Pipeline):
             if unfit := misfit(pipeline, build):
                 if pipelines or DEVICES.get(pipeline, build.device) == build.device:
@@ -43,8 +48,10 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
                 continue
             proof = "compiled autograd captured" + (" and Triton kernels ran" if need_triton([pipeline]) else "")
             proof = "a differentiable graph ran" if pipeline == "torchscript" else proof
+            proof += "".join(f" on {where}" for where in by_pipeline(build, [pipeline]).values())
             yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, _MODEL, pipeline)
             if pipeline == "triton":
+                yield "triton: Triton's real compiler builds the kernels", _problem(checker, _BUILT, pipeline)
                 yield "triton: runtime scalars keep float64 precision", _problem(checker, _RUNTIME_SCALAR, pipeline)
 
 
@@ -58,5 +65,7 @@ def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | No
         "JAX did not answer": verdict.jax_checked,
         "compiled autograd did not capture the backward": verdict.compiled_autograd or pipeline == "torchscript",
         "the backward launched no Triton kernel": verdict.triton_kernels or not need_triton([pipeline]),
+        "its kernels were not generated for a GPU": verdict.gpu_kernels or PIPELINES[pipeline].kernels != "triton",
+        "its kernels were not built": verdict.gpu_binaries or program is not _BUILT,
     }
     return verdict.invalid or verdict.unsupported or next((text for text, fine in missing.items() if not fine), None)

@@ -11,16 +11,15 @@ from ..oracles.listing import model_and_caller
 from ..oracles.verdict import Mismatch
 from ..strategies.program import count_steps
 from ..strategies.validity import trace
-from . import report
-from .attribution import results_by_rung
+from . import emulation, report
+from .attribution import results_by_rung, with_needed_config
 from .bugs import Bug
 from .checker import Case, Checker
 from .finding import Dossier, Earlier, Finding, Reruns
 from .folder import now
 from .investigation import Result
-from .pipelines import Pipeline, top_rung
-from .repro import Repro, first_that_shows, variants
-from .repro_body import Body
+from .pipelines import Pipeline, need_triton, top_rung
+from .repro import first_that_shows, repro_of, variants
 from .shrinking import Shrunk
 from .stability import FreshProbe
 
@@ -37,6 +36,7 @@ def write_up_pending(bench: Checker, case: Case, mismatch: Mismatch, pipeline: P
 def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **overrides: str | None) -> Dossier:
     case, mismatch, launcher = result.shrunk.case, result.mismatch, bench.launcher
     assert mismatch is not None
+    failed_to_build = bool(mismatch.failure and mismatch.failure.of_build)
     stage = "aot" if result.shrunk.in_aot else bug.stage
     title = overrides.pop("title", None) or report.title(msgspec.structs.replace(bug, stage=stage), case.program)
     probe = FreshProbe(bench, result.history) if bug.unsteady else bench
@@ -50,9 +50,10 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         mismatch = probe.shows(Case(case.program, top), bug.symptom) or mismatch
     has_graphs = case.rung.backend and bug.symptom.kind not in ("crash", "hang") and not pending
     graphs = bench.graphs(case) if has_graphs else []
-    body = Body(case, mismatch, launcher.build.device, runs_jax=launcher.build.has_jax)
-    plain = Repro(title, body, launcher.build.interpreted, launcher.target.preloads, result.history)
-    scripts = [plain] if result.status == "flaky" else variants(launcher, plain)
+    steady = not (unproved or bug.unsteady or failed_to_build)
+    in_repro = with_needed_config(bench, case, bug.symptom) if steady else case
+    plain = repro_of(title, in_repro, mismatch, launcher.build, launcher.target.preloads, result.history)
+    scripts = [plain] if result.status == "flaky" else variants(plain)
     working = plain if unproved else first_that_shows(launcher, scripts)
     if working is None:
         # A mismatch is ours until a standalone script shows it.
@@ -73,9 +74,10 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         last_seen=now(),
         pipeline=pipeline,
         device=launcher.build.device,
-        interpreted=launcher.build.interpreted and pipeline == "triton",
+        interpreted=launcher.build.interpreted and need_triton([pipeline]),
+        ran_on=emulation.ran_on(launcher.build, repro.body.case.rung, failed_to_build),
         needs_compiled_autograd=bug.needs_compiled_autograd,
-        needs_triton=repro.body.case.rung.kernels == "triton" and not unproved,
+        needs_triton=repro.body.case.rung.uses_triton and not unproved,
         wrong_party=mismatch.wrong_party,
         torch=launcher.build.torch,
         torch_git=launcher.build.torch_git,
@@ -96,9 +98,9 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         shrink_cpu_seconds=round(result.cpu_seconds, 1),
     )
     finding = msgspec.structs.replace(finding, **overrides)
-    script = repro.script()
-    text = report.report(finding, script, mismatch.failure and mismatch.failure.traceback, launcher.build)
-    files = {"repro.py": script.encode(), "report.md": text.encode()}
+    files = {name: text.encode() for name, text in repro.files().items()}
+    text = report.report(finding, repro.script(), mismatch.failure and mismatch.failure.traceback, launcher.build)
+    files["report.md"] = text.encode()
     files |= {f"graphs/{number:02}_{name}.py": graph.encode() for number, (name, graph) in enumerate(graphs, 1)}
     preloads = map(Path, launcher.target.here(finding.preloads))
     files |= {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in enumerate(preloads, 1)}

@@ -15,10 +15,11 @@ from .processes import SubjectDied
 # Numbers, lists, which argument it was, and the names that a graph gives its nodes.
 _VARYING = re.compile(r"argument '\w+'|\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
 # A dispatcher's frame says nothing about who called it wrongly.
-_PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "private.py"}
+_PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "private.py", "gpu_codegen.py"}
 _WRAPPED = [
     re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
+    re.compile(r"^at \d+:\d+:\n(?s:.*)\^\n(.+)"),
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
 # PyTorch says in so many words that it does not do these with tensor subclasses.
@@ -30,6 +31,13 @@ STATED_LIMITS = (
     "torch.compile is currently being used with tensor subclass inputs",
     "is a tensor subclass. This is not supported today",
 )
+# Triton's passes all fail with these words, and print the reason.
+_PASS_FAILED = "PassManager::run failed"
+_DIAGNOSTIC = re.compile(r"(?:^Unsupported .*\n)?(?:^LLVM ERROR|^.*: error): .*", re.MULTILINE)
+_CUDA_ERROR = re.compile(r"(?:CUDA (?:driver )?error|cuDNN error|cusolver error|Triton Error \[CUDA\]): (.*)")
+_GPU_IS_FULL = re.compile(r"CUDA out of memory|: out of memory|_STATUS_ALLOC_FAILED")
+_ASKS_FOR_A_GPU = re.compile(r"no NVIDIA driver|No CUDA GPUs|not compiled with CUDA|driver version is|no CUDA-capable")
+_NO_CPU_KERNEL = re.compile(r"Could not run '(aten::\S+)' with arguments from the 'CPU'|\"(\w+)\" not implemented for")
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
@@ -61,15 +69,27 @@ def allowed_refusals(program: Program) -> list[str]:
     return [text for text, allowed in refusals.items() if allowed]
 
 
-def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Failure:
+def without_particulars(message: str) -> str:
+    """The further into a message, the more it says about this program and the less about the bug."""
+    return _VARYING.sub("_", message.strip().partition("\n")[0])[:_MESSAGE_LENGTH]
+
+
+def from_exception(error: dict[str, Any], log: str, compiled: Program | None = None, emulated: bool = False) -> Failure:
+    """`log` is what the subject printed."""
     if full := _FULL_DISK.search(error["traceback"]):
         raise CannotRun(f"the compiler cannot write its cache in {tempfile.gettempdir()}: {full[0]}")
+    if emulated and (gap := _gap_in_emulation(error)):
+        return Failure("error", error["phase"], gap, "", error["traceback"], f"the emulated GPU: {gap}")
+    if error["broke_device"] or _CUDA_ERROR.search(error["message"]) or _GPU_IS_FULL.search(error["message"]):
+        return _of_device(error)
     # Dynamo gives every op that fails on fake tensors the same first line, and TorchScript every op that fails.
     inner = next(filter(None, (form.search(error["message"]) for form in _WRAPPED)), None)
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
-    # The further into a message, the more it says about this program and the less about the bug.
-    what = f"{error['type']}: {_VARYING.sub('_', line)[:_MESSAGE_LENGTH]}".rstrip(": ")
+    what, text = f"{error['type']}: {without_particulars(line)}".rstrip(": "), error["traceback"]
+    if _PASS_FAILED in line and (diagnostic := _DIAGNOSTIC.search(log)):
+        what += f": {without_particulars(diagnostic[0].split(': error: ')[-1])}"
+        text += f"\nTriton printed:\n{diagnostic[0]}"
     site = f"{what} in {_place(*frames[-1])}" if frames else what
     fragment = max((piece.strip() for piece in _VARYING.split(line[:_MESSAGE_LENGTH])), key=len)
     if len(fragment) < 12:
@@ -77,7 +97,30 @@ def from_exception(error: dict[str, Any], compiled: Program | None = None) -> Fa
     refusal = next(
         (text for text in (allowed_refusals(compiled) if compiled else []) if text in error["message"]), None
     )
-    return Failure("error", error["phase"], site, fragment, error["traceback"], _unsupported(error, compiled), refusal)
+    return Failure("error", error["phase"], site, fragment, text, _unsupported(error, compiled), refusal)
+
+
+def _of_device(error: dict[str, Any]) -> Failure:
+    """CUDA reports an error at some later call, so where it was raised, and by which library, is chance."""
+    reported = _CUDA_ERROR.search(error["message"])
+    cause = (reported[1] if reported else error["message"]).strip().partition("\n")[0].partition(" when calling")[0]
+    fragment = max((piece.strip() for piece in _VARYING.split(cause)), key=len) or error["type"]
+    # Workers share a GPU, and no program needs much of it.
+    full = "the GPU ran out of memory" if _GPU_IS_FULL.search(error["message"]) else None
+    site = f"CUDA error: {without_particulars(cause)}"
+    return Failure("error", error["phase"], site, fragment, error["traceback"], full, of_device=True)
+
+
+def _gap_in_emulation(error: dict[str, Any]) -> str | None:
+    place = _place(*error["frames"][-1]) if error["frames"] else ""
+    if _ASKS_FOR_A_GPU.search(error["message"]):
+        return "the compiler asked for the real one"
+    # An answer that only the real one has, or a graph that cannot be relabelled.
+    if place.startswith("gpu_codegen.py:") or "'types.SimpleNamespace' object has no attribute" in error["message"]:
+        return f"{error['type']}: {without_particulars(error['message'])}"
+    if (missing := _NO_CPU_KERNEL.search(error["message"])) and place in ("generated code", "_ops.py:__call__"):
+        return f"the CPU has no such kernel as {missing[1] or missing[2]}"
+    return None
 
 
 def _unsupported(error: dict[str, Any], compiled: Program | None) -> str | None:

@@ -42,6 +42,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     pipeline: Pipeline
     device: str
     interpreted: bool
+    # What was real and what was emulated, in words. Release e8dac07 wrote none.
+    ran_on: str = ""
     needs_compiled_autograd: bool
     wrong_party: Party
     torch: str
@@ -85,13 +87,22 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         unsteady = self.status == "flaky" or bool(self.history)
         return Bug(self.signature, self.status, self.symptom, stage, needs, self.patterns, self.culprit, unsteady)
 
+    def _as_it_ran(self, rung: Rung) -> Rung:
+        """Before findings had `ran_on`, the `triton` pipeline without a GPU was what `triton_cpu` is now."""
+        for_cpu = rung.kernels == "triton" and self.device == "cpu" and not self.ran_on
+        return msgspec.structs.replace(rung, kernels="triton_cpu") if for_cpu else rung
+
+    @property
+    def earlier(self) -> list[Earlier]:
+        return [Earlier(each.program, self._as_it_ran(each.rung)) for each in self.history]
+
     @property
     def uses_triton(self) -> bool:
-        return any(rung.kernels == "triton" for rung in (self.rung, *(earlier.rung for earlier in self.history)))
+        return any(rung.uses_triton for rung in (self.rung, *(earlier.rung for earlier in self.history)))
 
     @property
     def rung(self) -> Rung:
-        top = top_rung(self.pipeline, self.backend)
+        top = self._as_it_ran(top_rung(self.pipeline, self.backend))
         if self.stage is None:
             return msgspec.structs.replace(top, compiled_autograd=self.needs_compiled_autograd)
         return rung_for(self.shows_from, self.needs_compiled_autograd, top) or top

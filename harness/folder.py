@@ -11,6 +11,7 @@ import filelock
 import msgspec
 from msgspec.structs import replace
 
+from . import emulation
 from .bugs import Bug
 from .errors import CannotRun
 from .files import read_text, write_atomically
@@ -88,7 +89,7 @@ def one_finding(path: Path) -> tuple[Path, Finding]:
 
 def store(folder: Path, dossier: Dossier) -> None:
     in_use = {Path(preload).resolve() for preload in dossier.finding.preloads}
-    for old in (*folder.glob("graphs/[0-9]*_*"), *folder.glob("preloads/[0-9]*_*")):
+    for old in (*folder.glob("graphs/[0-9]*_*"), *folder.glob("preloads/[0-9]*_*"), *folder.glob(emulation.FILE)):
         if old.resolve() not in in_use:
             old.unlink()
     for name, content in dossier.files.items():

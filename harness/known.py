@@ -35,6 +35,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     detail: str = ""
     stage: Stage
     needs_compiled_autograd: bool = False
+    # The only device on which it can show, if there is one.
+    device: Literal["cpu", "cuda"] | None = None
     patterns: tuple[Pattern, ...] = ()
     culprit: str | None = None
     signature: str | None = None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ..strategies.swarm import EVERYTHING, Selection, named_selection
 from .compiling import beyond, lacking, misfit
 from .errors import CannotRun
+from .jax_process import JAX
 from .known import Known, load
 from .own_ops import load_ops
 from .pipelines import BACKEND_NAME, Pipeline, Rung, need_triton, rung_for, top_rung
@@ -102,7 +103,8 @@ class Launchers:
         self.baseline = Launcher(replace(options.target, python=options.baseline)) if options.baseline else None
 
     def ready(self) -> Build:
-        """Raises CannotRun if either PyTorch is unfit for the options."""
+        """Raises CannotRun if JAX does not work, or either PyTorch is unfit for the options."""
+        JAX.release()
         for launcher in filter(None, (self.main, self.baseline)):
             for pipeline in self._options.pipelines:
                 if unfit := misfit(pipeline, launcher.build):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
+from . import emulation
 from .bugs import Bug
 from .finding import Dossier
 from .target import Build
@@ -53,6 +54,8 @@ class Summary(msgspec.Struct, kw_only=True):
     pipelines: tuple[str, ...]
     device: str
     interpreted: bool
+    # By pipeline with Triton kernels, what was real and what was emulated.
+    ran_on: dict[str, str] = {}
     cpu_seconds: float = 0
     # The part of that which went to each program's first check.
     checking_seconds: float = 0
@@ -66,6 +69,8 @@ class Summary(msgspec.Struct, kw_only=True):
     checked: int = 0
     compiled_autograd: int = 0
     triton_kernels: int = 0
+    gpu_kernels: int = 0
+    gpu_binaries: int = 0
     jax_checked: int = 0
     fused_attention: int = 0
     internal_errors: int = 0
@@ -110,6 +115,7 @@ class Summary(msgspec.Struct, kw_only=True):
             torch_git=build.torch_git,
             device=build.device,
             interpreted=build.interpreted,
+            ran_on=emulation.by_pipeline(build, options.pipelines),
             seed=seed,
             budget=budget,
             pipelines=options.pipelines,

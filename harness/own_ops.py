@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from ..oracles.jax_oracle import shape_of_result
+from ..oracles.jax_runtime import shape_of_result
 from ..strategies.own import TABLE, Declaration, register
 from ..strategies.program import Word
 from .errors import CannotRun
+from .jax_process import JAX
 from .subject.preload import preload
 
 
@@ -35,6 +36,7 @@ def _load(path: str) -> None:
             register(msgspec.convert(name, Word), declared)
         except ValueError as error:
             raise CannotRun(f"{path}, op {name!r}: {error}") from error
+    JAX.ops.append(path)
 
 
 def _try(declared: Declaration) -> None:

@@ -47,7 +47,7 @@ _OF_PLACES = """
     function saves stash stashes_buffer several_results none_gradient
     returns_twice returns_argument returns_view returns_written
     output shared input parameter activation constant transposed odd_shape
-    settings dynamic several_outputs cotangents:transposed cotangents:expanded
+    settings dynamic autotune_choice several_outputs cotangents:transposed cotangents:expanded
     hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
     rounded_scale inner_hook discarded
 """
@@ -170,6 +170,7 @@ class _Describer:
                 )
                 yield Site(spec, frozenset({spec.role, spec.layout, *traits} - {"dense"}))
         traits = held(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
+        traits |= held(autotune_choice=program.settings.autotune_choice)
         traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
         traits |= {*program.schedule.actions, *program.settings.flags}
         yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous"}))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec.structs import replace
 
-Pipeline = Literal["triton", "cpp", "aot", "cudagraphs", "torchscript"]
+Pipeline = Literal["triton", "triton_cpu", "cpp", "aot", "cudagraphs", "torchscript"]
 Stage = Literal[
     "eager", "dynamo", "aot", "decomposition", "compiled_autograd", "inductor", "cudagraphs", "torchscript", "backend"
 ]
@@ -31,7 +31,8 @@ class Rung(msgspec.Struct, frozen=True):
 
     backend: Backend | None
     compiled_autograd: bool = False
-    kernels: Literal["triton", "cpp"] = "cpp"
+    # Without a GPU, `triton` is the code that Inductor writes for one, and `triton_cpu` what it writes for a CPU.
+    kernels: Literal["triton", "triton_cpu", "cpp"] = "cpp"
     # Passes, decompositions and lowerings that are switched off.
     disabled: tuple[str, ...] = ()
     cudagraphs: bool = False
@@ -55,6 +56,10 @@ class Rung(msgspec.Struct, frozen=True):
         return self.stage in ("decomposition", "inductor", "cudagraphs", "backend")
 
     @property
+    def uses_triton(self) -> bool:
+        return self.kernels != "cpp"
+
+    @property
     def calls(self) -> int:
         """How often a model must be called before it runs as optimised: after profiling, or after recording."""
         return 4 if self.cudagraphs or self.backend == "torchscript" else 1
@@ -71,6 +76,7 @@ EAGER = Rung(None)
 DECOMPOSITIONS_ALONE = Rung("decompositions_alone")
 PIPELINES = {
     "triton": Rung("inductor", True, "triton"),
+    "triton_cpu": Rung("inductor", True, "triton_cpu"),
     "cpp": Rung("inductor", True, "cpp"),
     "aot": Rung("aot_eager", True),
     "cudagraphs": Rung("inductor", True, "triton", cudagraphs=True),
@@ -83,7 +89,7 @@ def top_rung(pipeline: str, backend: str | None) -> Rung:
 
 
 def need_triton(pipelines: Iterable[str]) -> bool:
-    return any(PIPELINES[name].kernels == "triton" for name in pipelines)
+    return any(PIPELINES[name].uses_triton for name in pipelines)
 
 
 def ladder(top: Rung) -> list[Rung]:

@@ -15,6 +15,7 @@ from typing import IO, Any, Literal
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from .errors import CannotRun
 from .target import Build, Target
@@ -61,6 +62,7 @@ class Launcher:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self._builder: Launcher | None = None
         self._start()
 
     def _start(self) -> None:
@@ -77,7 +79,7 @@ class Launcher:
                     stdout=self._log,
                     stderr=self._log,
                     pass_fds=[theirs.fileno()],
-                    env=self.environment,
+                    env=self._environment,
                     start_new_session=True,
                 )
         except OSError as error:
@@ -90,9 +92,21 @@ class Launcher:
             self._channel.send({**msgspec.to_builtins(self.target), **here})
 
     @property
-    def environment(self) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         caches = {"TORCHINDUCTOR_CACHE_DIR": self._scratch.name, "TRITON_CACHE_DIR": self._scratch.name}
-        return {**ONE_THREAD, **os.environ, **caches}
+        # A subject switches the interpreter on where it says so, and nowhere else.
+        return {**ONE_THREAD, **os.environ, **caches, "TRITON_INTERPRET": "0"}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a script that is to run as the subjects do, on their GPU or on none."""
+        return {**self._environment, "CUDA_VISIBLE_DEVICES": self.build.visible_gpus}
+
+    @property
+    def builder(self) -> "Launcher":
+        """Its subjects build kernels with Triton's compiler. It starts when first needed."""
+        self._builder = self._builder or Launcher(replace(self.target, device="cpu", only_builds=True))
+        return self._builder
 
     @property
     def build(self) -> Build:
@@ -119,6 +133,8 @@ class Launcher:
         return Subject(Connection(ours.detach()), log, (self._scratch, self._control))
 
     def close(self) -> None:
+        if self._builder:
+            self._builder.close()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -139,12 +155,22 @@ class Subject:
         self._lifelines = lifelines
         self._process = psutil.Process(channel.recv())
         self._cpu = functools.partial(cpu_seconds, self._process.pid)
-        self._size_at_start = self._process.memory_info().rss
+        self._size_at_start = self._size()
+
+    def _size(self) -> int:
+        """Without mapped files: CUDA's libraries are gigabytes of them, loaded as ops first need them."""
+        memory: Any = self._process.memory_info()
+        return memory.rss - memory.shared
+
+    @property
+    def log(self) -> str:
+        """What it has printed since the latest job began."""
+        return _read(self._log)
 
     @property
     def share_of_memory_limit(self) -> float:
         with contextlib.suppress(psutil.NoSuchProcess):
-            return (self._process.memory_info().rss - self._size_at_start) / MEMORY_LIMIT
+            return (self._size() - self._size_at_start) / MEMORY_LIMIT
         return 0
 
     def run(self, job: dict[str, Any], cpu_limit: float) -> dict[str, Any]:
@@ -156,7 +182,7 @@ class Subject:
         except (EOFError, ConnectionError, psutil.NoSuchProcess):
             raise self._died("crash") from None
         if "internal" in reply:
-            raise RuntimeError(f"the subject could not run a job:\n{reply['internal']}")
+            raise RuntimeError(f"a subprocess could not run a job:\n{reply['internal']}")
         return reply
 
     def _wait(self, cpu_limit: float) -> dict[str, Any]:
@@ -185,7 +211,7 @@ class Subject:
                 raise self._died("hang", idle=idle > 0)
 
     def _died(self, kind: Literal["crash", "hang"], idle: bool = False) -> SubjectDied:
-        log = _read(self._log)
+        log = self.log
         self.close()
         return SubjectDied(kind, log, idle)
 

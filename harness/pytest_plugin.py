@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .errors import CannotRun
+from .errors import CannotRun, failed_import
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -40,7 +40,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gradsift-python", metavar="EXE", help="the interpreter whose torch is tested")
     add("--gradsift-baseline", metavar="EXE", help="what also shows on this torch fails nothing")
     add("--gradsift-device", choices=["cpu", "cuda"])
-    add("--gradsift-pipeline", action="append", choices=["triton", "cpp", "aot", "cudagraphs", "torchscript"])
+    pipelines = ["triton", "triton_cpu", "cpp", "aot", "cudagraphs", "torchscript"]
+    add("--gradsift-pipeline", action="append", choices=pipelines)
     add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
     add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
     add("--gradsift-focus", action="append", metavar="CONSTRUCT|OP", help="put it in nearly every program")
@@ -76,6 +77,8 @@ def pytest_configure(config: pytest.Config) -> None:
             _options(config)
         except CannotRun as error:
             raise pytest.UsageError(f"gradsift: {error}") from error
+        except ImportError as error:
+            pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -85,16 +88,21 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     wanted = _given(config) or config.getini("gradsift_header")
     if hasattr(config, "workerinput") or config.getoption("collectonly") or not wanted:
         return
-    from .options import Launchers
-
     try:
+        from .emulation import by_pipeline
+        from .options import Launchers
+
         options = _options(config)
         with closing(Launchers(options)) as launchers:
-            header = [f"gradsift: testing {launchers.ready().describe()}, from {options.target.python}"]
+            build = launchers.ready()
+            header = [f"gradsift: testing {build.describe()}, from {options.target.python}"]
+            header += [f"gradsift: {name} runs on {on}" for name, on in by_pipeline(build, options.pipelines).items()]
             if launchers.baseline:
                 header.append(f"gradsift: baseline {launchers.baseline.build.describe()}")
     except CannotRun as error:
         pytest.exit(f"gradsift: {error}", returncode=2)
+    except ImportError as error:
+        pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
     config.stash[_HEADER] = header
 
 

@@ -75,6 +75,7 @@ def size(program: Program) -> tuple[float, ...]:
         sum(len(call.args) + len(call.options) for call in every_call),
         sum(step.reentrant + (step.policy != "save_nothing") for step in steps if isinstance(step, Checkpoint)),
         _DTYPES.index(program.dtype) + len(list(one_setting_fewer(program))),
+        program.settings.autotune_choice,
         sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
         sum(not spec.size for spec in program.inputs),
         sum(spec.size + len(spec.shape) for spec in program.inputs),
@@ -102,6 +103,8 @@ def one_setting_fewer(program: Program) -> Iterator[Program]:
     yield from (with_actions(program, set(schedule.actions) - {action}) for action in schedule.actions)
     if settings.dynamic:
         yield replace(program, settings=replace(settings, dynamic=False))
+    if settings.autotune_choice:
+        yield replace(program, settings=replace(settings, autotune_choice=0))
     for field, plain in {"cotangents": "contiguous", "unused": (), "overwritten": None}.items():
         if getattr(schedule, field) != plain:
             yield replace(program, schedule=replace(schedule, **{field: plain}))
@@ -298,6 +301,11 @@ def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
             yield swap(program, call, replace(call, options={**call.options, key: plain(key, option)}))
 
 
+def earlier_autotune_choice(program: Program, facts: Facts) -> Iterator[Program]:
+    for choice in range(2, program.settings.autotune_choice):
+        yield replace(program, settings=replace(program.settings, autotune_choice=choice))
+
+
 def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
     inputs = tuple(replace(spec, seed=seed) for seed, spec in enumerate(program.inputs))
     yield replace(program, inputs=inputs, integers=True)
@@ -327,4 +335,4 @@ STRUCTURE: list[Reduction] = [
     fewer_options,
     fewer_inputs,
 ]
-DETAIL: list[Reduction] = [smaller_shapes, plainer_options, plainer_values]
+DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, plainer_values]

@@ -23,7 +23,7 @@ from .target import Build, Target
 
 
 def _history(finding: Finding) -> list[Case]:
-    return [Case(earlier.program, earlier.rung) for earlier in finding.history]
+    return [Case(earlier.program, earlier.rung) for earlier in finding.earlier]
 
 
 def require_valid(finding: Finding) -> None:
@@ -76,7 +76,8 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
         case = Case(finding.program, finding.rung)
         result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
         assert isinstance(result, Result)
-        dossier = write_up(bench, result, result.bug, finding.pipeline)
+        pipeline = "triton_cpu" if case.rung.kernels == "triton_cpu" else finding.pipeline
+        dossier = write_up(bench, result, result.bug, pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
     if finding.status in ("known", "preexisting"):
         kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}

@@ -7,6 +7,7 @@ import numpy as np
 from ..oracles.verdict import Mismatch, Observed, Symptom, Tensor
 from ..strategies.ops import OPS
 from ..strategies.program import Block, Checkpoint, Function, Program, caller_steps, calls, defined, walk
+from . import emulation
 from .bugs import Bug
 from .finding import Finding
 from .target import Build
@@ -74,6 +75,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
         "a random draw": "random" in traits and not ops,
         "a returned view": "is:view" in traits,
         "dynamic shapes": "dynamic" in traits,
+        "one of the autotuner's configs": "autotune_choice" in traits,
         "a no_grad region": any(isinstance(step, Block) and step.kind == "no_grad" for step in steps),
         "a hook": "hook" in traits and not any(OPS[op].kind == "hook" for op in ops),
         "aliased inputs": bool(defined(caller_steps(program, "before"))),
@@ -128,8 +130,11 @@ def report(finding: Finding, repro: str, traceback: str | None, build: Build) ->
         notes.append(f"It goes away when the compiler bisector switches off `{finding.culprit}`.")
     if finding.history:
         notes.append("It shows only after the earlier programs in the repro have run in the same process.")
+    notes.append(f"It showed on {finding.ran_on}.")
     if finding.interpreted and finding.needs_triton:
-        notes.append("It was seen only in Triton's interpreter, and awaits confirmation on a GPU.")
+        notes.append("No GPU was used, so it awaits confirmation on one.")
+    if emulation.is_needed_by(repro):
+        notes.append(f"It runs as it is on a GPU. Without one it needs `{emulation.FILE}` beside it.")
     if finding.upstream:
         notes.append(f"Upstream: {finding.upstream}")
     width = max(map(len, PARTIES.values()))

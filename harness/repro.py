@@ -5,7 +5,7 @@ import itertools
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,12 +14,17 @@ import msgspec
 from ..oracles import jax_source
 from ..oracles.text import blocks
 from ..oracles.torch_source import imports, preludes
+from ..oracles.verdict import Mismatch
 from ..strategies.data import TRIALS
+from . import emulation
 from .checker import Case
 from .processes import Launcher
-from .repro_body import Body
+from .repro_body import CPU, GPU, GPU_IF_ANY, Body
+from .subject.autotuner import autotuner_choosing
+from .subject.gpu_codegen import use_absent_gpu
 from .subject.interpreter import interpret_triton_kernels
 from .subject.preload import preload
+from .target import Build
 
 _LIMIT_SECONDS = 900
 
@@ -33,6 +38,12 @@ if "--child" not in sys.argv:
     print("expected: the process runs to its end")
     print("actual:  ", "it does" if code == 0 else f"it stopped with status {{code}}")
     sys.exit(0 if code == 0 else 1 if code {shows} else 125)"""
+_SET_UP_IMPORTS = {
+    "contextlib.": "import contextlib",
+    "Iterator[": "from collections.abc import Iterator",
+    "SimpleNamespace(": "from types import SimpleNamespace",
+    ": Any": "from typing import Any",
+}
 _SHOWS = {"hang": "in (-signal.SIGPROF, -signal.SIGALRM)", "crash": "not in (125, -signal.SIGINT)"}
 
 
@@ -40,7 +51,7 @@ _SHOWS = {"hang": "in (-signal.SIGPROF, -signal.SIGALRM)", "crash": "not in (125
 class Repro:
     title: str
     body: Body
-    interpreted: bool
+    build: Build
     preloads: Sequence[str]
     history: Sequence[Case] = ()
 
@@ -63,26 +74,47 @@ class Repro:
             *(f"import {module}" for module in configs),
             *(jax_source.IMPORTS if "jnp." in body or "jax." in body else []),
         ]
-        return "\n".join([*head, "", blocks(*self._set_up(cases), body)])
+        return "\n".join([*head, "", blocks(*self._set_up(cases, body), body)])
 
-    def _set_up(self, cases: Sequence[Case]) -> list[str]:
-        parts = []
-        if self.interpreted and any(case.rung.kernels == "triton" for case in cases):
-            source = inspect.getsource(interpret_triton_kernels).replace("  # pyright: ignore", "")
-            parts += ["from typing import Any", source, "interpret_triton_kernels()"]
+    def files(self) -> dict[str, str]:
+        beside = {emulation.FILE: emulation.source()} if self.body.device == GPU_IF_ANY else {}
+        return {"repro.py": self.script(), **beside}
+
+    def _set_up(self, cases: Sequence[Case], body: str) -> list[str]:
+        parts, failure = [], self.body.mismatch.failure
+        if self.body.device == GPU_IF_ANY:
+            parts.append(emulation.SET_UP.format(arguments="only_build=True" if failure and failure.of_build else ""))
+        elif self.build.interpreted and any(case.rung.uses_triton for case in cases):
+            parts += [_copy_of(interpret_triton_kernels), _copy_of(use_absent_gpu)]
+            parts.append("interpret_triton_kernels()\nuse_absent_gpu()")
+        if self.body.device != CPU and "torch.float32" in body and "conv" in body.lower():
+            parts.append("torch.backends.cudnn.allow_tf32 = False")
+        if "autotuner_choosing(" in body:
+            parts.append(_copy_of(autotuner_choosing))
         if self.preloads:
-            parts += [
-                inspect.getsource(preload).replace("  # noqa: F401", ""),
-                "\n".join(f"preload({path!r})" for path in self.preloads),
-            ]
+            parts += [_copy_of(preload), "\n".join(f"preload({path!r})" for path in self.preloads)]
+        imports = [line for use, line in _SET_UP_IMPORTS.items() if any(use in part for part in parts)]
+        parts = ["\n".join(imports), *parts] if imports else parts
         return ["# Set-up begins.\n" + blocks(*parts) + "# Set-up ends."] if parts else []
 
 
-def run_script(launcher: Launcher, script: str) -> subprocess.CompletedProcess[str]:
+def _copy_of(function: Callable[..., object]) -> str:
+    return re.sub(r"  # (pyright|noqa): .*", "", inspect.getsource(function))
+
+
+def repro_of(
+    title: str, case: Case, mismatch: Mismatch, build: Build, preloads: Sequence[str] = (), history: Sequence[Case] = ()
+) -> Repro:
+    emulated = any(emulation.is_emulated(build, each.rung) for each in (*history, case))
+    device = GPU if build.device == "cuda" else GPU_IF_ANY if emulated else CPU
+    return Repro(title, Body(case, mismatch, device, runs_jax=build.has_jax), build, preloads, history)
+
+
+def run_script(launcher: Launcher, files: dict[str, str]) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory(prefix="gradsift-") as folder:
-        path = Path(folder, "repro.py")
-        path.write_text(script, encoding="utf-8")
-        command, environment = [launcher.target.python, str(path)], launcher.environment
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        command, environment = [launcher.target.python, str(Path(folder, "repro.py"))], launcher.environment
         # PyTorch leaves dumps in the working directory, but a preload or PYTHONPATH may be relative to ours.
         place = None if launcher.target.preloads or environment.get("PYTHONPATH") else folder
         return subprocess.run(
@@ -90,11 +122,13 @@ def run_script(launcher: Launcher, script: str) -> subprocess.CompletedProcess[s
         )
 
 
-def variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
+def variants(plain: Repro) -> Iterator[Repro]:
     """Scripts that may show the bug, simplest first."""
-    body, (program, rung) = plain.body, plain.body.case
-    if plain.interpreted and rung.kernels == "triton" and launcher.build.compiler:
-        yield replace(plain, body=replace(body, case=Case(program, msgspec.structs.replace(rung, kernels="cpp"))))
+    body, (program, rung), build = plain.body, plain.body.case, plain.build
+    of_build = body.mismatch.failure and body.mismatch.failure.of_build
+    if build.interpreted and rung.uses_triton and build.compiler and not of_build:
+        with_cpp = Case(program, msgspec.structs.replace(rung, kernels="cpp"))
+        yield repro_of(plain.title, with_cpp, body.mismatch, build, plain.preloads, plain.history)
     yield plain
     if body.mismatch.trial:
         yield replace(plain, body=replace(body, replays_trials=True))
@@ -105,7 +139,7 @@ def variants(launcher: Launcher, plain: Repro) -> Iterator[Repro]:
 def first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
     broken = []
     for repro in repros:
-        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).script())
+        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).files())
         if run.returncode == 1:
             return repro
         broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..oracles import jax_source
 from ..oracles.caller import Data, Phase, SpellDatum, rounded, trial_data
 from ..oracles.judge import NONE_NESS
-from ..oracles.listing import construction, literal, literals
+from ..oracles.listing import construction, literal, literals, placed
 from ..oracles.observations import Observation
 from ..oracles.text import blocks, function, indented
 from ..oracles.torch_caller import emptying_logs, parameters, torch_script
@@ -21,6 +21,10 @@ from .failures import IDLE, allowed_refusals
 # A repro waits longer than a shrink does. A busy hang is measured in CPU seconds, which load does not stretch.
 _BUSY = "signal.setitimer(signal.ITIMER_PROF, {seconds})"
 _IDLE = "signal.alarm({seconds})"
+# On a GPU, JAX would take three quarters of its memory.
+_JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update("jax_enable_x64", True)']
+# Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
+CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,13 @@ class Body:
         elif how.forward:
             model = f"compiler({model})"
         statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
-        lines = [statement] if calls == 1 else [f"for _ in range({calls}):", f"    {statement}"]
+        lines = [*["torch.compiler.cudagraph_mark_step_begin()"] * case.rung.cudagraphs, statement]
+        lines = lines if calls == 1 else [f"for _ in range({calls}):", *indented(lines)]
         lines = [*(f"call{n}({model})" for n, _ in enumerate(self._earlier_trials(), 1) if not prefix), *lines]
         if how.backward:
             lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
+        if how.autotune_choice:
+            lines = [f"with autotuner_choosing({how.autotune_choice}):", *indented(lines)]
         for path, value in how.config.items():
             module, _, name = path.rpartition(".")
             lines = [f"with torch.{module}.patch({name}={value}):", *indented(lines)]
@@ -109,11 +116,15 @@ class Body:
         return [start, *lines]
 
     def _error(self, failure: Failure) -> list[str]:
+        in_eager = self.mismatch.symptom.in_eager
+        attempt = ["run(model)"] if in_eager else self._compiled(self.case)
+        # CUDA reports an error only at a later call.
+        attempt += ["torch.cuda.synchronize()"] * (self.device == GPU)
         return [
-            "run(model)",
-            'print("expected: no error, as in eager")',
+            *["run(model)"] * (not in_eager),
+            f'print("expected: no error{"" if in_eager else ", as in eager"}")',
             "try:",
-            *indented(self._compiled(self.case)),
+            *indented(attempt),
             "except Exception as error:",
             f"    if {failure.fragment!r} not in traceback.format_exc():",
             "        raise",
@@ -175,13 +186,12 @@ class Body:
         return [
             run,
             *(text for text in jax_source.preludes(program, script) if text not in preludes(program)),
-            function("run_jax", [], ['jax.config.update("jax_enable_x64", True)', *lines, f"return {value}"]),
+            function("run_jax", [], [*_JAX_SETTINGS, *lines, f"return {value}"]),
             ["expected = run_jax()", *ending],
         ]
 
     def _tensor(self, numbers: str) -> str:
-        where = "" if self.device == "cpu" else f", device={self.device!r}"
-        return f"torch.tensor({numbers}, dtype=torch.float64{where})"
+        return f"torch.tensor({numbers}, dtype=torch.float64{placed(self.device)})"
 
     def _typed(self, value: Observed | int) -> str:
         if isinstance(value, list):

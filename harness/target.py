@@ -17,6 +17,8 @@ class Target(msgspec.Struct, frozen=True):
     # The preloads that declare ops.
     ops: tuple[str, ...] = ()
     backend: str | None = None
+    # For the process that builds kernels to cubins, where the interpreter must stay off.
+    only_builds: bool = False
     # The worker's number, which picks its GPU.
     slot: int = 0
     # On another machine, where each preload has been copied to.
@@ -35,6 +37,8 @@ class Build(msgspec.Struct, frozen=True):
     python: str
     platform: str
     device: str
+    # The value of CUDA_VISIBLE_DEVICES that its subjects have.
+    visible_gpus: str
     interpreted: bool
     compiler: str | None
     has_jax: bool
@@ -42,5 +46,4 @@ class Build(msgspec.Struct, frozen=True):
     backends: tuple[str, ...]
 
     def describe(self) -> str:
-        kernels = ", Triton kernels interpreted" if self.interpreted else ""
-        return f"torch {self.torch} ({self.torch_git[:9]}) on {self.device}{kernels}"
+        return f"torch {self.torch} ({self.torch_git[:9]}) on {self.device}"

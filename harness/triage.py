@@ -88,7 +88,7 @@ class Triage:
             steady = [bug for bug in steady if bug.status != "preexisting"]
         if bug := self._same_failure(case, symptom, steady):
             return bug, self._without(case, bug)
-        if symptom.kind == "error":
+        if symptom.kind == "error" and not symptom.in_eager:
             rung, mismatch = first_error(self._bench, case) or (None, mismatch)
         else:
             rung = locate(self._bench, case, symptom)

@@ -29,8 +29,11 @@ class Witnesses:
         self._top = options.top
         self._known = {known.entry.bug.signature: known for known in options.relevant_known}
         self._testimony: dict[str, Testimony | None] = {}
-        self.bugs = [known.entry.bug for known in self._known.values()]
-        self.steered = [known.entry.bug for known in self._known.values() if known.entry.steer]
+        here = [
+            known.entry for known in self._known.values() if known.entry.device in (None, checker.launcher.build.device)
+        ]
+        self.bugs = [entry.bug for entry in here]
+        self.steered = [entry.bug for entry in here if entry.steer]
         # By an entry's name, for the witnesses that this worker or another has run.
         self.active: dict[str, bool] = {}
 

@@ -168,6 +168,8 @@ def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Out
         "checked",
         "compiled_autograd",
         "triton_kernels",
+        "gpu_kernels",
+        "gpu_binaries",
         "jax_checked",
         "fused_attention",
         "unsettled",

@@ -1,17 +1,13 @@
-"""Runs a program's JAX meaning, in float64 on the CPU."""
+"""Asks JAX what a program means."""
 
-import functools
-import itertools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
 from ..strategies.ops.op import spell
 from ..strategies.program import Block, Function, Program, calls, walk
+from . import jax_runtime
 from .caller import Data, cotangent_name, roots
 from .jax_source import IMPORTS, jax_script, preludes
 from .observations import Observation
@@ -19,65 +15,32 @@ from .text import blocks, function
 from .verdict import Observed, Tensor
 
 _STEP = 1e-6
-# JAX keeps about a megabyte for each program, and to drop it every time would slow tracing.
-_PROGRAMS_PER_CACHE = 50
-_programs = itertools.count(1)
-
-
-@functools.cache
-def _jax() -> ModuleType:
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")
-    # For the whole process, because a callback may run on another thread.
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    return jax
-
-
-def shape_of_result(op: Callable[..., Any], shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-    """Traces the op and its backward as a program would."""
-    jax = _jax()
-
-    def both_passes(*operands: Any) -> Any:
-        result, backward = jax.vjp(op, *operands)
-        backward(result)
-        return result
-
-    return jax.eval_shape(both_passes, *map(np.zeros, shapes)).shape
 
 
 def _observed(value: Any) -> Observed:
     if isinstance(value, list):
         return [item if isinstance(item, int) else _observed(item) for item in value]  # pyright: ignore[reportReturnType]
-    return Tensor(np.asarray(value), "float64")
+    return Tensor(value, "float64")
 
 
 class JaxOracle:
-    def __init__(self, program: Program, facts: Facts, watched: list[Observation]) -> None:
-        self._program, self._facts = program, facts
+    def __init__(self, program: Program, facts: Facts, watched: list[Observation], call: Callable[..., Any]) -> None:
+        """`call` applies a function of `jax_runtime` to arguments where JAX runs, and may raise JaxFailed."""
+        self._program, self._facts, self._call = program, facts, call
         # The log fills while the compiled function runs, so it is read afterwards.
         self._logs = {o.name: o.jax for o in watched if o.jax and o.kind == "effect"}
         traced = [(o.phase, o.name, o.jax) for o in watched if o.jax and o.kind != "effect"]
         script = jax_script(program, facts, lambda name: f"data[{name!r}]")
-        self._scope: dict[str, Any] = {"log": []}
-        jax = _jax()
-        if next(_programs) % _PROGRAMS_PER_CACHE == 0:
-            jax.clear_caches()
-        exec(
-            blocks(IMPORTS, *preludes(program, script), function("run", ["data"], script.yielding(traced))), self._scope
-        )
-        # Each program runs three times on tiny arrays, so optimising it would cost more than it saves.
-        options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-        self._op_by_op = lambda data: list(self._scope["run"](jax.tree.map(jax.numpy.asarray, data)))
-        self._evaluate = jax.jit(self._op_by_op, compiler_options=options)
+        run = function("run", ["data"], script.yielding(traced))
+        self._source = blocks(IMPORTS, *preludes(program, script), run)
+        self._compiled = True
 
     def distrust_compiler(self) -> bool:
         """Run op by op from now on, as a repro does. False if that was so already.
 
         XLA may compute one value twice with different rounding, which breaks the gradient of `minimum` and its like.
         """
-        was_compiled, self._evaluate = self._evaluate is not self._op_by_op, self._op_by_op
+        was_compiled, self._compiled = self._compiled, False
         return was_compiled
 
     def misfit(self) -> str | None:
@@ -89,21 +52,15 @@ class JaxOracle:
             if op.jax is None or op.kind not in ("pure", "view", "write") or buffers.intersection(call.args):
                 continue
             names = [f"operand{position}" for position in range(len(call.args))]
-            meaning = eval(f"lambda {', '.join(names)}: {spell(op.jax, names, call.options)}", self._scope)
-            try:
-                shape = shape_of_result(meaning, [values[arg].shape for arg in call.args])
-            except (TypeError, ValueError, IndexError):
-                return call.op
-            if call.out and shape != values[call.out].shape:
+            meaning = f"lambda {', '.join(names)}: {spell(op.jax, names, call.options)}"
+            shape = self._call(jax_runtime.shape_in, self._source, meaning, [values[arg].shape for arg in call.args])
+            if shape is None or (call.out and shape != values[call.out].shape):
                 return call.op
         return None
 
     def run(self, data: Data) -> dict[str, Observed]:
-        self._scope["log"].clear()
-        forward, backward = self._evaluate(data)
-        _jax().effects_barrier()
-        logs = {name: eval(text, self._scope) for name, text in self._logs.items()}
-        return {name: _observed(value) for name, value in {**forward, **backward, **logs}.items()}
+        values = self._call(jax_runtime.evaluate, self._source, data, self._logs, self._compiled)
+        return {name: _observed(value) for name, value in values.items()}
 
     @property
     def gradient_is_derivative(self) -> bool:

@@ -14,7 +14,7 @@ from .caller import Data
 from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
 from .jax_oracle import JaxOracle
 from .observations import Observation
-from .verdict import Failure, Mismatch, Observed, Party, Run, Symptom, Verdict
+from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom, Verdict
 
 NONE_AGAINST_ZERO = "None against a zero gradient"
 TIE = "subgradient at an exact tie"
@@ -50,6 +50,8 @@ def judge(evidence: Evidence) -> Verdict:
     jax = evidence.jax
     try:
         verdict = _judge(evidence)
+    except JaxFailed:
+        raise
     except Exception:
         if jax and (op := jax.misfit()):
             return _without_jax(evidence, op)
@@ -69,7 +71,7 @@ def _without_jax(evidence: Evidence, op: str) -> Verdict:
 def _judge(evidence: Evidence) -> Verdict:
     verdict = Verdict()
     for trial, run in [*enumerate(evidence.eager), *enumerate(evidence.float64)]:
-        if run.failure and run.failure.kind == "error":
+        if run.failure and run.failure.kind == "error" and not run.failure.of_device:
             return Verdict(invalid=run.failure.site)
         if run.failure and run.failure.unsupported:
             return Verdict(unsupported=run.failure.unsupported)

@@ -24,9 +24,13 @@ def construction(array: np.ndarray, function: str) -> str:
     return f"{function}({literal(array)}" if array.size else f"zeros({array.shape}"
 
 
-def literals(data: Data, dtype: str, device: str = "cpu") -> SpellDatum:
-    where = "" if device == "cpu" else f", device={device!r}"
-    return lambda name: f"torch.{construction(data[name], 'tensor')}, dtype=torch.{dtype}{where})"
+def placed(device: str) -> str:
+    """The last argument of a call that makes a tensor. `device` is source, or empty for the CPU."""
+    return f", device={device}" if device else ""
+
+
+def literals(data: Data, dtype: str, device: str = "") -> SpellDatum:
+    return lambda name: f"torch.{construction(data[name], 'tensor')}, dtype=torch.{dtype}{placed(device)})"
 
 
 def model_and_caller(program: Program, facts: Facts, trial: int = 0) -> str:

@@ -22,6 +22,10 @@ Party = Literal["compiled", "eager", "both"]
 _SPREAD: list[Kind] = ["output", "gradient", "state", "effect"]
 
 
+class JaxFailed(Exception):
+    """JAX or XLA itself crashed, hung or failed. The message is the reason for abstaining."""
+
+
 class Tensor(NamedTuple):
     array: np.ndarray
     dtype: str
@@ -39,10 +43,14 @@ class Failure:
     # A piece of the traceback that is the same for every program with this failure.
     fragment: str
     traceback: str
-    # Why this is a limit of Triton's interpreter, or one that PyTorch states, if it is.
+    # Why this is a gap in the emulation of a GPU, or a limit that PyTorch states, if it is.
     unsupported: str | None = None
     # What PyTorch declined to do, if it is allowed to.
     refusal: str | None = None
+    # It came from CUDA or one of its libraries, so its process cannot be trusted, and the program is not to blame.
+    of_device: bool = False
+    # Without a GPU, Triton's compiler failed on a kernel.
+    of_build: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,8 @@ class Verdict:
     jax_checked: bool = False
     compiled_autograd: bool = False
     triton_kernels: bool = False
+    gpu_kernels: bool = False
+    gpu_binaries: bool = False
     fused_attention: bool = False
 
     @property

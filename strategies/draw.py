@@ -18,8 +18,22 @@ from .features import PARENTS, SYMBOLIC
 from .operands import LARGE_SHAPES
 from .ops import FAMILIES, OPS
 from .ops.op import resized
-from .program import Action, Block, DType, Flag, Layout, Program, Role, Schedule, Settings, Step, defined, reads
-from .swarm import Selection, Swarm
+from .program import (
+    AUTOTUNE_CHOICES,
+    Action,
+    Block,
+    DType,
+    Flag,
+    Layout,
+    Program,
+    Role,
+    Schedule,
+    Settings,
+    Step,
+    defined,
+    reads,
+)
+from .swarm import KERNEL_SETTINGS, Selection, Swarm
 from .validity import is_valid, trace
 
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
@@ -63,7 +77,16 @@ def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Progr
         trace(program)
     except InvalidProgram:
         reject()
-    return _scheduled(program, choices, swarm)
+    return _with_kernel_settings(_scheduled(program, choices, swarm), choices, swarm)
+
+
+def _with_kernel_settings(program: Program, choices: Choices, swarm: Swarm) -> Program:
+    if swarm.wants("build_kernels", KERNEL_SETTINGS["build_kernels"]):
+        program = with_flags(program, [*program.settings.flags, "build_kernels"])
+    if swarm.wants("autotune_choice", KERNEL_SETTINGS["autotune_choice"]):
+        choice = choices.integer(1, AUTOTUNE_CHOICES)
+        program = replace(program, settings=replace(program.settings, autotune_choice=choice))
+    return program
 
 
 def _model_and_caller(builder: Builder) -> tuple[list[Step], list[str]]:

@@ -47,7 +47,7 @@ NAMES = [
     *("large", "empty"),
     *("aliased_inputs", "caller_hook", "caller_write", "unused_output", "overwrite"),
     *get_args(Action),
-    *("dynamic", "float32", "bfloat16", "float16"),
+    *("dynamic", "autotune_choice", "float32", "bfloat16", "float16"),
     *get_args(Flag),
     *PARENTS,
 ]
@@ -162,6 +162,7 @@ def features(program: Program, facts: Facts) -> set[str]:
         unused_output=schedule.unused,
         overwrite=schedule.overwritten,
         dynamic=program.settings.dynamic,
+        autotune_choice=program.settings.autotune_choice,
     )
     steps = model_steps(program)
     all_checkpointed = len(steps) == 1 and isinstance(steps[0], Checkpoint)

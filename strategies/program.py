@@ -51,8 +51,11 @@ Flag = Literal[
     "no_fusion",
     "aggressive_fusion",
     "no_unrolled_reductions",
+    "build_kernels",
 ]
 
+# Inductor gives few kernels more candidate configs than this.
+AUTOTUNE_CHOICES = 7
 # No tensor of a program has more elements, unless an input has.
 SMALL = 512
 
@@ -153,6 +156,8 @@ class Settings(Node, frozen=True):
 
     dynamic: bool = False
     flags: tuple[Flag, ...] = ()
+    # Which of each Triton kernel's candidate configs runs, from 1. At 0 a GPU times them, and the interpreter takes 1.
+    autotune_choice: Annotated[int, Meta(ge=0)] = 0
 
 
 class Program(Node, frozen=True):

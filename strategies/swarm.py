@@ -68,6 +68,8 @@ THEMES = {
     **dict.fromkeys(["aggressive_recomputation", "no_donated_buffers", "no_view_replay", "no_pattern_matcher"], 2),
     **dict.fromkeys(["no_inplace_buffers", "no_fusion", "aggressive_fusion", "no_unrolled_reductions"], 2),
 }
+# The percent of programs with each of these, whatever their themes.
+KERNEL_SETTINGS = {"autotune_choice": 60, "build_kernels": 20}
 # JAX has no meaning for these, so they stay out of the programs that are not built around them.
 _ONLY_AS_THEMES = ("random", "op:as_strided", "branch")
 # Constructs that meet in one part of the compiler. Each joins half of the programs with that theme.

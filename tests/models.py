@@ -12,6 +12,8 @@ FAULTS = ROOT / "ci" / "faults"
 PLAIN = [f"--exclude={name}" for name in (*THEMES, *LAYERS, "write", "checkpoint", "function", "effect")]
 # A finding as the first release stored it, of the fault compiled_autograd_drops_effect and not yet fully shrunk.
 STORED = Path(__file__).parent / "stored" / "format1"
+# And one of Triton code that negates where it should take erf, which that release generated for a CPU.
+STORED_INTERPRETED = STORED.with_name("interpreted1")
 # Each has a known finding in eager PyTorch itself.
 WRONG_IN_EAGER = {"hardsigmoid", "interpolate_bicubic", "rrelu"}
 

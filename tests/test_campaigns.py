@@ -18,7 +18,7 @@ from gradsift.harness.checker import Case
 from gradsift.harness.errors import CannotRun
 from gradsift.harness.folder import Folder
 from gradsift.harness.pipelines import PIPELINES
-from gradsift.harness.subject.launcher import gpu_for
+from gradsift.harness.subject.devices import gpu_for
 
 COMMAND = Path(sys.executable).with_name("gradsift")
 QUICK = ["--pipeline=aot", "--known=none", "--device=cpu", "--out=out", *PLAIN]

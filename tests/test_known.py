@@ -4,7 +4,7 @@ import pytest
 from models import ROOT, STORED, call, chain, program
 from msgspec.structs import replace
 
-from gradsift.harness import known
+from gradsift.harness import emulation, known
 from gradsift.harness.errors import CannotRun
 from gradsift.harness.folder import one_finding
 from gradsift.harness.patterns import matches, sites
@@ -49,13 +49,14 @@ def test_a_draw_is_discarded_if_nothing_depends_on_it(use, discarded):
 
 
 def test_each_shipped_cause_is_in_the_docs_with_its_script():
-    entries = [each.entry for each in known.load(None)]
+    entries = [each.entry for each in known.load(None) if each.entry.device != "cuda"]
     causes = {entry.name for entry in entries if not entry.same_cause_as}
     assert {entry.same_cause_as for entry in entries} - {""} <= causes
     page = (ROOT / "docs" / "bugs.md").read_text(encoding="utf-8")
     assert not [entry.name for entry in entries if f"`{entry.name}`" not in page], "run python ci/bugs.py"
-    scripts = {path.stem for path in (ROOT / "docs" / "repros").glob("*.py")}
-    assert set(re.findall(r"\(repros/(.*?)\.py\)", page)) == scripts == causes
+    scripts = {path.stem for path in (ROOT / "docs" / "repros").glob("*.py")} - {"gpu_emulation"}
+    assert set(re.findall(r"\(repros/(.*?)\.py\)", page)) - {"gpu_emulation"} == scripts == causes
+    assert (ROOT / "docs" / "repros" / emulation.FILE).read_text(encoding="utf-8") == emulation.source()
 
 
 def test_a_users_file_is_read_on_top_however_it_was_saved(file):

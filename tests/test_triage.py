@@ -196,11 +196,11 @@ def test_a_decomposition_is_blamed_only_if_it_is_wrong_by_itself(planted):
 def test_trying_a_repro_leaves_no_dump_in_the_users_folder(launcher, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    assert run_script(launcher, "open('dump.txt', 'w')").returncode == 0
+    assert run_script(launcher, {"repro.py": "open('dump.txt', 'w')"}).returncode == 0
     assert not list(tmp_path.iterdir())
     (tmp_path / "mine.py").write_text("")
     monkeypatch.setenv("PYTHONPATH", ".")
-    assert run_script(launcher, "import mine").returncode == 0
+    assert run_script(launcher, {"repro.py": "import mine"}).returncode == 0
 
 
 def test_a_culprit_is_named_only_if_the_search_ends_in_time(planted):

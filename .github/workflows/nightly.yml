@@ -30,6 +30,18 @@ jobs:
           GPU_RUNNER: ${{ vars.GPU_RUNNER }}
         run: echo "targets=[\"release\"${NIGHTLY_INDEX:+,\"nightly\"}${GPU_RUNNER:+,\"gpu\"}]" >> "$GITHUB_OUTPUT"
 
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: ci/fresh-install
+
   fuzz:
     needs: plan
     strategy:

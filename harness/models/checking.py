@@ -99,9 +99,7 @@ def _differences(
     found: list[tuple[Backward, Difference]] = []
     for judge in judges:
         # Compiled afresh, or a difference might come of the calls before, and not show on the ladder.
-        with private.compiling(
-            backend, backend if rung.compiled_autograd else None, False, config, None, False
-        ) as compiler:
+        with private.compiling(backend, backend if rung.compiled_autograd else None, False, config) as compiler:
             try:
                 compiled = observe(call, judge.backward, functools.partial(_counting, compiler, graphs))
             except Exception as error:

@@ -11,7 +11,7 @@ import torch
 from ...oracles.compare import numbers
 from ...oracles.observations import OUTPUT_STRIDES
 from ...oracles.verdict import Kind, Observed, Tensor
-from ..subject.private import flatten_with_names, inner_tensors
+from ..subject.private import flatten_with_names, inner_tensors, without_tf32
 from .copying import Copy, is_plain
 
 
@@ -92,7 +92,7 @@ def _aliasing(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor])
 
 @contextlib.contextmanager
 def _repeatable(call: Call, widen: bool) -> Iterator[None]:
-    """Leaves the user's random state, default dtype, gradients and log as they were."""
+    """Leaves the user's random state, default dtype, TF32 setting, gradients and log as they were."""
     dtype, grads, logged = torch.get_default_dtype(), [leaf.grad for leaf in call.reached], list(call.log or ())
     log = [] if call.log is None else call.log
     try:
@@ -100,8 +100,13 @@ def _repeatable(call: Call, widen: bool) -> Iterator[None]:
         for leaf in call.reached:
             leaf.grad = None
         torch.set_default_dtype(torch.float64 if widen else dtype)
-        with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())), torch.enable_grad():
-            torch.manual_seed(0)
+        gpus = range(torch.cuda.device_count() * torch.cuda.is_initialized())
+        with torch.random.fork_rng(gpus), torch.enable_grad(), without_tf32():
+            torch.default_generator.manual_seed(0)
+            # Until a device starts, a seed would replace the user's own, which waits there and cannot be saved.
+            for accelerator in (torch.cuda, torch.xpu):
+                if accelerator.is_initialized():
+                    accelerator.manual_seed_all(0)
             yield
     finally:
         torch.set_default_dtype(dtype)

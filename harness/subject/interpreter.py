@@ -1,4 +1,4 @@
-"""Makes Inductor's Triton kernels run on the CPU. A repro that needs this carries a copy of the function."""
+"""Makes Inductor's Triton kernels run on the CPU. A repro that needs this has a copy of the file beside it."""
 
 from typing import Any
 
@@ -7,28 +7,19 @@ def interpret_triton_kernels() -> None:
     """Run Inductor's Triton kernels in Triton's interpreter. Call it before Triton is imported."""
     import ctypes
     import os
-    from types import SimpleNamespace
 
     os.environ["TRITON_INTERPRET"] = "1"
     import numpy as np
     import torch
     import torch._inductor.config
-    import triton
     import triton.language as tl
     from torch._inductor.runtime.triton_helpers import libdevice
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-    from triton.backends.compiler import GPUTarget
+    from torch.utils._python_dispatch import _disable_current_modes
     from triton.runtime import interpreter
 
     torch._inductor.config.cpu_backend = "triton"
     torch._inductor.config.compile_threads = 1
-    no_gpu: Any = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device=None: 0,
-        get_active_torch_device=lambda: torch.device("cpu"),
-    )
-    triton.runtime.driver.set_active(no_gpu)
     Handle, builder = interpreter.TensorHandle, interpreter.InterpreterBuilder
 
     # The interpreter has no libdevice.
@@ -46,8 +37,13 @@ def interpret_triton_kernels() -> None:
     names += "hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc"
     functions = {name: getattr(torch, name) for name in names.split()}
     functions.update(nearbyint=torch.round, mul_rn=torch.mul, div_rn=torch.div, fma=lambda a, b, c: a * b + c)
+    functions.update(rcp_rn=torch.reciprocal, fast_tanhf=torch.tanh, erfcx=torch.special.erfcx)
     for name, function in functions.items():
         setattr(libdevice, name, through_torch(function))
+
+    # Nor can it run PTX. These are the instructions that Inductor writes inline.
+    instructions = {"fma.rn.f32": lambda a, b, c: a.double() * b + c, "rcp.approx.ftz.f32": torch.reciprocal}
+    tl.inline_asm_elementwise = lambda asm, _, args, **__: through_torch(instructions[asm.split()[0]])(*args)  # pyright: ignore
 
     # It holds narrow floats as bits, which it truncates to, and converts them to few other types.
     plain_cast = builder.cast_impl
@@ -108,7 +104,9 @@ def interpret_triton_kernels() -> None:
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         types = dict(enumerate(self.triton_meta["signature"].values()))
         typed = (np.float32(a) if isinstance(a, float) and types[i] != "fp64" else a for i, a in enumerate(args))
-        return plain_run(self, *typed, **kwargs)
+        # It copies its arguments with torch's ops, where no dispatch mode sees a launch on a GPU.
+        with _disable_current_modes():
+            return plain_run(self, *typed, **kwargs)
 
     def argument(value: Any) -> Any:
         dtype = {float: tl.float64, np.float32: tl.float32}.get(type(value))

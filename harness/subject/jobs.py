@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from . import private
+from . import devices, private
+from .building import build_kernel_in
 from .decomposing import Decomposing
 from .noise import RoundingNoise
 
@@ -54,6 +55,9 @@ def _describe(error: BaseException) -> Message:
     # Dynamo and Inductor wrap what went wrong.
     while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
         error = inner
+    # Triton's compiler raises again at each call that led to the faulty line.
+    while type(error).__name__ == "CompilationError" and error.__cause__:
+        error = error.__cause__
     frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
     return {"type": type(error).__name__, "message": str(error), "frames": frames, "traceback": text}
 
@@ -66,20 +70,31 @@ def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
     }
 
 
+def _announce(phase: str) -> None:
+    """For the parent, which has only the log if this process dies."""
+    print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
+
+
 def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
     for name in ("log", "watched"):
         getattr(module, name, []).clear()
+    if job["compile"] and job["compile"]["mode"] == "reduce-overhead":
+        # Or a backward that compiled autograd runs would be taken for the next step, and overwrite the outputs.
+        torch.compiler.cudagraph_mark_step_begin()
     phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
-    reply: Message = {"values": {}, "error": None}
+    reply: Message = {"values": {}, "error": None, "kernels": {}}
     for phase in ("forward", "backward"):
-        print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
+        _announce(phase)
         before = private.activity()
         try:
-            with mode:
+            with mode, private.listing_kernels(reply["kernels"], phase):
                 seen = next(phases)
+            if job["device"] == "cuda":
+                torch.cuda.synchronize()
             reply["values"].update({name: _plain(value) for name, value in seen.items()})
         except Exception as error:
-            return {**reply, "error": {**_describe(error), "phase": phase}}
+            broken = not devices.still_works(job["device"])
+            return {**reply, "error": {**_describe(error), "phase": phase, "broke_device": broken}}
         reply[phase] = {name: count - before[name] for name, count in private.activity().items()}
     return reply
 
@@ -100,6 +115,7 @@ def run_job(job: Message) -> Message:
     module: Any = load(job)
     reply: Message = {"trials": [], "parts": [], "graphs": []}
     with contextlib.ExitStack() as stack:
+        stack.enter_context(private.without_tf32())
         model = module.model
         if job["compile"]:
             stack.enter_context(private.switching_off(job["disabled"], reply["parts"]))
@@ -110,7 +126,18 @@ def run_job(job: Message) -> Message:
             mode = RoundingNoise(getattr(torch, job["noise"]), seed) if job["noise"] else contextlib.nullcontext()
             mode = Decomposing(reply["parts"]) if job["decompose"] else mode
             reply["trials"].append(_warmed_trial(module, model, data, job, mode))
-            if reply["trials"][-1]["error"] and job["compile"]:
+            if (error := reply["trials"][-1]["error"]) and (job["compile"] or error["broke_device"]):
                 break
     del sys.modules[module.__name__]
     return reply
+
+
+def run_build(job: Message) -> Message:
+    """`build` has the files of kernels, each with the phase that launched it. The first failure ends the job."""
+    for path, phase in job["build"].items():
+        _announce(phase)
+        try:
+            build_kernel_in(path)
+        except Exception as error:
+            return {"error": {**_describe(error), "phase": phase, "broke_device": False}}
+    return {"error": None}

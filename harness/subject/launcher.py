@@ -18,6 +18,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
+from . import devices
+from .gpu_codegen import use_absent_gpu
 from .interpreter import interpret_triton_kernels
 from .preload import preload
 from .tuning import collect_seldom, with_room
@@ -31,10 +33,6 @@ def _last_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
-def gpu_for(slot: int, gpus: int, visible: str | None) -> str:
-    return visible.split(",")[slot % gpus].strip() if visible else str(slot % gpus)
-
-
 def _prepare(request: dict[str, Any]) -> dict[str, Any]:
     try:
         import numpy  # noqa: F401
@@ -46,18 +44,18 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.6 or later")
     if request["triton"] and release < (2, 11):
         raise Unusable(f"the triton pipeline needs torch 2.11, not {torch.__version__}; try --pipeline aot or cpp")
-    if request["device"] != "cpu" and (gpus := torch.cuda.device_count()) > 1:
-        # Counting them does not start CUDA, which reads this once.
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for(request["slot"], gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
-    has_cuda = request["device"] != "cpu" and torch.cuda.is_available()
-    if request["device"] == "cuda" and not has_cuda:
+    device = devices.choose_device(request["device"], request["slot"])
+    if request["device"] == "cuda" and device != "cuda":
         raise Unusable(f"--device cuda: the torch of {sys.executable} sees no GPU")
     has_triton = importlib.util.find_spec("triton") is not None
     if request["triton"] and not has_triton:
         raise Unusable(f"the triton pipeline needs Triton, which {sys.executable} lacks; try --pipeline aot or cpp")
-    interpreted = request["triton"] and not has_cuda
+    without_gpu = request["triton"] and device == "cpu"
+    interpreted = without_gpu and not request["only_builds"]
     if interpreted:
         interpret_triton_kernels()
+    if without_gpu:
+        use_absent_gpu()
     for path in request["preloads"]:
         try:
             preload(path)
@@ -66,7 +64,7 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
     from . import jobs, private  # noqa: F401
 
     private.configure()
-    private.warm_up(interpreted)
+    private.warm_up(request["triton"])
     backends = tuple(torch.compiler.list_backends(exclude_tags=()))
     if request["backend"] and request["backend"] not in backends:
         raise Unusable(f"no backend is registered as {request['backend']!r}; name the file that does so with --preload")
@@ -80,29 +78,14 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         "triton": importlib.import_module("triton").__version__ if has_triton else None,
         "python": platform.python_version(),
         "platform": platform.platform(),
-        "device": "cuda" if has_cuda else "cpu",
+        "device": device,
+        "visible_gpus": os.environ["CUDA_VISIBLE_DEVICES"],
         "interpreted": interpreted,
         "compiler": compiler,
         "backends": backends,
         "has_jax": importlib.util.find_spec("jax") is not None,
-        # CUDA does not survive a fork, and nor does autograd once a preload has run a backward pass.
-        "forks": not has_cuda and _fork_can_run_backward(),
+        "forks": devices.forks_work_on(device),
     }
-
-
-def _fork_can_run_backward() -> bool:
-    import torch
-
-    pid = os.fork()
-    if pid == 0:
-        signal.alarm(20)
-        try:
-            torch.zeros((), requires_grad=True).backward()
-        except RuntimeError as error:
-            os._exit("fork" in str(error).lower())
-        finally:
-            os._exit(0)
-    return os.waitpid(pid, 0)[1] == 0
 
 
 def _report_progress(parent: Connection, sending: threading.Lock) -> None:
@@ -118,11 +101,11 @@ def _report_progress(parent: Connection, sending: threading.Lock) -> None:
                     parent.send(None)
 
 
-def _serve(channel: int, log: int) -> None:
+def _serve(device: str, channel: int, log: int) -> None:
     import numpy
     import torch
 
-    from .jobs import run_job
+    from .jobs import run_build, run_job
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(log, 1)
@@ -132,6 +115,7 @@ def _serve(channel: int, log: int) -> None:
     # Forks would otherwise all draw the same numbers.
     numpy.random.seed()
     torch.seed()
+    devices.start(device)
     parent = Connection(channel)
     parent.send(os.getpid())
     sending = threading.Lock()
@@ -140,7 +124,7 @@ def _serve(channel: int, log: int) -> None:
         while True:
             job = parent.recv()
             try:
-                reply = with_room(run_job, job)
+                reply = with_room(run_build if "build" in job else run_job, job)
             except Exception:
                 reply = {"internal": traceback.format_exc()}
             with sending:
@@ -174,13 +158,13 @@ def main(descriptor: int) -> None:
         while descriptors := socket.recv_fds(control, 1, 2)[1]:
             if not build["forks"]:
                 threading.Thread(target=lambda: control.recv(1) or _end(request["scratch"]), daemon=True).start()
-                _serve(*descriptors)
+                _serve(build["device"], *descriptors)
                 break
             if os.fork() == 0:
                 try:
                     control.close()
                     parent.close()
-                    _serve(*descriptors)
+                    _serve(build["device"], *descriptors)
                 finally:
                     os._exit(0)
             for used in descriptors:

@@ -21,8 +21,8 @@ _KEEPS_ZEROS = """
 # Which of several equal elements these take is not defined, even among zeros.
 _CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embedding_bag"}
 _CHOOSES |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d"}
-# It updates its running statistics, though its schema does not say so.
-_NUDGED_OPERANDS = {"native_batch_norm": 3}
+# These update their running statistics, though their schemas do not say so.
+_NUDGED_OPERANDS = dict.fromkeys(["native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"], 3)
 _ULPS = 2
 
 

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the subject uses, outside the set-up of Triton's interpreter."""
+"""Every private name of PyTorch that the subject uses, outside the files that repros carry a copy of."""
 
 import contextlib
 import functools
@@ -22,13 +22,18 @@ import torch._functorch.partitioners
 import torch._inductor.compile_fx
 import torch._inductor.config
 import torch._inductor.cpp_builder
+import torch._inductor.cudagraph_trees
 import torch.utils._python_dispatch
 import torch.utils._pytree
 from torch._dynamo.utils import compilation_time_metrics, counters
+from torch._inductor.codecache import PyCodeCache
 from torch._inductor.compiler_bisector import CompilerBisector
 from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._logging._internal import trace_log
+
+from .autotuner import autotuner_choosing
+from .gpu_codegen import generating_for_gpu
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 
@@ -41,6 +46,7 @@ _GRAPHS = {
     "inductor_output_code": "kernels",
 }
 _IMPORTED_LATE = ("sympy.tensor.tensor", "torch._dynamo.repro.after_dynamo", "torch.export._trace")
+_launched_for_gpu: list[str] = []
 
 
 def configure() -> None:
@@ -50,16 +56,39 @@ def configure() -> None:
     torch._inductor.config.compile_threads = 1
     # When it fails, the partitioner leaves a dump in the working directory, under a new name each time.
     torch._functorch.partitioners._get_unique_path = lambda stem, suffix: os.path.join(cache_dir(), stem + suffix)
-    launch = CachingAutotuner.run
-
-    def counted(*args: Any, **kwargs: Any) -> Any:
-        counters["gradsift"]["triton_kernels"] += 1
-        return launch(*args, **kwargs)
-
-    CachingAutotuner.run = counted
+    _count_launches()
     _skip_telemetry()
     if shutil.which("ld.gold"):
         _link_with_gold()
+
+
+def _count_launches() -> None:
+    manager = torch._inductor.cudagraph_trees.CUDAGraphTreeManager
+    launch, replay = CachingAutotuner.run, manager.execute_node
+
+    def counted_launch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        counters["gradsift"]["triton_kernels"] += 1
+        if self.device_props.type != "cpu":
+            counters["gradsift"]["gpu_kernels"] += 1
+            _launched_for_gpu.append(self.filename)
+        return launch(self, *args, **kwargs)
+
+    def counted_replay(*args: Any, **kwargs: Any) -> Any:
+        counters["gradsift"]["cudagraph_replays"] += 1
+        return replay(*args, **kwargs)
+
+    CachingAutotuner.run, manager.execute_node = counted_launch, counted_replay
+
+
+@contextlib.contextmanager
+def listing_kernels(files: dict[str, str], label: str) -> Iterator[None]:
+    """Adds the file of each GPU kernel that is launched, with this label if it has none yet."""
+    try:
+        yield
+    finally:
+        for file in _launched_for_gpu:
+            files.setdefault(file, label)
+        _launched_for_gpu.clear()
 
 
 def _skip_telemetry() -> None:
@@ -107,10 +136,11 @@ def finished_phases() -> int:
 def activity() -> dict[str, int]:
     return {
         "graphs": counters["stats"]["unique_graphs"] + counters["gradsift"]["differentiable_graphs"],
-        "cudagraph_skips": counters["inductor"]["cudagraph_skips"],
+        "cudagraph_replays": counters["gradsift"]["cudagraph_replays"],
         "fused_attention": counters["inductor"]["fuse_attention"],
         "captures": counters["compiled_autograd"]["captures"],
         "triton_kernels": counters["gradsift"]["triton_kernels"],
+        "gpu_kernels": counters["gradsift"]["gpu_kernels"],
     }
 
 
@@ -120,13 +150,22 @@ def compiling(
     backward: str | None,
     dynamic: bool,
     config: dict[str, str],
-    mode: str | None,
-    interpreted: bool,
+    mode: str | None = None,
+    autotune_choice: int = 0,
+    interpreted: bool = False,
+    emulated: bool = False,
 ) -> Iterator[Callable[..., Any]]:
     """Yields what compiles a model, with nothing remembered from an earlier program."""
     torch._dynamo.reset()
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(cpu_backend="triton" if interpreted else "cpp"))
+        if emulated:
+            stack.enter_context(generating_for_gpu())
+        if autotune_choice:
+            # A kernel that is loaded keeps its config.
+            PyCodeCache.cache_clear()
+            stack.callback(PyCodeCache.cache_clear)
+            stack.enter_context(autotuner_choosing(autotune_choice))
         for path, value in config.items():
             module, _, name = f"torch.{path}".rpartition(".")
             stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
@@ -202,6 +241,23 @@ def collecting_graphs(graphs: list[tuple[str, str]]) -> Iterator[None]:
         yield
     finally:
         trace_log.removeHandler(collector)
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default a float32 convolution on a GPU keeps only ten bits of its operands."""
+    try:
+        allowed = torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        # The user has chosen a precision for each op, which stands.
+        allowed = False
+    if allowed:
+        torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        if allowed:
+            torch.backends.cudnn.allow_tf32 = True
 
 
 def in_backward() -> bool:

@@ -4,10 +4,12 @@ from ..program import Options
 from .op import Draw, Op
 
 LOG = "log = []"
+# The replay of a CUDA graph runs no Python. Before torch 2.8 there is no way to say so.
+UNCAPTURED = 'uncaptured = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}'
 
 # PyTorch has two ways to mark an effect, and they take different paths through the compiler.
 RECORD = """\
-@torch.library.custom_op("demo::record", mutates_args=())
+@torch.library.custom_op("demo::record", mutates_args=(), **uncaptured)
 def record(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -19,7 +21,7 @@ RECORD_ORDERED = """\
 from torch._higher_order_ops import effects
 
 
-@torch.library.custom_op("demo::record_ordered", mutates_args=())
+@torch.library.custom_op("demo::record_ordered", mutates_args=(), **uncaptured)
 def record_ordered(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -55,7 +57,7 @@ def log_op(name: str, definition: str, ordered: bool) -> Op:
         "log",
         exact=True,
         ordered=ordered,
-        torch_prelude=(LOG, definition),
+        torch_prelude=(LOG, UNCAPTURED, definition),
         jax_prelude=(LOG, JAX_RECORD),
     )
 
