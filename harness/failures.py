@@ -19,7 +19,6 @@ _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "private.py", 
 _WRAPPED = [
     re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
-    re.compile(r"^at \d+:\d+:\n(?s:.*)\^\n(.+)"),
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
 # PyTorch says in so many words that it does not do these with tensor subclasses.
@@ -33,6 +32,8 @@ STATED_LIMITS = (
 )
 # Triton's passes all fail with these words, and print the reason.
 _PASS_FAILED = "PassManager::run failed"
+# Its front end quotes the kernel, and points at the faulty call.
+_POINTED_AT = re.compile(r"^at \d+:\d+:\n(?s:.*)\n(?P<line>.*)\n(?P<indent> *)\^\n?(?P<why>.*)")
 _DIAGNOSTIC = re.compile(r"(?:^Unsupported .*\n)?(?:^LLVM ERROR|^.*: error): .*", re.MULTILINE)
 _CUDA_ERROR = re.compile(r"(?:CUDA (?:driver )?error|cuDNN error|cusolver error|Triton Error \[CUDA\]): (.*)")
 _GPU_IS_FULL = re.compile(r"CUDA out of memory|: out of memory|_STATUS_ALLOC_FAILED")
@@ -87,6 +88,9 @@ def from_exception(error: dict[str, Any], log: str, compiled: Program | None = N
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
     what, text = f"{error['type']}: {without_particulars(line)}".rstrip(": "), error["traceback"]
+    if error["type"] == "CompilationError" and (fault := _POINTED_AT.search(error["message"])):
+        called = fault["line"][len(fault["indent"]) :].partition("(")[0]
+        what = f"CompilationError: {without_particulars(f'{called}: ' + fault['why'].replace('(', ' ', 1))}"
     if _PASS_FAILED in line and (diagnostic := _DIAGNOSTIC.search(log)):
         what += f": {without_particulars(diagnostic[0].split(': error: ')[-1])}"
         text += f"\nTriton printed:\n{diagnostic[0]}"

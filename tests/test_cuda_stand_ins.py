@@ -74,6 +74,9 @@ def poison(message="CUDA error: an illegal memory access was encountered"):
     torch.tensor = fail
     fail()
 
+def takes_erf(model):
+    return hasattr(model, "__code__") and "erf" in model.__code__.co_names
+
 def compile_badly_if(condition, plain=torch.compile, **how):
     def compiler(**options):
         return lambda model: lambda *args: poison(**how) if condition(model) else plain(model, **options)(*args)
@@ -97,7 +100,7 @@ def test_a_run_goes_on_after_a_sticky_error_that_shows_once(gradsift, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "stage"),
     [
-        ("compile_badly_if(lambda model: 'erf' in model.__code__.co_names, message='kernel failed')", "dynamo"),
+        ("compile_badly_if(takes_erf, message='kernel failed')", "dynamo"),
         ("torch.Tensor.erf = lambda x: poison()", "eager"),
     ],
 )

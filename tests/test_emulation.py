@@ -10,6 +10,7 @@ from models import STORED_INTERPRETED, call, chain, program
 from msgspec.structs import replace
 
 from gradsift.harness import emulation
+from gradsift.harness.attribution import with_needed_config
 from gradsift.harness.checker import Case
 from gradsift.harness.folder import one_finding, store
 from gradsift.harness.pipelines import PIPELINES
@@ -50,12 +51,12 @@ def only_finding(worker, model, place):
 
 
 def test_kernels_are_an_h100s_with_its_padding(checker):
-    model = program(call("t1 = softmax x1", dim=0), call("t2 = sum t1", dim=1, keepdim=False), outputs="t2")
-    model = replace(model, inputs=(Input("x1", (3, 1100)),))
+    steps = [call("t1 = softmax x1", dim=1), call("t2 = cumsum t1", dim=0), call("t3 = mean t2", dim=1, keepdim=False)]
+    model = program(*steps, outputs="t3", shape=(9, 1100))
     verdict = checker.check(Case(model, TRITON))
     assert verdict.checked and verdict.gpu_kernels and not verdict.gpu_binaries and not verdict.mismatches
-    code = kernels_of(checker, model)
-    assert "type='cuda', index=0, multi_processor_count=132, cc=90" in code and "type='cpu'" not in code
+    assert "type='cuda', index=0, multi_processor_count=132, cc=90" in (code := kernels_of(checker, model))
+    assert "empty_strided_cuda((9, 1100), (1104, 1)" in code
 
 
 def test_triton_code_for_a_cpu_is_not_counted_as_a_gpus(checker):
@@ -64,7 +65,7 @@ def test_triton_code_for_a_cpu_is_not_counted_as_a_gpus(checker):
 
 
 LIBRARY_CALLS = {
-    "constant": program(call("t1 = index x1", dim=0, index=(1, 1, 0)), outputs="t1"),
+    "constant": program(call("t1 = index x1", dim=0, index=(1, 1, 0) * 4), outputs="t1"),
     "convolution": program(
         call("t1 = conv2d x1 w1"),
         call("t2 = sin t1"),
@@ -85,6 +86,7 @@ LIBRARY_CALLS = {
 def test_what_a_gpu_would_do_for_itself_is_emulated(checker, name):
     verdict = checker.check(Case(LIBRARY_CALLS[name], TRITON))
     assert verdict.checked and verdict.gpu_kernels and not verdict.mismatches and not verdict.unsupported
+    assert "DeviceProperties(type='cpu'" not in kernels_of(checker, LIBRARY_CALLS[name])
 
 
 def test_kernel_settings_are_drawn_for_a_share_and_stored():
@@ -95,7 +97,7 @@ def test_kernel_settings_are_drawn_for_a_share_and_stored():
 
 
 def test_a_fault_in_one_config_of_gpu_code_gets_a_short_repro_that_chooses_it(planted, tmp_path):
-    worker = planted(RESPELL + "respell('erf', lambda x: f'libdevice.erf({x}) + (XBLOCK == 128)')", pipeline="triton")
+    worker = planted(RESPELL + "respell('erf', lambda x: f'libdevice.erf({x}) + (XBLOCK < xnumel)')", pipeline="triton")
     model = chain("erf", "neg", shape=(130,))
     assert not worker.checker.check(Case(model, TRITON)).mismatches
     finding = only_finding(worker, replace(model, settings=Settings(autotune_choice=6)), tmp_path / "found")
@@ -112,10 +114,13 @@ def test_a_fault_in_one_config_of_gpu_code_gets_a_short_repro_that_chooses_it(pl
     assert exit_code(repro) == 125
 
 
-def test_a_repro_names_the_first_config_if_a_gpu_might_choose_one_that_hides_the_bug(planted, tmp_path):
-    worker = planted(RESPELL + "respell('erf', lambda x: f'libdevice.erf({x}) + (XBLOCK == 256)')", pipeline="triton")
-    finding = only_finding(worker, chain("erf", shape=(130,)), tmp_path / "found")
-    assert finding.status == "new" and "with autotuner_choosing(1):" in (tmp_path / "found/repro.py").read_text()
+def test_a_repro_names_the_first_config_only_if_a_gpu_might_choose_one_that_hides_the_bug(planted):
+    faults = "respell('erf', lambda x: f'libdevice.erf({x}) + (XBLOCK == 256)')\nrespell('atan', lambda x: x)"
+    checker = planted(RESPELL + faults, pipeline="triton").checker
+    for op, choice in {"erf": 1, "atan": 0}.items():
+        case = Case(chain(op, shape=(130,)), replace(TRITON, compiled_autograd=False))
+        symptom = checker.check(case).mismatches[0].symptom
+        assert with_needed_config(checker, case, symptom).program.settings.autotune_choice == choice
 
 
 def test_a_kernel_that_only_the_real_compiler_refuses_is_a_finding(planted, tmp_path):
@@ -126,7 +131,7 @@ def test_a_kernel_that_only_the_real_compiler_refuses_is_a_finding(planted, tmp_
     assert worker.checker.check(Case(chain("tanh", settings=BUILT), TRITON)).gpu_binaries
     finding = only_finding(worker, chain("erf", "neg", settings=BUILT), tmp_path / "found")
     assert (finding.status, finding.kind, finding.stage, finding.steps) == ("new", "error", "inductor", 1)
-    assert "Triton's real compiler" in finding.ran_on
+    assert "Triton's real compiler" in finding.ran_on and "libdevice.sin" in finding.detail
     (tmp_path / "fault0.py").write_text("")
     assert exit_code(tmp_path / "found/repro.py") == 0
 

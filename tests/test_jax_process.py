@@ -9,6 +9,7 @@ from gradsift.harness import jax_process
 from gradsift.harness.checker import Case
 from gradsift.harness.pipelines import PIPELINES
 from gradsift.oracles import jax_oracle
+from gradsift.strategies.program import Input
 
 FAILURES = {
     "JAX crashed: Check failed: no": "import os; os.write(2, b'F1227 1:2 3 a.cc:4] Check failed: no\\n'); os.abort()",
@@ -19,11 +20,11 @@ FAILURES = {
 
 @pytest.mark.parametrize("reason", FAILURES)
 def test_a_failure_of_jax_loses_no_program_and_hides_no_fault(planted, monkeypatch, capfd, reason):
-    checker = planted(FAULTS / "compiled_autograd_breaks_layout.py", FAULTS / "shared_wrong_derivative.py").checker
+    checker = planted(FAULTS / "compiled_autograd_breaks_layout.py").checker
     with monkeypatch.context() as patch:
         patch.setattr(jax_oracle, "IMPORTS", [*jax_oracle.IMPORTS, FAILURES[reason]])
         patch.setattr(jax_process, "_LIMIT", 4 if reason == "JAX hung" else 120)
-        verdict = checker.check(Case(chain("sin"), PIPELINES["aot"]))
+        verdict = checker.check(Case(chain("sin", inputs=(Input("x1", (2, 3), transposed=True),)), PIPELINES["aot"]))
     assert verdict.jax_abstained == reason and verdict.checked and not verdict.jax_checked
     assert verdict.mismatches and capfd.readouterr() == ("", "")
     assert checker.check(Case(chain("cos"), PIPELINES["aot"])).jax_checked

@@ -70,8 +70,7 @@ def generating_for_gpu() -> Iterator[None]:
         inputs = _relabel(graph, inputs, mode)
         # Only a GPU's inputs are checked for their alignment.
         inputs_to_check = compile_fx.get_input_idxs_to_check(inputs, options.get("static_input_idxs", ()))
-        # The graph now copies its constants, which are real tensors.
-        with _seeing_an_h100(), _with_metadata_of_cpu_ops(), mock.patch.object(mode, "allow_non_fake_inputs", True):
+        with _seeing_an_h100(), _with_metadata_of_cpu_ops(), _with_constants_in_place(mode):
             return plain_compile(graph, inputs, inputs_to_check, *rest, **options)
 
     def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -143,8 +142,24 @@ def _seeing_an_h100() -> Iterator[None]:
         stack.enter_context(mock.patch("torch._inductor.scheduler.has_triton", lambda: True))
         # Random ops run on the CPU's generator.
         stack.enter_context(mock.patch.object(torch.cuda, "get_rng_state", torch.get_rng_state))
-        # Inductor would copy a constant to the GPU as it compiles.
-        stack.enter_context(mock.patch("torch._inductor.graph.GraphLowering.constant_name", lambda _, name, to: name))
+        yield
+
+
+@contextlib.contextmanager
+def _with_constants_in_place(mode: Any) -> Iterator[None]:
+    """Inductor would move a constant's numbers to the GPU as it compiles. Only its label is to move."""
+    from torch._inductor.graph import GraphLowering
+    from torch._inductor.ir import ConstantBuffer, FixedLayout
+
+    def relabelled(self: Any, device: Any) -> Any:
+        layout = FixedLayout(device, self.get_dtype(), self.get_size(), self.get_stride())
+        return ConstantBuffer(name=self.get_name(), layout=layout)
+
+    with (
+        mock.patch.object(ConstantBuffer, "constant_to_device", relabelled),
+        mock.patch.object(GraphLowering, "constant_name", lambda _, name, device: name),
+        mock.patch.object(mode, "allow_non_fake_inputs", True),
+    ):
         yield
 
 

@@ -56,7 +56,7 @@ def _describe(error: BaseException) -> Message:
     while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
         error = inner
     # Triton's compiler raises again at each call that led to the faulty line.
-    while type(error).__name__ == "CompilationError" and error.__cause__:
+    while error.__cause__ and type(error).__name__ == type(error.__cause__).__name__ == "CompilationError":
         error = error.__cause__
     frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
     return {"type": type(error).__name__, "message": str(error), "frames": frames, "traceback": text}
