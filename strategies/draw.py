@@ -14,7 +14,7 @@ from .builder import WEIGHTS, Builder
 from .choices import Choices
 from .edits import rewrite, tidy, with_actions, with_flags
 from .facts import InvalidProgram
-from .features import PARENTS, SYMBOLIC
+from .features import PARENTS, SYMBOLIC, features
 from .operands import LARGE_SHAPES
 from .ops import FAMILIES, OPS
 from .ops.op import resized
@@ -33,7 +33,7 @@ from .program import (
     defined,
     reads,
 )
-from .swarm import KERNEL_SETTINGS, Selection, Swarm
+from .swarm import KERNEL_SETTINGS, NARROW_FLOATS, Selection, Swarm
 from .validity import is_valid, trace
 
 DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
@@ -81,7 +81,8 @@ def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Progr
 
 
 def _with_kernel_settings(program: Program, choices: Choices, swarm: Swarm) -> Program:
-    if swarm.wants("build_kernels", KERNEL_SETTINGS["build_kernels"]):
+    narrow = not features(program, trace(program)).isdisjoint(NARROW_FLOATS)
+    if swarm.wants("build_kernels", 100 if narrow else KERNEL_SETTINGS["build_kernels"]):
         program = with_flags(program, [*program.settings.flags, "build_kernels"])
     if swarm.wants("autotune_choice", KERNEL_SETTINGS["autotune_choice"]):
         choice = choices.integer(1, AUTOTUNE_CHOICES)

@@ -69,7 +69,9 @@ THEMES = {
     **dict.fromkeys(["no_inplace_buffers", "no_fusion", "aggressive_fusion", "no_unrolled_reductions"], 2),
 }
 # The percent of programs with each of these, whatever their themes.
-KERNEL_SETTINGS = {"autotune_choice": 60, "build_kernels": 20}
+KERNEL_SETTINGS = {"autotune_choice": 60, "build_kernels": 15}
+# The interpreter takes any mix of types, and Triton's compiler does not, so programs with these are always built.
+NARROW_FLOATS = ("cast", "autocast", "bfloat16", "float16")
 # JAX has no meaning for these, so they stay out of the programs that are not built around them.
 _ONLY_AS_THEMES = ("random", "op:as_strided", "branch")
 # Constructs that meet in one part of the compiler. Each joins half of the programs with that theme.

@@ -92,7 +92,7 @@ def test_what_a_gpu_would_do_for_itself_is_emulated(checker, name):
 def test_kernel_settings_are_drawn_for_a_share_and_stored():
     drawn = [model for index in range(60) if (model := seeded_program(0, index))]
     assert len({model.settings.autotune_choice for model in drawn}) > 4
-    assert 3 < sum("build_kernels" in model.settings.flags for model in drawn) < 30
+    assert 3 < sum("build_kernels" in model.settings.flags for model in drawn) < 35
     assert all(Program.from_json(model.to_json()).settings == model.settings for model in drawn)
 
 
