@@ -12,7 +12,6 @@ from ..strategies.features import SYMBOLIC, features
 from ..strategies.program import AUTOTUNE_CHOICES
 from ..strategies.validity import trace
 from .checker import Case, Checker, Probe
-from .emulation import is_emulated
 from .pipelines import DECOMPOSITIONS_ALONE, EAGER, Rung, ladder
 
 
@@ -111,15 +110,16 @@ def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, 
 
 
 def with_needed_config(checker: Checker, case: Case, symptom: Symptom) -> Case:
-    """The interpreter runs each kernel's first config, and a GPU the fastest. If that matters, this names the first."""
+    """A GPU runs whichever of a kernel's configs was fastest. If only some show the symptom, this chooses one."""
     program = case.program
-    if program.settings.autotune_choice or not is_emulated(checker.launcher.build, case.rung) or symptom.kind == "hang":
+    if program.settings.autotune_choice or case.rung.kernels != "triton" or symptom.kind == "hang":
         return case
-    first, *others = (
+    choices = [
         Case(replace(program, settings=replace(program.settings, autotune_choice=choice)), case.rung)
         for choice in range(1, AUTOTUNE_CHOICES + 1)
-    )
-    return case if all(checker.shows(other, symptom) for other in others) else first
+    ]
+    showing = [choice for choice in choices if checker.shows(choice, symptom)]
+    return showing[0] if 0 < len(showing) < len(choices) else case
 
 
 def results_by_rung(checker: Checker, probe: Probe, case: Case, symptom: Symptom, top: Rung) -> dict[str, str]:

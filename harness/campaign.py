@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from . import tasks
 from .bugs import Bug
 from .crew import Host, LocalHost, Seat, WorkerLost
+from .emulation import by_pipeline
 from .errors import CannotRun
 from .files import write_atomically
 from .finding import GONE, Dossier, Finding
@@ -105,6 +106,7 @@ class Campaign:
             if finding.status == "new" and finding.first_seen >= resumed.started:
                 resumed.new.setdefault(finding.id, resumed.cpu_seconds)
         resumed.budget, resumed.known, resumed.finished = self._budget, self._options.known_file, False
+        resumed.ran_on = by_pipeline(build, self._options.pipelines)
         return resumed
 
     async def _share(self, items: Iterable[Any], handle: Callable[[Seat, Any], Awaitable[None]]) -> None:

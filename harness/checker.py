@@ -169,14 +169,15 @@ class Checker:
 
     def _with_witness(self, evidence: Evidence, facts: Facts) -> Verdict:
         """That is JAX, or where it is silent the program without its checkpoints."""
-        program = evidence.program
+        program, failed = evidence.program, False
         if not (silence := abstention(program)):
             try:
                 return judge(replace(evidence, jax=JaxOracle(program, facts, evidence.watched, JAX.call)))
             except JaxFailed as failure:
-                silence = str(failure)
+                silence, failed = str(failure), True
         plain = self._variant(without_checkpoints(program))
-        return replace(judge(replace(evidence, plain=plain.float64 if plain else ())), jax_abstained=silence)
+        verdict = judge(replace(evidence, plain=plain.float64 if plain else ()))
+        return replace(verdict, jax_abstained=silence, jax_failed=failed)
 
     def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
         precise = {**job, "dtype": "float64"}
@@ -225,10 +226,13 @@ class Checker:
         trials = reversed(compiled.reply.get("trials", []))
         if not (kernels := {file: phase for trial in trials for file, phase in trial["kernels"].items()}):
             return compiled
-        if failure := self._builder.failure_in(kernels, patience):
-            # What the interpreter computed is still judged.
-            return replace(compiled, runs=[replace(compiled.runs[0], failure=failure), *compiled.runs[1:]])
-        return replace(compiled, built=True)
+        if (failure := self._builder.failure_in(kernels, patience)) is None:
+            return replace(compiled, built=True)
+        first, *others = compiled.runs
+        if failure.unsupported and first.failure:
+            return compiled
+        # What the interpreter computed is still judged.
+        return replace(compiled, runs=[replace(first, failure=failure), *others])
 
     def _run(self, job: dict[str, Any], cpu_limit: float, compiled: Program | None = None) -> Compiled:
         if self._subject is None:

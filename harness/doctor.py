@@ -52,7 +52,11 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
             yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, _MODEL, pipeline)
             if pipeline == "triton":
                 yield "triton: Triton's real compiler builds the kernels", _problem(checker, _BUILT, pipeline)
-                yield "triton: runtime scalars keep float64 precision", _problem(checker, _RUNTIME_SCALAR, pipeline)
+            if pipeline in ("triton", "triton_cpu"):
+                yield (
+                    f"{pipeline}: runtime scalars keep float64 precision",
+                    _problem(checker, _RUNTIME_SCALAR, pipeline),
+                )
 
 
 def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | None:

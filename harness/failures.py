@@ -19,6 +19,7 @@ _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "private.py", 
 _WRAPPED = [
     re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
+    re.compile(r"^RuntimeError\(.(device-side assert triggered)"),
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
 ]
 # PyTorch says in so many words that it does not do these with tensor subclasses.
@@ -38,7 +39,10 @@ _DIAGNOSTIC = re.compile(r"(?:^Unsupported .*\n)?(?:^LLVM ERROR|^.*: error): .*"
 _CUDA_ERROR = re.compile(r"(?:CUDA (?:driver )?error|cuDNN error|cusolver error|Triton Error \[CUDA\]): (.*)")
 _GPU_IS_FULL = re.compile(r"CUDA out of memory|: out of memory|_STATUS_ALLOC_FAILED")
 _ASKS_FOR_A_GPU = re.compile(r"no NVIDIA driver|No CUDA GPUs|not compiled with CUDA|driver version is|no CUDA-capable")
-_NO_CPU_KERNEL = re.compile(r"Could not run '(aten::\S+)' with arguments from the 'CPU'|\"(\w+)\" not implemented for")
+# Only for the 16-bit floats has CUDA many kernels that the CPU lacks.
+_NO_CPU_KERNEL = re.compile(
+    r"run '(aten::\S+)' with arguments from the 'CPU'|\"(\w+)\" not implemented for '(?:Half|BFloat16)'"
+)
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
@@ -136,8 +140,8 @@ def _unsupported(error: dict[str, Any], compiled: Program | None) -> str | None:
         return f"a subclass: {limit}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', error['message'].strip().partition(chr(10))[0])[:120]}"
-    # A name that a kernel never defined would fail on a GPU too.
-    if error["type"] == "InterpreterError" and "NameError" not in error["message"]:
+    # A name that a kernel never defined, or an assertion of its own, would fail on a GPU too.
+    if error["type"] == "InterpreterError" and not re.search("NameError|device-side assert", error["message"]):
         return f"Triton's interpreter: {_VARYING.sub('_', error['message'].replace('(', ' ', 1))[:120]}"
     return None
 

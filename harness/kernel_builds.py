@@ -23,7 +23,7 @@ class KernelBuilder:
         except SubjectDied as death:
             self._subject = None
             return replace(failures.from_death(death), of_build=True)
-        return error and replace(failures.from_exception(error, self._subject.log), of_build=True)
+        return error and replace(failures.from_exception(error, self._subject.log, emulated=True), of_build=True)
 
     def close(self) -> None:
         if self._subject:

@@ -173,7 +173,8 @@ class _Describer:
         traits |= held(autotune_choice=program.settings.autotune_choice)
         traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
         traits |= {*program.schedule.actions, *program.settings.flags}
-        yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous"}))
+        # `build_kernels` only looks. To take it out would hide a bug, and a GPU builds every kernel anyway.
+        yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous", "build_kernels"}))
 
     def value(self, name: str) -> set[str]:
         lineage = self.facts.lineage(name)

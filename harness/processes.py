@@ -153,7 +153,10 @@ class Subject:
         self._channel, self._log = channel, log
         # Its launcher's socket and cache folder must last as long as it does.
         self._lifelines = lifelines
-        self._process = psutil.Process(channel.recv())
+        try:
+            self._process = psutil.Process(channel.recv())
+        except (EOFError, ConnectionError) as error:
+            raise RuntimeError(f"a subprocess could not start:\n{_read(log)}") from error
         self._cpu = functools.partial(cpu_seconds, self._process.pid)
         self._size_at_start = self._size()
 

@@ -51,7 +51,7 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
         verdict = checker.check(case, with_jax=finding.symptom.in_eager)
         if mismatch := verdict.resembling(finding.symptom):
             return mismatch
-        if reason := verdict.invalid or verdict.unsupported:
+        if reason := verdict.invalid or verdict.unsupported or (verdict.jax_failed and verdict.jax_abstained):
             answer = f"not run: {reason}"
         elif other := next((m for m in verdict.mismatches if m.failure), None):
             answer = f"not run: another {other.symptom.kind} comes first"

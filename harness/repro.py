@@ -126,7 +126,9 @@ def variants(plain: Repro) -> Iterator[Repro]:
     """Scripts that may show the bug, simplest first."""
     body, (program, rung), build = plain.body, plain.body.case, plain.build
     of_build = body.mismatch.failure and body.mismatch.failure.of_build
-    if build.interpreted and rung.uses_triton and build.compiler and not of_build:
+    # The emulation is for the whole script, so after an earlier program that needs it there are no C++ kernels.
+    after_gpu_code = any(emulation.is_emulated(build, earlier.rung) for earlier in plain.history)
+    if build.interpreted and rung.uses_triton and build.compiler and not (of_build or after_gpu_code):
         with_cpp = Case(program, msgspec.structs.replace(rung, kernels="cpp"))
         yield repro_of(plain.title, with_cpp, body.mismatch, build, plain.preloads, plain.history)
     yield plain

@@ -25,6 +25,12 @@ _IDLE = "signal.alarm({seconds})"
 _JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update("jax_enable_x64", True)']
 # Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
 CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
+# CUDA reports an error only at a later call.
+_SYNCHRONIZE = {
+    CPU: [],
+    GPU: ["torch.cuda.synchronize()"],
+    GPU_IF_ANY: ['if device == "cuda":', "    torch.cuda.synchronize()"],
+}
 
 
 @dataclass(frozen=True)
@@ -118,8 +124,7 @@ class Body:
     def _error(self, failure: Failure) -> list[str]:
         in_eager = self.mismatch.symptom.in_eager
         attempt = ["run(model)"] if in_eager else self._compiled(self.case)
-        # CUDA reports an error only at a later call.
-        attempt += ["torch.cuda.synchronize()"] * (self.device == GPU)
+        attempt += _SYNCHRONIZE[self.device]
         return [
             *["run(model)"] * (not in_eager),
             f'print("expected: no error{"" if in_eager else ", as in eager"}")',

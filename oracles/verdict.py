@@ -108,6 +108,8 @@ class Verdict:
     invalid: str | None = None
     unsupported: str | None = None
     jax_abstained: str | None = None
+    # It abstained because it crashed or hung, so what only it could show may still be there.
+    jax_failed: bool = False
     ill_conditioned: bool = False
     checked: bool = False
     jax_checked: bool = False

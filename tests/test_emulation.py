@@ -132,6 +132,7 @@ def test_a_kernel_that_only_the_real_compiler_refuses_is_a_finding(planted, tmp_
     finding = only_finding(worker, chain("erf", "neg", settings=BUILT), tmp_path / "found")
     assert (finding.status, finding.kind, finding.stage, finding.steps) == ("new", "error", "inductor", 1)
     assert "Triton's real compiler" in finding.ran_on and "libdevice.sin" in finding.detail
+    assert "build_kernels" in finding.program.settings.flags and finding.patterns == (("op:erf",),)
     (tmp_path / "fault0.py").write_text("")
     assert exit_code(tmp_path / "found/repro.py") == 0
 
@@ -150,6 +151,10 @@ respell("atan", lambda x: torch.cuda.init())
 respell("asinh", lambda x: torch.cuda.get_device_properties(0).pci_bus_id)
 respell("expm1", lambda x: f"libdevice.expm1({x}) + tl.arange(0, 3)")
 respell("tanh", lambda x: {}[x])
+
+from torch._inductor.codegen.triton import TritonKernel
+check = TritonKernel.indirect_assert
+TritonKernel.indirect_assert = lambda self, index, lower, upper, *mask: check(self, index, lower, "1", *mask)
 """
 
 
@@ -162,6 +167,8 @@ def test_a_gap_in_the_emulation_is_unsupported_and_a_fault_beside_it_is_not(plan
     for op, cause in {"expm1": "power of", "tanh": "KeyError"}.items():
         verdict = checker.check(Case(chain(op), TRITON))
         assert cause in verdict.mismatches[0].symptom.detail and not verdict.unsupported
+    verdict = checker.check(Case(LIBRARY_CALLS["constant"], TRITON))
+    assert verdict.mismatches[0].failure.fragment == "device-side assert triggered"
 
 
 def test_a_finding_of_the_first_release_replays_on_the_code_that_it_was_found_in(planted):

@@ -3,11 +3,14 @@
 import os
 
 import pytest
-from models import FAULTS, chain, refused
+from models import FAULTS, STORED, chain, refused
+from msgspec.structs import replace
 
 from gradsift.harness import jax_process
 from gradsift.harness.checker import Case
+from gradsift.harness.folder import one_finding
 from gradsift.harness.pipelines import PIPELINES
+from gradsift.harness.replay import rerun
 from gradsift.oracles import jax_oracle
 from gradsift.strategies.program import Input
 
@@ -28,6 +31,13 @@ def test_a_failure_of_jax_loses_no_program_and_hides_no_fault(planted, monkeypat
     assert verdict.jax_abstained == reason and verdict.checked and not verdict.jax_checked
     assert verdict.mismatches and capfd.readouterr() == ("", "")
     assert checker.check(Case(chain("cos"), PIPELINES["aot"])).jax_checked
+
+
+def test_a_finding_that_only_jax_can_show_is_not_gone_when_jax_fails(checker, monkeypatch):
+    finding = replace(one_finding(STORED)[1], stage="eager", needs_compiled_autograd=False, wrong_party="eager")
+    assert rerun(checker, finding) == "gone"
+    monkeypatch.setattr(jax_oracle, "IMPORTS", [*jax_oracle.IMPORTS, "import os; os.abort()"])
+    assert rerun(checker, finding) == "not run: JAX crashed"
 
 
 def test_a_mistake_in_the_source_for_jax_is_no_abstention(checker, monkeypatch):

@@ -45,7 +45,7 @@ def test_the_interpreter_passes_runtime_scalars_as_a_gpu_would(checker, dtype):
     model = program(
         *steps, outputs="t3", inputs=("x1", Input("c1", (), "constant")), dtype=dtype, settings=Settings(True)
     )
-    verdict = checker.check(Case(model, PIPELINES["triton"]))
+    verdict = checker.check(Case(model, PIPELINES["triton_cpu"]))
     assert verdict.checked and not verdict.mismatches and not verdict.unsupported
 
 

@@ -6,6 +6,7 @@ from typing import Any
 def interpret_triton_kernels() -> None:
     """Run Inductor's Triton kernels in Triton's interpreter. Call it before Triton is imported."""
     import ctypes
+    import dataclasses
     import os
 
     os.environ["TRITON_INTERPRET"] = "1"
@@ -113,6 +114,14 @@ def interpret_triton_kernels() -> None:
         return plain_argument(value) if dtype is None else tl.tensor(Handle(np.array([value]), dtype), dtype)
 
     CachingAutotuner.run, interpreter._implicit_cvt = run, argument  # pyright: ignore
+
+    # It skips Inductor's checks of computed indices, which a GPU runs.
+    def check(self: Any, condition: Any, message: str) -> None:
+        if not condition.data.all():
+            raise RuntimeError(f"device-side assert triggered: {message}")
+
+    one = interpreter.interpreter_builder
+    one.options, builder.create_assert = dataclasses.replace(one.options, debug=True, sanitize_overflow=False), check
 
     # Triton 3.6 makes loop bounds in a way that numpy 2.4 refuses.
     plain_patch = interpreter._patch_lang_tensor

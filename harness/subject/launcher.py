@@ -165,6 +165,8 @@ def main(descriptor: int) -> None:
                     control.close()
                     parent.close()
                     _serve(build["device"], *descriptors)
+                except Exception:
+                    traceback.print_exc()
                 finally:
                     os._exit(0)
             for used in descriptors:
