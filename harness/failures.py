@@ -91,10 +91,7 @@ def from_exception(error: dict[str, Any], log: str, compiled: Program | None = N
     inner = next(filter(None, (form.search(error["message"]) for form in _WRAPPED)), None)
     line = inner[1].split("\\n")[0].rstrip("'\")") if inner else error["message"].strip().partition("\n")[0]
     frames = [frame for frame in error["frames"] if PurePath(frame[0]).name not in _PLUMBING]
-    what, text = f"{error['type']}: {without_particulars(line)}".rstrip(": "), error["traceback"]
-    if error["type"] == "CompilationError" and (fault := _POINTED_AT.search(error["message"])):
-        called = fault["line"][len(fault["indent"]) :].partition("(")[0]
-        what = f"CompilationError: {without_particulars(f'{called}: ' + fault['why'].replace('(', ' ', 1))}"
+    what, text = f"{error['type']}: {without_particulars(_faulty_call(error) or line)}".rstrip(": "), error["traceback"]
     if _PASS_FAILED in line and (diagnostic := _DIAGNOSTIC.search(log)):
         what += f": {without_particulars(diagnostic[0].split(': error: ')[-1])}"
         text += f"\nTriton printed:\n{diagnostic[0]}"
@@ -106,6 +103,14 @@ def from_exception(error: dict[str, Any], log: str, compiled: Program | None = N
         (text for text in (allowed_refusals(compiled) if compiled else []) if text in error["message"]), None
     )
     return Failure("error", error["phase"], site, fragment, text, _unsupported(error, compiled), refusal)
+
+
+def _faulty_call(error: dict[str, Any]) -> str | None:
+    """The call in a kernel that Triton's front end refused, and why."""
+    if error["type"] != "CompilationError" or not (fault := _POINTED_AT.search(error["message"])):
+        return None
+    called = fault["line"][len(fault["indent"]) :].partition("(")[0]
+    return f"{called}: {fault['why'].replace('(', ' ', 1)}"
 
 
 def _of_device(error: dict[str, Any]) -> Failure:

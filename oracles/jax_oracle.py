@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..strategies.facts import Facts
 from ..strategies.ops import OPS
 from ..strategies.ops.op import spell
@@ -15,6 +17,8 @@ from .text import blocks, function
 from .verdict import Observed, Tensor
 
 _STEP = 1e-6
+# Enough to break a tie, and far too little to move a smooth result by the tolerance.
+_NEARBY = 1e-13
 
 
 def _observed(value: Any) -> Observed:
@@ -61,6 +65,12 @@ class JaxOracle:
     def run(self, data: Data) -> dict[str, Observed]:
         values = self._call(jax_runtime.evaluate, self._source, data, self._logs, self._compiled)
         return {name: _observed(value) for name, value in values.items()}
+
+    def run_nearby(self, data: Data) -> list[dict[str, Observed]]:
+        """With every datum moved a little, by an amount of its own, one way and then the other."""
+        stream = np.random.default_rng(0)
+        shifts = {name: _NEARBY * stream.uniform(-1, 1, np.shape(array)) for name, array in data.items()}
+        return [self.run({name: array + sign * shifts[name] for name, array in data.items()}) for sign in (1, -1)]
 
     @property
     def gradient_is_derivative(self) -> bool:

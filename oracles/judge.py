@@ -9,7 +9,7 @@ import numpy as np
 
 from ..strategies.data import holds_integers
 from ..strategies.ops import OPS
-from ..strategies.program import Call, Program, walk
+from ..strategies.program import Call, Program, calls, walk
 from .caller import Data
 from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
 from .jax_oracle import JaxOracle
@@ -166,6 +166,9 @@ class _Trial:
             if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
                 self.verdict.jax_abstained = "finite differences do not confirm JAX's gradient"
                 return False
+            if self._is_at_chance_tie(observation):
+                self.verdict.jax_abstained = "two numbers tie by chance"
+                return False
         compiled = self.compiled.values.get(name, jax)
         compiled_is_right = not difference_in_form(compiled, jax, dtypes=False) and (
             form or gap(compiled, jax).max(initial=0) < gap(compiled, reference).max(initial=0)
@@ -201,6 +204,17 @@ class _Trial:
         explained = gap(value, reference).max() <= SLACK * max(moves, default=0)
         self.verdict.ill_conditioned |= bool(explained)
         return bool(explained)
+
+    def _is_at_chance_tie(self, observation: Observation) -> bool:
+        """Data have three decimals, so two can be equal. Then JAX's answer jumps nearby wherever eager's differs."""
+        oracle, program, name = self.evidence.jax, self.evidence.program, observation.name
+        may_tie = any(OPS[call.op].ties for call in calls(program.steps))
+        if oracle is None or not may_tie or holds_integers(program, self.trial):
+            return False
+        jax = self.witness[name]
+        jumps = np.max([gap(near[name], jax) for near in oracle.run_nearby(self.evidence.data[self.trial])], axis=0)
+        allowed = TOLERANCE["float64"] * (1 + gap(None, jax))
+        return bool((gap(self.reference[name], jax) <= allowed + SLACK * jumps).all())
 
     def _finite_differences_back_jax(self, observation: Observation) -> bool:
         oracle = self.evidence.jax

@@ -178,3 +178,35 @@ def test_precision_rules(planted):
 def test_low_precision_passes_through_the_interpreter(checker, dtype):
     verdict = checker.check(Case(chain("tanh", "square", "sum_all", dtype=dtype), PIPELINES["triton"]))
     assert verdict.checked and verdict.triton_kernels and not verdict.mismatches
+
+
+@pytest.mark.parametrize(("factor", "mismatches"), [(1, False), (1.001, True)])
+def test_data_that_tie_by_chance_excuse_a_subgradient_and_nothing_else(planted, factor, mismatches):
+    # From torch 2.16 on, fmax shares the gradient at a tie as maximum does.
+    fault = f"import torch\ntorch.fmax = lambda a, b: (m := torch.maximum(a, b)) + ({factor} - 1) * (m - m.detach())"
+    inputs = (Input("x1", (2, 3)), Input("x2", (3,), seed=0))
+    passing = function([call("t2 = neg t1")], "t2", "t3", [], {"t1": "g1"})
+    model = program(call("t1 = fmax x1 x2"), passing, outputs="t3", inputs=inputs)
+    verdict = planted(fault).checker.check(Case(model, EAGER))
+    assert bool(verdict.mismatches) == mismatches and (mismatches or "by chance" in verdict.jax_abstained)
+
+
+# Casts the number near 1 up to the next float16, and the noise runs' moved copies of it as usual.
+ROUNDS_UP = """
+import torch
+
+def to(x, dtype):
+    cast = torch._C.TensorBase.to(x, dtype)
+    noisy = torch._C._len_torch_dispatch_stack()
+    return torch.full_like(cast, 1 + 2**-10) if dtype == torch.float16 and not noisy else cast
+
+torch.Tensor.to = to
+"""
+
+
+def test_a_cast_may_round_once_or_twice_but_not_the_wrong_way(planted):
+    checker = planted(ROUNDS_UP).checker
+    for value, wrong in {1 + 2**-11 + 2**-30: False, 1 + 2**-12: True}.items():
+        steps = [call("fill_ c1", value=value), call("t1 = via_float16 c1"), call("t2 = mul x1 t1")]
+        verdict = checker.check(Case(program(*steps, outputs="t2", inputs=("x1", "c1")), EAGER))
+        assert bool(verdict.mismatches) == wrong and verdict.jax_checked

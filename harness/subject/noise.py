@@ -23,6 +23,7 @@ _CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embeddin
 _CHOOSES |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d"}
 # These update their running statistics, though their schemas do not say so.
 _NUDGED_OPERANDS = dict.fromkeys(["native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"], 3)
+_NARROW = (torch.float16, torch.bfloat16, torch.float8_e5m2)
 _ULPS = 2
 
 
@@ -32,16 +33,19 @@ class RoundingNoise(DispatchMode):
         self._size = _ULPS * torch.finfo(dtype).eps
         self._generator = torch.Generator().manual_seed(seed)
 
-    def _nudged(self, value: Any, near_zero_too: bool = False) -> Any:
+    def _nudged(self, value: Any, near_zero_too: bool = False, size: float = 0) -> Any:
         if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
             return value
         uniform = torch.rand(value.shape, generator=self._generator, dtype=torch.float64).to(value.device)
         scale = value.abs().clamp(min=1) if near_zero_too else value
         # A clone keeps the strides, on which later views depend.
-        return value.clone().add_(self._size * (2 * uniform - 1) * scale)
+        return value.clone().add_((size or self._size) * (2 * uniform - 1) * scale)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op_name(op)
+        if name == "_to_copy" and args[0].dtype == torch.float64 and kwargs.get("dtype") in _NARROW:
+            # Some releases and devices round to float32 on the way, which can tip a number that lies near a tie.
+            return op(self._nudged(args[0], size=torch.finfo(torch.float32).eps), **kwargs)
         if op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         kept = 1 if mutates(op) else 0

@@ -29,7 +29,7 @@ RANDOM = [
 
 
 def cast(dtype: str) -> Op:
-    # PyTorch rounds to float32 first, in both directions of the pass.
+    # Up to 2.14 at least, PyTorch rounds to float32 first, in both passes. The noise runs allow for either way.
     jax = f"{{0}}.astype('float32').astype('{dtype}').astype('float32').astype('float64')"
     return Op(f"via_{dtype}", f"{{0}}.to(torch.{dtype}).to({{0}}.dtype)", jax, stops_gradient=True)
 
