@@ -191,14 +191,13 @@ def test_data_that_tie_by_chance_excuse_a_subgradient_and_nothing_else(planted, 
     assert bool(verdict.mismatches) == mismatches and (mismatches or "by chance" in verdict.jax_abstained)
 
 
-# Casts the number near 1 up to the next float16, and the noise runs' moved copies of it as usual.
+# Below 2 a cast to float16 leans upwards by less than an ulp of float32, and above by half of its own.
 ROUNDS_UP = """
 import torch
 
 def to(x, dtype):
-    cast = torch._C.TensorBase.to(x, dtype)
-    noisy = torch._C._len_torch_dispatch_stack()
-    return torch.full_like(cast, 1 + 2**-10) if dtype == torch.float16 and not noisy else cast
+    leaning = x + 2**-24 + (x > 2) * 2**-9 if dtype == torch.float16 else x
+    return torch._C.TensorBase.to(leaning, dtype)
 
 torch.Tensor.to = to
 """
@@ -206,7 +205,7 @@ torch.Tensor.to = to
 
 def test_a_cast_may_round_once_or_twice_but_not_the_wrong_way(planted):
     checker = planted(ROUNDS_UP).checker
-    for value, wrong in {1 + 2**-11 + 2**-30: False, 1 + 2**-12: True}.items():
+    for value, wrong in {1 + 2**-11 + 2**-30: False, 4 + 2**-10: True}.items():
         steps = [call("fill_ c1", value=value), call("t1 = via_float16 c1"), call("t2 = mul x1 t1")]
         verdict = checker.check(Case(program(*steps, outputs="t2", inputs=("x1", "c1")), EAGER))
-        assert bool(verdict.mismatches) == wrong and verdict.jax_checked
+        assert bool(verdict.mismatches) == wrong and verdict.ill_conditioned != wrong
