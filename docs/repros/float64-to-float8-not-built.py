@@ -1,0 +1,43 @@
+# Inductor casts float64 straight to float8_e5m2 in a GPU kernel, which Triton's compiler refuses
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+import torch._inductor.config
+
+# Set-up begins.
+device = "cuda" if torch.cuda.is_available() else "cpu"
+if device == "cpu":
+    from gpu_emulation import emulate_gpu
+
+    emulate_gpu(only_build=True)
+# Set-up ends.
+
+
+def model(x1):
+    t1 = x1.to(torch.float8_e5m2).to(x1.dtype)
+    return t1
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64, device=device).requires_grad_()
+    out = model(x1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="inductor")
+    with torch._inductor.config.patch(emulate_precision_casts=True):
+        run(compiler(model))
+    if device == "cuda":
+        torch.cuda.synchronize()
+except Exception as error:
+    if 'PassManager::run failed' not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")
