@@ -1,0 +1,31 @@
+# Inductor computes an operand of cat inside the cat's result, so a returned view of it shares that memory
+import os, sys
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"
+
+import torch
+
+def model(x1):
+    t1 = x1 * 2
+    t2 = t1[0]
+    t3 = torch.cat([x1, t1], 0)
+    return t2, t3
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    out1, out2 = model(x1)
+    out1_cotangent = torch.tensor(-2.0, dtype=torch.float64)
+    out2_cotangent = torch.tensor([2.0, 3.0, -2.0, 3.0], dtype=torch.float64)
+    torch.autograd.backward([out1, out2], [out1_cotangent, out2_cotangent])
+    return out2.untyped_storage().data_ptr() == out1.untyped_storage().data_ptr()
+
+
+expected = run(model)
+compiler = torch.compile(backend="inductor")
+actual = run(compiler(model))
+print("expected (eager):", expected)
+print("actual (compiled):", actual)
+sys.exit(0 if actual == expected else 1)
