@@ -173,14 +173,14 @@ def test_only_what_the_baseline_lacks_is_new(planted, tmp_path):
     assert {finding.status: ops_of(finding) for finding in findings} == {"preexisting": ["erf"], "new": ["atan"]}
 
 
-def test_a_bug_in_triton_code_alone_carries_the_interpreter(planted):
+def test_a_bug_in_triton_code_alone_has_the_emulation_beside_its_repro(planted):
     worker = planted(FAULTS / "triton_minimum_is_maximum.py", pipeline="triton")
     model = program(call("t1 = minimum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(2,))
     outcome, (finding,) = examine(worker, model)
     files = outcome.dossiers[0].files
     assert (finding.status, finding.culprit, finding.needs_triton) == ("new", "lowerings:minimum", True)
-    assert b"TRITON_INTERPRET" in files["repro.py"]
-    assert b"awaits confirmation on a GPU" in files["report.md"]
+    assert b"emulate_gpu()" in files["repro.py"] and b"TRITON_INTERPRET" in files["gpu_emulation.py"]
+    assert b"No GPU was used, so it awaits confirmation" in files["report.md"]
 
 
 def test_a_decomposition_is_blamed_only_if_it_is_wrong_by_itself(planted):
