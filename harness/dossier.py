@@ -54,7 +54,10 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
     in_repro = with_needed_config(bench, case, bug.symptom) if steady else case
     plain = repro_of(title, in_repro, mismatch, launcher.build, launcher.target.preloads, result.history)
     scripts = [plain] if result.status == "flaky" else variants(plain)
-    working = plain if unproved else first_that_shows(launcher, scripts)
+    # What was seen once and never again, as after a sticky CUDA error, may meet another error in its script.
+    untried = unproved or (result.status == "flaky" and not result.reruns.shown)
+    working = plain if untried else first_that_shows(launcher, scripts)
+    reruns = result.reruns if untried else Reruns(result.reruns.shown + (working is not None), result.reruns.of + 1)
     if working is None:
         # A mismatch is ours until a standalone script shows it.
         bug = replace(result, status="flaky").bug
@@ -89,7 +92,7 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         observed=mismatch.observation and mismatch.observation.name,
         values=report.values(mismatch),
         stages=stages,
-        reruns=Reruns() if unproved else Reruns(result.reruns.shown + (working is not None), result.reruns.of + 1),
+        reruns=reruns,
         history=tuple(Earlier(*earlier) for earlier in result.history),
         preloads=launcher.target.preloads,
         environment={name: value for name, value in os.environ.items() if name.startswith(("TORCH", "TRITON"))},

@@ -88,7 +88,8 @@ class Triage:
             steady = [bug for bug in steady if bug.status != "preexisting"]
         if bug := self._same_failure(case, symptom, steady):
             return bug, self._without(case, bug)
-        if symptom.kind == "error" and not symptom.in_eager:
+        # No stage rewords a CUDA error, so another error at an earlier one is another bug.
+        if symptom.kind == "error" and not (mismatch.failure and mismatch.failure.of_device):
             rung, mismatch = first_error(self._bench, case) or (None, mismatch)
         else:
             rung = locate(self._bench, case, symptom)
