@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: install fuzz test lint planted benchmark
+.PHONY: install fuzz test test-all lint planted benchmark
 
 install: $(VENV)/installed
 
@@ -10,11 +10,15 @@ fuzz: $(VENV)/installed
 	$(VENV)/bin/gradsift fuzz --max-time 30 || [ $$? -eq 1 ]
 
 test: $(VENV)/installed
-	$(VENV)/bin/pytest -n auto
+	$(VENV)/bin/pytest -n auto -m 'not slow'
+
+test-all: $(VENV)/installed
+	$(VENV)/bin/pytest -n auto $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports --no-logo
 	$(VENV)/bin/pyright --pythonpath $(VENV)/bin/python
 
 planted: $(VENV)/installed

@@ -10,14 +10,15 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from gradsift.harness import emulation, known
-from gradsift.harness.checker import Checker
-from gradsift.harness.options import Launchers, make_options
-from gradsift.harness.repro import first_that_shows, repro_of, variants
-from gradsift.harness.witnesses import Witnesses
+from gradsift.harness.campaign.known_bugs import Witnesses
+from gradsift.harness.campaign.options import Launchers, make_options
+from gradsift.harness.report.repro import first_that_shows, repro_of, variants
+from gradsift.harness.run import emulation
+from gradsift.harness.run.checker import Checker
+from gradsift.harness.store import known_file
 
 DOCS = Path(__file__).parents[1] / "docs"
-ENTRIES = [each.entry for each in known.load(None) if each.entry.device != "cuda"]
+ENTRIES = [each.entry for each in known_file.load(None) if each.entry.device != "cuda"]
 CAUSES = [entry for entry in ENTRIES if not entry.same_cause_as]
 SECTIONS = ("Wrong gradients", "Other silent differences", "Errors", "Limits that PyTorch states")
 
@@ -37,11 +38,11 @@ two in a stored copy of its tracker. No fix was applied to confirm a group. Sear
 """
 
 
-def repro_path(entry: known.Entry) -> Path:
+def repro_path(entry: known_file.Entry) -> Path:
     return DOCS / "repros" / f"{entry.name}.py"
 
 
-def section_of(entry: known.Entry) -> str:
+def section_of(entry: known_file.Entry) -> str:
     return SECTIONS[3 if entry.stated_limit else 2 if entry.bug.symptom.is_failure else entry.kind != "gradient"]
 
 
@@ -62,7 +63,7 @@ def showing_on(python: str) -> tuple[str, set[str]]:
     return build.torch.partition("+")[0], names
 
 
-def row(entry: known.Entry, releases: dict[str, set[str]]) -> str:
+def row(entry: known_file.Entry, releases: dict[str, set[str]]) -> str:
     others = ", ".join(f"`{other.name}`" for other in ENTRIES if other.same_cause_as == entry.name)
     with_autograd = entry.needs_compiled_autograd and entry.stage != "compiled_autograd"
     cells = [

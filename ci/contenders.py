@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from gradsift.harness.options import Launchers, make_options
-from gradsift.harness.pipelines import Pipeline
-from gradsift.harness.processes import ONE_THREAD, Subject, SubjectDied, cpu_seconds
+from gradsift.harness.campaign.options import Launchers, make_options
+from gradsift.harness.run.pipelines import Pipeline
+from gradsift.harness.run.processes import ONE_THREAD, ChildDied, ChildProcess, cpu_seconds
 
 Job = dict[str, Any]
 PACKAGES = ("_dynamo", "_functorch", "_inductor")
@@ -63,18 +63,18 @@ class Score:
 
 def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
     os.environ.update(ONE_THREAD)
-    from gradsift.harness.worker import Worker
-    from gradsift.strategies.seeded import seeded_program
+    from gradsift.harness.campaign.worker import Worker
+    from gradsift.strategies.generate.seeded import seeded_program
 
     options, score, sent, bugs = make_options(pipelines=[pipeline], device="cpu"), Score(checked=0), [], {}
 
-    def kind_of_job(_: Subject, job: Job, *__: object) -> str:
+    def kind_of_job(_: ChildProcess, job: Job, *__: object) -> str:
         sent.extend([job] if job.get("compile") else [])
         return "JAX" if "function" in job else "compile" if job.get("compile") or "build" in job else "eager"
 
     with (
         closing(Launchers(options)) as launchers,
-        score.timing(Subject, "run", kind_of_job),
+        score.timing(ChildProcess, "run", kind_of_job),
     ):
         worker, checked = Worker(options, launchers), 0
         # A night pays for each witness once, so they belong to the warm-up.
@@ -108,7 +108,7 @@ def _bare_subject(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[
         def run(job: Job) -> None:
             try:
                 subjects[-1].run({**job, "trials": job["trials"][:1]}, _PATIENCE)
-            except SubjectDied:
+            except ChildDied:
                 subjects.append(launchers.main.subject())
 
         yield run
@@ -158,7 +158,7 @@ def plain_loop(jobs: list[Job]) -> Score:
 def _plain_check(job: Job) -> bool:
     import torch
 
-    from gradsift.harness.subject.jobs import load, tensors_of
+    from gradsift.harness.under_test.jobs import load, tensors_of
 
     module = load(job)
 

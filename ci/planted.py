@@ -15,13 +15,13 @@ from pathlib import Path
 
 import click
 
-from gradsift.harness.campaign import Campaign
-from gradsift.harness.finding import SHOWS, Finding
-from gradsift.harness.folder import Folder
-from gradsift.harness.options import make_options
-from gradsift.harness.outcome import Budget, Summary
-from gradsift.harness.processes import cpu_seconds
-from gradsift.harness.target import Build, Target
+from gradsift.harness.campaign.campaign import Campaign
+from gradsift.harness.campaign.options import make_options
+from gradsift.harness.run.processes import cpu_seconds
+from gradsift.harness.run.target import Build, Target
+from gradsift.harness.store.finding import SHOWS, Finding
+from gradsift.harness.store.folder import Folder
+from gradsift.harness.store.summary import Budget, Summary
 
 FAULTS = {path.stem: path for path in sorted(Path(__file__).with_name("faults").glob("*.py"))}
 CPU_SECONDS = 300
@@ -53,7 +53,7 @@ class Hunt:
         pass
 
     def found(self, finding: Finding, place: Path) -> None:
-        from gradsift.harness.replay import replay
+        from gradsift.harness.campaign.replay import replay
 
         # PyTorch's own bugs turn up too, and show without the fault.
         if finding.status == "new" and replay([finding], Target(triton=finding.uses_triton))[1] != [SHOWS]:

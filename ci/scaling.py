@@ -9,10 +9,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from gradsift.harness.folder import Folder
-from gradsift.harness.options import Launchers, make_options
-from gradsift.harness.processes import ONE_THREAD
-from gradsift.strategies.program import Call, Checkpoint, Input, Program, Step
+from gradsift.harness.campaign.options import Launchers, make_options
+from gradsift.harness.run.processes import ONE_THREAD
+from gradsift.harness.store.folder import Folder
+from gradsift.strategies.ir.program import Call, Checkpoint, Input, Program, Step
 
 
 def _seconds_for(*args: str) -> float:
@@ -61,7 +61,7 @@ def _repeated(times: int) -> Program:
 def harness_seconds(repeats: list[int]) -> list[float]:
     """The worker's own CPU seconds to steer and judge a program of each length, JAX included."""
     os.environ.update(ONE_THREAD)
-    from gradsift.harness.worker import Worker
+    from gradsift.harness.campaign.worker import Worker
 
     options, seconds = make_options(pipelines=["aot"], device="cpu"), []
     with closing(Launchers(options)) as launchers:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gradsift.harness.compiling import beyond
-from gradsift.strategies.features import CONFLICTS, NAMES
+from gradsift.harness.run.compiler_settings import beyond
+from gradsift.strategies.constructs.features import CONFLICTS, NAMES
+from gradsift.strategies.generate.swarm import KERNEL_SETTINGS, THEMES, with_needs
 from gradsift.strategies.ops import FAMILIES, OPS, Op
-from gradsift.strategies.swarm import KERNEL_SETTINGS, THEMES, with_needs
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 

@@ -28,8 +28,8 @@ def check_model(
     name of your own, which builds on that. `caller` is run eagerly on the model's result, and returns what to
     differentiate. `log` is a list that the model's side effects append to.
     """
-    from .models.checking import check
-    from .models.running import Call
+    from .own_model.checking import check
+    from .own_model.running import Call
 
     __tracebackhide__ = True
     check(Call(model, args, dict(kwargs or {}), caller, log), pipeline, backend, compiled_autograd)

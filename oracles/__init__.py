@@ -8,6 +8,6 @@ __all__ = ["to_python"]
 def to_python(program: Program) -> str:
     """A script that defines the model and runs it once, eagerly, forward and backward."""
     # Rendering the caller needs torch, which importing this package must not.
-    from .listing import listing
+    from .render.listing import listing
 
     return listing(program)

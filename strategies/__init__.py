@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .program import Program
+from .ir.program import Program
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -21,8 +21,8 @@ def programs(*, max_steps: int = 40, focus: Sequence[str] = (), exclude: Sequenc
     # Drawing needs torch, which reading a stored Program does not.
     from hypothesis.strategies import integers
 
-    from .draw import draw_program
-    from .swarm import THEMES, Selection, named_selection, with_needs
+    from .generate.swarm import THEMES, Selection, named_selection, with_needs
+    from .generate.whole_program import draw_program
 
     if max_steps < 1:
         raise ValueError(f"max_steps must be at least 1, not {max_steps}")

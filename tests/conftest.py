@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gradsift.harness.checker import Checker
-from gradsift.harness.options import Launchers, make_options
-from gradsift.harness.processes import Launcher
-from gradsift.harness.target import Target
-from gradsift.harness.worker import Worker
+from gradsift.harness.campaign.options import Launchers, make_options
+from gradsift.harness.campaign.worker import Worker
+from gradsift.harness.run.checker import Checker
+from gradsift.harness.run.processes import Launcher
+from gradsift.harness.run.target import Target
 
 
 def pytest_collection_modifyitems(items):

@@ -1,30 +1,22 @@
 """The op table: one entry for each op, grouped by family."""
 
-from . import (
+from .arithmetic import indexing, matmul, pointwise, reductions
+from .layers import (
     attention,
     convolution,
     criteria,
-    custom,
-    effects,
-    hooks,
-    indexing,
     lookups,
-    matmul,
     modules,
     nonlinearities,
     norms,
     padding,
-    pointwise,
     pooling,
-    reductions,
     resampling,
     special,
     statistics,
-    unusual,
-    views,
-    writes,
 )
 from .op import Op
+from .stateful import custom, effects, hooks, unusual, views, writes
 
 # What real models are made of, beyond plain arithmetic.
 LAYERS: dict[str, list[Op]] = {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from ..program import Option, Options, Region, Role, Shape
+from ..ir.program import Option, Options, Region, Role, Shape
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Checks many programs on many workers, and stores what they find."""

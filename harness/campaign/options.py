@@ -1,0 +1,127 @@
+"""What to test, as the command line and pytest both say it."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
+from ..errors import CannotRun
+from ..run.compiler_settings import beyond, lacking, misfit
+from ..run.jax_process import JAX
+from ..run.pipelines import BACKEND_NAME, BackendConfig, Pipeline, config_for, need_triton, pipeline_config
+from ..run.processes import Launcher
+from ..run.target import Build, Target
+from ..run.user_ops import load_ops
+from ..store.known_file import Known, load
+
+
+class Options(msgspec.Struct, frozen=True):
+    target: Target
+    pipelines: tuple[Pipeline, ...]
+    baseline: str | None
+    known: tuple[Known, ...]
+    selection: Selection = EVERYTHING
+    known_file: str | None = None
+
+    def top(self, pipeline: Pipeline) -> BackendConfig:
+        return pipeline_config(pipeline, self.target.backend)
+
+    @property
+    def relevant_known(self) -> list[Known]:
+        """The entries at a stage that these pipelines have."""
+        tops = [self.top(name) for name in self.pipelines]
+        return [
+            k for k in self.known if any(config_for(k.entry.stage, k.entry.needs_compiled_autograd, t) for t in tops)
+        ]
+
+
+def interpreter(name: str | None) -> str:
+    """Not resolved through links: a virtual environment's python is one."""
+    found = shutil.which(os.path.expanduser(name)) if name is not None else sys.executable
+    if found is None:
+        raise CannotRun(f"there is no Python interpreter at {name}")
+    return os.path.abspath(found)
+
+
+def make_target(
+    python: str | None, device: str | None, preloads: Sequence[str], triton: bool, ops: Sequence[str] = ()
+) -> Target:
+    """Also registers the ops."""
+    for path in (*preloads, *ops):
+        if not Path(path).is_file():
+            raise CannotRun(f"the preload {path} is not a file")
+    files, op_files = (tuple(dict.fromkeys(map(os.path.abspath, paths))) for paths in ([*preloads, *ops], ops))
+    target = Target(interpreter(python), device, files, triton, op_files)
+    load_ops(op_files)
+    return target
+
+
+def make_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
+    try:
+        return named_selection(focus, exclude)
+    except ValueError as error:
+        raise CannotRun(str(error)) from error
+
+
+def make_options(
+    *,
+    python: str | None = None,
+    device: str | None = None,
+    preloads: Sequence[str] = (),
+    pipelines: Sequence[Any] = (),
+    baseline: str | None = None,
+    known_file: str | None = None,
+    focus: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    ops: Sequence[str] = (),
+    backend: str | None = None,
+) -> Options:
+    chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
+    if backend and not {"cudagraphs", "torchscript"}.isdisjoint(chosen):
+        raise CannotRun("--backend builds on the triton, cpp or aot pipeline")
+    if backend and not re.match(BACKEND_NAME, backend):
+        raise CannotRun(f"--backend takes the name that a backend was registered under, not {backend!r}")
+    target = replace(make_target(python, device, preloads, need_triton(chosen), ops), backend=backend)
+    selection = make_selection(focus, exclude)
+    for pipeline in chosen:
+        if contradiction := replace(selection, exclude=beyond(pipeline)).contradiction():
+            raise CannotRun(f"{contradiction}, as it is from the {pipeline} pipeline")
+    known = tuple(load(known_file))
+    where = os.path.abspath(known_file) if known_file not in (None, "none") else known_file
+    return Options(target, chosen, baseline and interpreter(baseline), known, selection, where)
+
+
+class Launchers:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.main = Launcher(options.target)
+        self.baseline = Launcher(replace(options.target, python=options.baseline)) if options.baseline else None
+
+    def ready(self) -> Build:
+        """Raises CannotRun if JAX does not work, or either PyTorch is unfit for the options."""
+        JAX.release()
+        for launcher in filter(None, (self.main, self.baseline)):
+            for pipeline in self._options.pipelines:
+                if unfit := misfit(pipeline, launcher.build):
+                    raise CannotRun(unfit)
+            if missing := sorted(lacking(launcher.build).intersection(self._options.selection.focus)):
+                raise CannotRun(f"{missing[0]} cannot run on torch {launcher.build.torch}")
+            if launcher.build.device != self.main.build.device:
+                raise CannotRun("only one of the two builds sees a GPU; add --device cpu")
+        return self.main.build
+
+    @property
+    def lacking(self) -> set[str]:
+        """What either PyTorch cannot run."""
+        return {name for launcher in filter(None, (self.main, self.baseline)) for name in lacking(launcher.build)}
+
+    def close(self) -> None:
+        for launcher in filter(None, (self.main, self.baseline)):
+            launcher.close()

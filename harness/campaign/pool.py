@@ -1,0 +1,105 @@
+"""The workers of a campaign. Each seat holds one process at a time, and keeps account of the CPU time of them all."""
+
+import asyncio
+import contextlib
+import importlib.util
+import multiprocessing
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import pebble
+import psutil
+from msgspec.structs import replace
+
+from ..errors import CannotRun
+from . import tasks
+from .options import Options
+
+
+class WorkerLost(Exception):
+    pass
+
+
+class Host(Protocol):
+    """One process that runs tasks."""
+
+    async def perform(self, task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, float]:
+        """The task's answer, and the CPU seconds that the process has used. Raises WorkerLost."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class LocalHost:
+    def __init__(self) -> None:
+        context: Any = multiprocessing.get_context("spawn")
+        self._pool = pebble.ProcessPool(1, initializer=tasks.end_with_parent, context=context)
+
+    async def perform(self, task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, float]:
+        try:
+            return await asyncio.wrap_future(self._pool.schedule(tasks.timed, args=[task, options, *args]))
+        except pebble.ProcessExpired as error:
+            raise WorkerLost(f"the worker died: {error}") from error
+
+    def close(self) -> None:
+        self._pool.stop()
+        self._pool.join()
+
+
+class Seat:
+    def __init__(self, hire: Callable[[], Host], options: Options, number: int) -> None:
+        self._hire, self._host = hire, hire()
+        self._options = replace(options, target=replace(options.target, slot=number))
+        self._earlier_seconds = self._seconds = 0.0
+        # Those that the current process has examined.
+        self.programs = 0
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self._earlier_seconds + self._seconds
+
+    async def ask(self, task: Callable[..., Any], *args: Any) -> Any:
+        """After WorkerLost, the seat holds a new process."""
+        try:
+            answer, seconds = await self._host.perform(task, self._options, *args)
+        except WorkerLost:
+            self.renew()
+            raise
+        self._seconds = max(self._seconds, seconds)
+        return answer
+
+    async def insist(self, task: Callable[..., Any], *args: Any) -> Any:
+        """For a task that any process can do."""
+        with contextlib.suppress(WorkerLost):
+            return await self.ask(task, *args)
+        try:
+            return await self.ask(task, *args)
+        except WorkerLost as error:
+            raise CannotRun(f"twice in a row, {error}") from error
+
+    def renew(self) -> None:
+        self._host.close()
+        self._host = self._hire()
+        self._earlier_seconds, self._seconds, self.programs = self.cpu_seconds, 0.0, 0
+
+    def close(self) -> None:
+        self._host.close()
+
+
+def hiring(
+    ray: str | None, options: Options, workers: int | None
+) -> AbstractContextManager[tuple[Callable[[], Host], int]]:
+    """What starts a worker, and how many to start."""
+    if ray is None:
+        return contextlib.nullcontext((LocalHost, workers or len(psutil.Process().cpu_affinity() or [0])))
+    if importlib.util.find_spec("ray") is None:
+        raise CannotRun("--ray needs Ray: install gradsift with its extra, gradsift[ray]")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if ray == "local":
+        # Whatever its name says, this keeps Ray on the loopback address on Linux too. It is read on import.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    from .ray_pool import on_ray
+
+    return on_ray(ray, options, workers)

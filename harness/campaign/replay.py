@@ -1,0 +1,90 @@
+"""Runs stored findings again: on other builds, or to shrink one further."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...oracles.judge.verdict import Mismatch
+from ...strategies.constructs.features import features
+from ...strategies.ir.facts import InvalidProgram
+from ...strategies.tracing.validate import trace
+from ..errors import CannotRun
+from ..report.write_up import write_up
+from ..run.checker import Case, Checker
+from ..run.compiler_settings import lacking
+from ..run.processes import Launcher
+from ..run.target import Build, Target
+from ..store.finding import GONE, SHOWS, Finding, FindingFiles
+from ..store.folder import Folder, store
+from ..triage.flakiness import FLAKY_TRIES
+from ..triage.investigation import Investigator, Result
+
+
+def _history(finding: Finding) -> list[Case]:
+    return [Case(earlier.program, earlier.config) for earlier in finding.earlier]
+
+
+def require_valid(finding: Finding) -> None:
+    try:
+        for program in (finding.program, *(earlier.program for earlier in finding.history)):
+            trace(program)
+    except InvalidProgram as error:
+        raise CannotRun(f"finding {finding.id} holds an invalid program: {error}") from error
+
+
+def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
+    """The mismatch, or why there is none."""
+    build, case = checker.launcher.build, Case(finding.program, finding.config)
+    if (case.config.backend, case.config.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
+        return "not run: no C++ compiler"
+    if case.config.cudagraphs and build.device != "cuda":
+        return "not run: no CUDA device"
+    if case.config.own and case.config.own not in build.backends:
+        return f"not run: no preload has registered the backend {case.config.own}"
+    if missing := lacking(build) & features(finding.program, trace(finding.program)):
+        return f"not run: this torch lacks {min(missing)}"
+    answer = GONE
+    for _ in range(3 * FLAKY_TRIES if finding.status == "flaky" else 1):
+        checker.restart(_history(finding))
+        verdict = checker.check(case, with_jax=finding.symptom.in_eager)
+        if mismatch := verdict.resembling(finding.symptom):
+            return mismatch
+        if reason := verdict.invalid or verdict.unsupported or (verdict.jax_failed and verdict.jax_abstained):
+            answer = f"not run: {reason}"
+        elif other := next((m for m in verdict.mismatches if m.failure), None):
+            answer = f"not run: another {other.symptom.kind} comes first"
+    return answer
+
+
+def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str]]:
+    with closing(Launcher(target)) as launcher:
+        build, checker = launcher.build, Checker(launcher)
+        answers = [rerun(checker, finding) for finding in findings]
+        return build, [SHOWS if isinstance(answer, Mismatch) else answer for answer in answers]
+
+
+def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
+    with closing(Launcher(replace(target, backend=finding.backend))) as launcher:
+        bench = Checker(launcher)
+        mismatch = rerun(bench, finding)
+        if not isinstance(mismatch, Mismatch):
+            hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
+            raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
+        bench.restart()
+        case = Case(finding.program, finding.config)
+        result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
+        assert isinstance(result, Result)
+        pipeline = "triton_cpu" if case.config.kernels == "triton_cpu" else finding.pipeline
+        dossier = write_up(bench, result, result.bug, pipeline)
+    kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
+    if finding.status in ("known", "preexisting"):
+        kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}
+    elif place.resolve().parent.name == "findings":
+        # A folder holds one finding for each signature, so to take another's would hide one of the two.
+        twin = Folder(place.resolve().parents[1]).findings.get(dossier.finding.signature)
+        kept |= {"signature": finding.signature} if twin else {}
+    shrunk = replace(dossier.finding, **kept)
+    store(place, FindingFiles(shrunk, dossier.files))
+    return shrunk

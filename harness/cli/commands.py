@@ -1,0 +1,261 @@
+"""The verbs of the `gradsift` command. Each imports what it needs, so that `--help` does not wait for torch."""
+
+import math
+import secrets
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import CannotRun
+from ..run.pipelines import PIPELINES, need_triton
+
+_DEFAULT_SECONDS = 300
+_POSITIVE = click.IntRange(min=1)
+_SECONDS = click.FloatRange(min=0, min_open=True)
+
+_path = click.argument("path", type=click.Path(path_type=Path))
+_seed = click.option("--seed", type=int, help="[default: a fresh one]")
+_python = click.option("--python", metavar="EXE", help="The interpreter whose torch is tested.  [default: this one]")
+_device = click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
+_preload = click.option(
+    "--preload", "preloads", metavar="FILE", multiple=True, help="Python that the subject runs first."
+)
+_ops = click.option("--ops", metavar="FILE", multiple=True, help="A preload that declares ops of your own to draw.")
+_pipeline = click.option("--pipeline", "pipelines", type=click.Choice(list(PIPELINES)), multiple=True)
+_focus = click.option("--focus", metavar="CONSTRUCT|OP", multiple=True, help="Put it in nearly every program.")
+_exclude = click.option("--exclude", metavar="CONSTRUCT|OP", multiple=True, help="Leave it out.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gradsift")
+def gradsift() -> None:
+    """Find wrong gradients in PyTorch's compiler."""
+
+
+@gradsift.command()
+@click.option(
+    "--max-time", type=_SECONDS, metavar="SECONDS", help=f"Bounds the search.  [with no bound: {_DEFAULT_SECONDS}]"
+)
+@click.option("--max-examples", type=_POSITIVE, metavar="N", help="Stop after this many programs.")
+@click.option("--max-failures", type=_POSITIVE, metavar="N", help="Stop after this many distinct new findings.")
+@_seed
+@click.option("--workers", type=_POSITIVE, metavar="N", help="[default: one for each core]")
+@_pipeline
+@_focus
+@_exclude
+@_device
+@_python
+@click.option("--baseline", metavar="EXE", help="What also shows on this torch is preexisting, and fails nothing.")
+@_preload
+@_ops
+@click.option("--backend", metavar="NAME", help="Test this registered backend, which builds on the pipeline.")
+@click.option("--known", "known_file", metavar="FILE|none", help="More known findings, or not even the shipped ones.")
+@click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster.")
+@click.option("--resume", is_flag=True, help="Carry on with the folder's latest run.")
+@click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR")
+def fuzz(
+    max_time: float | None,
+    max_examples: int | None,
+    max_failures: int | None,
+    seed: int | None,
+    workers: int | None,
+    ray: str | None,
+    resume: bool,
+    out: Path,
+    **what: Any,
+) -> int:
+    """Draw models, compile them, and report what differs from eager and JAX.
+
+    The pipeline is triton unless others are named. Exits 1 if there is a new finding.
+    """
+    from ..campaign.campaign import Campaign
+    from ..campaign.options import make_options
+    from ..campaign.pool import hiring
+    from ..campaign.resume import resumed_options, run_to_resume
+    from ..report.console import Display
+    from ..store.folder import Folder, locked
+    from ..store.summary import Budget
+
+    if max_time is not None and math.isnan(max_time):
+        raise CannotRun("--max-time must be a number")
+    budget = Budget(max_time if max_time != math.inf else None, max_examples, max_failures)
+    bounded = max_time or max_examples or max_failures
+    earlier = run_to_resume(Folder(out)) if resume else None
+    options = resumed_options(earlier, seed, what) if earlier else make_options(**what)
+    with locked(out) as folder, hiring(ray, options, workers) as (hire, workers), Display() as display:
+        if earlier:
+            earlier, seed = run_to_resume(folder), earlier.seed
+        budget = budget if bounded else earlier.budget if earlier else Budget(_DEFAULT_SECONDS)
+        summary = Campaign(options, budget, _fresh_unless(seed), folder, display, earlier).run(workers, hire)
+    if summary.new:
+        return 1
+    if not summary.checked and not summary.hits:
+        raise CannotRun("nothing was checked; `gradsift doctor` may say why")
+    return 2 if summary.internal_errors else 0
+
+
+def _fresh_unless(seed: int | None) -> int:
+    return secrets.randbelow(10**9) if seed is None else seed
+
+
+@gradsift.command()
+@_seed
+@click.option("--max-examples", type=_POSITIVE, default=1, show_default=True, metavar="N")
+@_focus
+@_exclude
+@_ops
+def generate(
+    seed: int | None, max_examples: int, focus: tuple[str, ...], exclude: tuple[str, ...], ops: tuple[str, ...]
+) -> None:
+    """Print programs as Python."""
+    from ...oracles import to_python
+    from ...strategies.generate.seeded import seeded_program
+    from ..campaign.options import make_selection, make_target
+
+    make_target(None, None, (), False, ops)
+    selection, seed = make_selection(focus, exclude), _fresh_unless(seed)
+    for index in range(max_examples):
+        program = seeded_program(seed, index, selection)
+        click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
+
+
+@gradsift.command()
+@_path
+@click.option("--python", "pythons", metavar="EXE", multiple=True, help="Repeat it to compare builds.")
+@_device
+@_preload
+@_ops
+def replay(
+    path: Path, pythons: tuple[str, ...], device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
+) -> int:
+    """Run a finding, or a folder of them, on one or more torch builds. Exits 1 if one still shows."""
+    from ..campaign.options import make_target
+    from ..store.finding import GONE, SHOWS
+    from ..store.folder import find_findings
+
+    findings = list(find_findings(path).values())
+    triton = any(finding.uses_triton for finding in findings)
+    targets = [make_target(python, device, preloads, triton, ops) for python in pythons or [None]]
+    if not findings:
+        click.echo(f"{path} has no findings")
+        return 0
+    from ..campaign import replay as replaying
+    from ..report.console import replay_table
+
+    for finding in findings:
+        replaying.require_valid(finding)
+    columns = [replaying.replay(findings, target) for target in targets]
+    click.echo(replay_table(findings, columns))
+    if not (preloads or ops) and (stored := sorted({path for finding in findings for path in finding.preloads})):
+        click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
+    if others := {finding.device for finding in findings} - {build.device for build, _ in columns}:
+        click.echo(f"Found on a device that was not used now. Pass --device {min(others)} to use it.")
+    answers = {answer for _, column in columns for answer in column}
+    if answers.isdisjoint({SHOWS, GONE}):
+        raise CannotRun("no finding could be run")
+    return int(SHOWS in answers)
+
+
+@gradsift.command()
+@_path
+@click.option("--max-time", type=_SECONDS, default=600, show_default=True, metavar="SECONDS")
+@_python
+@_device
+@_preload
+@_ops
+def shrink(
+    path: Path, max_time: float, python: str | None, device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
+) -> None:
+    """Carry on shrinking a stored finding, and rewrite it in place."""
+    from ..campaign.options import make_target
+    from ..report.console import finding_block
+    from ..store.folder import one_finding
+
+    place, finding = one_finding(path)
+    if path.suffix == ".json" and path.is_file() and path.name != "finding.json":
+        # The folder of a renamed file is the user's own.
+        place /= finding.id
+    target = make_target(python, device, preloads, need_triton([finding.pipeline]), ops)
+    from ..campaign.replay import require_valid, shrink_further
+
+    require_valid(finding)
+    click.echo(finding_block(shrink_further(place, finding, target, max_time), place))
+
+
+@gradsift.command()
+@_path
+@click.option("--known", "file", type=click.Path(path_type=Path), default="gradsift-known.toml", show_default=True)
+@_ops
+def accept(path: Path, file: Path, ops: tuple[str, ...]) -> None:
+    """Add a finding to your own known-findings file."""
+    from ..campaign.options import make_target
+    from ..store import known_file
+    from ..store.folder import one_finding
+
+    make_target(None, None, (), False, ops)
+    _, finding = one_finding(path)
+    added = known_file.accept(finding, file)
+    # By itself, that name would switch every entry off.
+    flag = "./none" if str(file) == "none" else file
+    click.echo(f"{finding.id} is {'now' if added else 'already'} in {file}; pass --known {flag} to use it")
+
+
+@gradsift.command()
+@click.argument("path", type=click.Path(path_type=Path), metavar="DIR")
+def report(path: Path) -> None:
+    """Write a folder's report.html, junit.xml and summary.md again."""
+    from ..report.run_report import write_reports
+    from ..store.folder import Folder, require_results
+
+    write_reports(Folder(require_results(path)))
+    click.echo(path / "report.html")
+
+
+@gradsift.command()
+@click.argument("paths", type=click.Path(path_type=Path), nargs=-1, required=True, metavar="DIR...")
+@click.option("--out", type=click.Path(path_type=Path), required=True, metavar="DIR")
+def merge(paths: tuple[Path, ...], out: Path) -> None:
+    """Join output folders and their duplicates, into a new folder or on top of an earlier one."""
+    from ..report.run_report import write_reports
+    from ..store import merge
+    from ..store.folder import Folder, locked, require_results
+
+    distinct = {require_results(path).resolve(): path for path in paths}
+    sources = [Folder(path) for place, path in distinct.items() if place != out.resolve()]
+    with locked(out) as folder:
+        merge.merge([*sources, *[folder] * (out.resolve() in distinct)], folder)
+        write_reports(folder)
+    click.echo(f"{len(folder.findings)} distinct findings of {len(distinct)} folders; see {out / 'report.html'}")
+
+
+@gradsift.command()
+@_pipeline
+@_python
+@_device
+@_preload
+def doctor(pipelines: tuple[Any, ...], python: str | None, device: str | None, preloads: tuple[str, ...]) -> int:
+    """Check that each pipeline, or those named, works here."""
+    from ..campaign.options import make_target
+
+    target = make_target(python, device, preloads, need_triton(pipelines or PIPELINES))
+    from .doctor import examine
+
+    healthy = True
+    for check, problem in examine(target, pipelines):
+        click.echo(f"FAILED  {check}: {problem}" if problem else f"ok      {check}")
+        healthy &= problem is None
+    return 0 if healthy else 2
+
+
+def run() -> int:
+    """Runs the verb that the arguments name, and returns the exit code."""
+    try:
+        return gradsift.main(standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        raise CannotRun(error.format_message()) from error
+    except click.Abort as error:
+        raise KeyboardInterrupt from error

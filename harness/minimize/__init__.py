@@ -1,0 +1,1 @@
+"""Makes a program smaller while a predicate holds. Nothing here compiles."""

@@ -1,0 +1,338 @@
+"""Ways to make a program smaller. To add one, write a generator of candidates and list it in a phase below."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from ...strategies.ir.edits import rename, rewrite, swap, with_actions, with_flags
+from ...strategies.ir.facts import Facts
+from ...strategies.ir.program import (
+    Block,
+    Call,
+    Checkpoint,
+    Function,
+    Input,
+    Option,
+    Options,
+    Program,
+    Schedule,
+    Settings,
+    Shape,
+    arguments,
+    calls,
+    count_steps,
+    defined,
+    reads,
+    saved_for_backward,
+    walk,
+)
+from ...strategies.ops import FAMILY_OF, OPS
+from ...strategies.removal import bypassed, inlined, pruned, visible, without
+
+Reduction = Callable[[Program, Facts], Iterator[Program]]
+Spelled = tuple[str, Options]
+
+# The plainest ops, each with an unrelated twin. A step is replaced only if the bug shows with both, which tells
+# "any op like this will do" from a second bug in the plain op itself.
+STAND_INS: list[tuple[Spelled, Spelled]] = [
+    (("scale", {"value": 2}), ("neg", {})),
+    (("alias", {}), ("movedim", {"first": 0, "second": 0})),
+    (("scale_", {"value": 2}), ("sin_", {})),
+    (("add", {}), ("sub", {})),
+    (("add_", {}), ("sub_", {})),
+    (("tally", {}), ("accumulate", {})),
+    (("sum_all", {}), ("mean_all", {})),
+    (("square", {}), ("cos", {})),
+    (("exp", {}), ("tanh", {})),
+    (("mul", {}), ("div", {})),
+    (("select", {"dim": 0, "at": 1}), ("slice", {"dim": 0, "start": 1, "stop": None, "stride": 1})),
+    (("hook_scale", {"value": 3}), ("hook_scale", {"value": -2})),
+    (("times_rand", {}), ("dropout", {})),
+    (("unsqueeze_", {"dim": 0}), ("transpose_", {"first": 0, "second": -1})),
+]
+# A stand-in from one of these takes the place of its own family only.
+_PECULIAR = ("random", "metadata")
+SAVING_STAND_INS = {"square", "exp", "mul"}
+_BINARY = {"add", "add_", "tally", "mul"}
+_PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
+_DTYPES = ("float64", "float32", "bfloat16", "float16")
+_ROLES = ("input", "constant", "parameter", "activation", "buffer", "scalar")
+
+
+def size(program: Program) -> tuple[float, ...]:
+    """Every accepted candidate lowers this, so reducing ends."""
+    steps = [step for step, _ in walk(program.steps)]
+    functions = [step for step in steps if isinstance(step, Function)]
+    every_call = calls(program.steps)
+    return (
+        count_steps(program),
+        sum(len(inside) for _, inside in walk(program.steps)),
+        len(program.outputs) + len(program.inputs),
+        sum(_function_size(step) for step in functions),
+        sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
+        sum(len(call.args) + len(call.options) for call in every_call),
+        sum(step.reentrant + (step.policy != "save_nothing") for step in steps if isinstance(step, Checkpoint)),
+        _DTYPES.index(program.dtype) + len(list(one_setting_fewer(program))),
+        program.settings.autotune_choice,
+        sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
+        sum(not spec.size for spec in program.inputs),
+        sum(spec.size + len(spec.shape) for spec in program.inputs),
+        sum(_option_size(key, option) for call in every_call for key, option in call.options.items()),
+        not program.integers,
+        sum(spec.seed for spec in program.inputs),
+    )
+
+
+def _function_size(step: Function) -> int:
+    """A backward that passes the cotangent on is plainer than one that returns None."""
+    arguments_and_nones = 2 * len(arguments(step)) - len(step.gradients)
+    return len(step.results) + arguments_and_nones + 2 * len(saved_for_backward(step)) + step.stash + len(step.styles)
+
+
+def _option_size(key: str, option: Option) -> float:
+    if key == "value":
+        return option != 2
+    return len(option) if isinstance(option, tuple) else abs(option) if isinstance(option, int) else 0
+
+
+def one_setting_fewer(program: Program) -> Iterator[Program]:
+    schedule, settings = program.schedule, program.settings
+    yield from (with_flags(program, set(settings.flags) - {flag}) for flag in settings.flags)
+    yield from (with_actions(program, set(schedule.actions) - {action}) for action in schedule.actions)
+    if settings.dynamic:
+        yield replace(program, settings=replace(settings, dynamic=False))
+    if settings.autotune_choice:
+        yield replace(program, settings=replace(settings, autotune_choice=0))
+    for field, plain in {"cotangents": "contiguous", "unused": (), "overwritten": None}.items():
+        if getattr(schedule, field) != plain:
+            yield replace(program, schedule=replace(schedule, **{field: plain}))
+
+
+def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
+    inputs = tuple(replace(spec, transposed=False, layout="dense") for spec in program.inputs)
+    yield replace(program, inputs=inputs, dtype="float64", schedule=Schedule(), settings=Settings())
+    yield replace(program, schedule=Schedule(), settings=Settings())
+    yield with_usual_sizes(program)
+    yield from one_setting_fewer(program)
+    for dtype in _DTYPES[:3]:
+        yield replace(program, dtype=dtype)
+
+
+def without_dead_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    yield pruned(program)
+
+
+def _pruning(program: Program) -> Callable[[Program], Program]:
+    """Dead steps that are still there are ones that the bug needs, such as a random draw."""
+    return pruned if pruned(program) == program else lambda candidate: candidate
+
+
+def halves(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
+    middle = len(program.steps) // 2
+    if middle:
+        yield prune(without(program, facts, program.steps[middle:]))
+        yield prune(without(program, facts, program.steps[:middle]))
+
+
+def without_runs(length: int) -> Reduction:
+    def runs(program: Program, facts: Facts) -> Iterator[Program]:
+        for end in range(len(program.steps), length - 1, -length):
+            yield _pruning(program)(without(program, facts, program.steps[end - length : end]))
+
+    return runs
+
+
+def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
+    outputs = program.outputs
+    for name in outputs:
+        yield prune(replace(program, outputs=(name,)))
+    for position in range(len(outputs)):
+        yield prune(replace(program, outputs=outputs[:position] + outputs[position + 1 :]))
+    for name in (*visible(program), *(spec.name for spec in program.inputs)):
+        yield prune(replace(program, outputs=(name,)))
+
+
+def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
+    for step, _ in walk(program.steps):
+        if isinstance(step, Call):
+            continue
+        yield _pruning(program)(inlined(program, step))
+        if isinstance(step, Checkpoint):
+            yield swap(program, step, replace(step, reentrant=False, policy="save_nothing"))
+        if isinstance(step, Checkpoint | Block):
+            yield swap(program, step, *step.steps[:1], replace(step, steps=step.steps[1:]))
+            yield swap(program, step, replace(step, steps=step.steps[:-1]), *step.steps[-1:])
+        else:
+            yield from (pruned(swap(program, step, simpler)) for simpler in _simpler_functions(step))
+            yield from _fewer_results(program, step)
+            # The backward's steps as a model of their own.
+            alone = replace(program, steps=(*step.forward, *step.backward), outputs=tuple(v for _, v in step.gradients))
+            inputs = [Input(g, facts.values[g].shape, seed=program.inputs[0].seed) for g in step.grads]
+            yield pruned(replace(alone, inputs=(*program.inputs, *inputs)))
+
+
+def _simpler_functions(step: Function) -> Iterator[Function]:
+    yield replace(step, stash=False, styles=())
+    yield replace(step, stash=False)
+    for style in step.styles:
+        yield replace(step, styles=tuple(other for other in step.styles if other != style))
+    for arg in arguments(step):
+        yield replace(step, backward=(), gradients=((arg, step.grads[0]),))
+        for value in (*step.grads, *defined(step.backward)):
+            yield replace(step, gradients=((arg, value),))
+    for pair in step.gradients:
+        yield replace(step, gradients=tuple(other for other in step.gradients if other != pair))
+
+
+def _fewer_results(program: Program, step: Function) -> Iterator[Program]:
+    for kept in range(len(step.results) if len(step.results) > 1 else 0):
+        out, grad = step.outs[kept], step.grads[kept]
+        styles = tuple(style for style in step.styles if style != "non_differentiable")
+        one = replace(step, results=(step.results[kept],), outs=(out,), grads=(grad,), styles=styles)
+        single = swap(program, step, one)
+        yield pruned(rename(single, {**dict.fromkeys(step.outs, out), **dict.fromkeys(step.grads, grad)}))
+
+
+def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
+    for step, _ in reversed(list(walk(program.steps))):
+        if isinstance(step, Call | Function):
+            yield from map(prune, bypassed(program, step))
+        yield prune(swap(program, step))
+        yield prune(without(program, facts, [step]))
+
+
+def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
+    for position, spec in enumerate(program.inputs):
+        for other in program.inputs[:position]:
+            if other.shape == spec.shape and (other.role == spec.role or (other.is_operand and spec.is_operand)):
+                yield rename(program, {spec.name: other.name})
+        changes = [
+            replace(spec, transposed=False, layout="dense"),
+            *(replace(spec, role=role) for role in ("input", "constant")),
+        ]
+        for changed in changes if spec.is_operand else []:
+            yield replace(program, inputs=tuple(changed if other is spec else other for other in program.inputs))
+
+
+def with_defaults(program: Program, call: Call) -> Iterator[Program]:
+    """An option or the last operands of a call left out."""
+    optional = [key for key in call.options if key in OPS[call.op].optional]
+    for dropped in [optional, *([key] for key in optional)] if optional else []:
+        yield swap(program, call, replace(call, options={k: v for k, v in call.options.items() if k not in dropped}))
+    for count in range(1, len(call.args) if OPS[call.op].meaning else 0):
+        yield swap(program, call, replace(call, args=call.args[:count]))
+
+
+def fewer_options(program: Program, facts: Facts) -> Iterator[Program]:
+    for call in calls(program.steps):
+        yield from map(_pruning(program), with_defaults(program, call))
+
+
+def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
+    """A plain op's name, and the programs in which it and its twin take the place of one step."""
+    for step, _ in walk(program.steps):
+        if isinstance(step, Call):
+            kind, operands, out = OPS[step.op].kind, step.args, step.out
+        elif isinstance(step, Function) and len(step.outs) == 1:
+            kind, operands, out = "pure", tuple(arguments(step)), step.outs[0]
+        else:
+            continue
+        for pair in STAND_INS:
+            plain = pair[0][0]
+            if OPS[plain].kind not in (kind, "pure" if kind == "view" else kind):
+                continue
+            if FAMILY_OF[plain] in _PECULIAR and not (
+                isinstance(step, Call) and FAMILY_OF[step.op] == FAMILY_OF[plain]
+            ):
+                continue
+            for args in dict.fromkeys(itertools.combinations(operands, 2 if plain in _BINARY else 1)):
+                if out or args[0] == operands[0]:
+                    first, twin = (swap(program, step, Call(op, args, out, options)) for op, options in pair)
+                    yield plain, pruned(first), pruned(twin)
+
+
+def _resized(program: Program, change: Callable[[Shape], Shape], only: str | None = None) -> Program:
+    def one(spec: Input) -> Input:
+        shape = change(spec.shape) if spec.is_operand and only in (None, spec.name) else spec.shape
+        layout = "dense" if spec.layout == "channels_last" and len(shape) != 4 else spec.layout
+        return replace(spec, shape=shape, transposed=spec.transposed and len(shape) > 1, layout=layout)
+
+    return replace(program, inputs=tuple(map(one, program.inputs)))
+
+
+def with_plain_shapes(program: Program) -> Program:
+    return _resized(program, lambda shape: (2,))
+
+
+def with_usual_sizes(program: Program) -> Program:
+    """Neither empty nor large."""
+    return _resized(program, lambda shape: tuple(length if 0 < length <= 32 else 2 for length in shape))
+
+
+def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
+    resized = functools.partial(_resized, program)
+    # Two elements, not one: PyTorch treats a dimension of one specially, and so would a reader.
+    yield resized(lambda shape: (2,) if shape else ())
+    for only in (None, *(spec.name for spec in program.inputs if len(program.inputs) > 1)):
+        yield resized(lambda shape: tuple(min(length, 2) for length in shape), only)
+        yield resized(lambda shape: tuple(min(length, 2) for length in shape[:2]) + shape[2:], only)
+        yield resized(lambda shape: tuple(length // 2 if length > 16 else length for length in shape), only)
+        yield resized(lambda shape: shape[1:] if len(shape) > 1 else shape, only)
+        yield resized(lambda shape: shape[:-1] if len(shape) > 1 else shape, only)
+    for old in sorted({length for spec in program.inputs for length in spec.shape if length > 2}):
+        for new in range(2, min(old, 4)):
+            yield resized(lambda shape, old=old, new=new: tuple(new if length == old else length for length in shape))
+
+
+def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
+    def plain(key: str, option: Option) -> Option:
+        if key == "index":
+            return (0,)
+        # Other numbers, such as a stride or a power, mean something else at 0.
+        return {"value": 2, "dim": 0, "at": 0, "start": 0, "keepdim": False, "rows": 1, "copies": 2}.get(key, option)
+
+    for call in calls(program.steps):
+        for key, option in call.options.items():
+            yield swap(program, call, replace(call, options={**call.options, key: plain(key, option)}))
+
+
+def earlier_autotune_choice(program: Program, facts: Facts) -> Iterator[Program]:
+    for choice in range(2, program.settings.autotune_choice):
+        yield replace(program, settings=replace(program.settings, autotune_choice=choice))
+
+
+def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
+    inputs = tuple(replace(spec, seed=seed) for seed, spec in enumerate(program.inputs))
+    yield replace(program, inputs=inputs, integers=True)
+    yield replace(program, integers=True)
+    yield replace(program, inputs=inputs)
+
+
+def exposures(program: Program, facts: Facts) -> Iterator[Program]:
+    """The same steps, observed more directly: as outputs, and without effects."""
+    quiet = rewrite(program, lambda s: [] if isinstance(s, Call) and OPS[s.op].kind in ("log", "tally") else None)
+    watched = [name for name in reads(program.steps) if name in visible(program)]
+    if not program.schedule.unused:
+        yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
+
+
+STRUCTURE: list[Reduction] = [
+    plain_settings,
+    without_dead_steps,
+    # A sweep never goes back to the first half, so a long program takes several.
+    *[halves] * 4,
+    without_runs(6),
+    without_runs(3),
+    fewer_outputs,
+    without_runs(1),
+    fewer_regions,
+    fewer_steps,
+    fewer_options,
+    fewer_inputs,
+]
+DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, plainer_values]

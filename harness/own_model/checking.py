@@ -1,0 +1,163 @@
+"""Finds out how a user's model can be judged, compiles it, and climbs the ladder if it differs."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from ...oracles.judge.compare import TOLERANCE
+from ...oracles.judge.verdict import Symptom
+from ..errors import ModelMismatch
+from ..report.issue import summary_of
+from ..run.compiler_settings import AS_IN_EAGER
+from ..run.failures import STATED_LIMITS
+from ..run.pipelines import BackendConfig, bisection_order, pipeline_config
+from ..under_test import torch_internals
+from .copying import state_of
+from .judging import Difference, Judge
+from .running import Backward, Call, forward, observe
+
+# A cached graph would skip the compiler under test.
+_UNCACHED = {"_inductor.config.fx_graph_cache": "False", "_functorch.config.enable_autograd_cache": "False"}
+_MAX_RESULTS_ALONE = 4
+
+
+class _Survey(torch_internals.DispatchMode):
+    # The coarsest dtype that any op rounds to, casts and autocast included.
+    precision = "float64"
+    # Whether the backward pass runs some of the forward again, as a checkpoint does.
+    recomputes = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.recomputes |= torch_internals.in_backward() and torch.is_grad_enabled()
+        result = op(*args, **(kwargs or {}))
+        for tensor in torch_internals.flatten_with_names(result, "").values():
+            name = str(tensor.dtype.to_real()).removeprefix("torch.") if tensor.is_complex() else str(tensor.dtype)[6:]
+            self.precision = max(self.precision, name, key=lambda each: TOLERANCE.get(each, 0))
+        return result
+
+
+def _leaves(roots: Iterable[torch.Tensor]) -> dict[int, torch.Tensor]:
+    nodes, queue = set(), [root.grad_fn for root in roots]
+    found = {}
+    while queue:
+        if (node := queue.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            queue += [following for following, _ in node.next_functions]
+            if (leaf := getattr(node, "variable", None)) is not None:
+                found[id(leaf)] = leaf
+    return found
+
+
+def _judges(call: Call) -> tuple[Call, list[Judge]]:
+    (roots, is_random), (again, _) = forward(call), forward(call)
+    if not roots:
+        raise ValueError("nothing that the model returns requires a gradient; set requires_grad on an input")
+    both = _leaves(again.values())
+    call = dataclasses.replace(call, reached=[leaf for key, leaf in _leaves(roots.values()).items() if key in both])
+    survey = _Survey()
+    observe(call, Backward(), mode=survey)
+    # In float64 it would draw other numbers.
+    widens = not is_random and survey.precision != "float64"
+    try:
+        observe(call, Backward(), widen=widens)
+    except Exception as error:
+        warnings.warn(f"eager is the only reference, because the model does not run in float64: {error}", stacklevel=4)
+        widens = False
+    alone = [Backward(only=name) for name in list(roots)[:_MAX_RESULTS_ALONE]] if len(roots) > 1 else []
+    judges = [
+        Judge(call, backward, survey.precision, widens, survey.recomputes)
+        for backward in (Backward(), Backward(True), *alone)
+    ]
+    if unsteady := judges[0].unsteady(call):
+        raise ValueError(
+            f"two eager runs differ in {unsteady}; if the model keeps state, pass the nn.Module that holds it"
+        )
+    return call, judges
+
+
+def _counting(compiler: Callable[..., Any], graphs: list[int], model: Any) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        before = torch_internals.activity()["graphs"]
+        result = compiler(model)(*args, **kwargs)
+        graphs.append(torch_internals.activity()["graphs"] - before)
+        return result
+
+    return run
+
+
+def _differences(
+    call: Call, judges: Sequence[Judge], config: BackendConfig, graphs: list[int]
+) -> list[tuple[Backward, Difference]]:
+    """Adds to `graphs` how many each forward compiled."""
+    backend = config.own or config.backend
+    patches = _UNCACHED | dict.fromkeys(AS_IN_EAGER.values() if config.decomposes else (), "True")
+    found: list[tuple[Backward, Difference]] = []
+    for judge in judges:
+        # Compiled afresh, or a difference might come of the calls before, and not show on the ladder.
+        with torch_internals.compiling(
+            backend, backend if config.compiled_autograd else None, False, patches
+        ) as compiler:
+            try:
+                compiled = observe(call, judge.backward, functools.partial(_counting, compiler, graphs))
+            except Exception as error:
+                if limit := next((text for text in STATED_LIMITS if text in str(error)), None):
+                    raise ValueError(f"PyTorch does not support this model: {limit}") from error
+                lines = f"{type(error).__name__}: {error}".splitlines()[:8]
+                return [*found, (judge.backward, Difference("the run", Symptom("error"), lines))]
+        found += [(judge.backward, difference) for difference in judge.differences(compiled)]
+        if any(not difference.symptom.unsettled for _, difference in found):
+            break
+    return found
+
+
+def _top(call: Call, pipeline: str | None, backend: str | None) -> BackendConfig:
+    tensors = torch_internals.flatten_with_names((call.args, call.kwargs), "") | state_of(call.model)
+    inductor = "triton" if any(tensor.is_cuda for tensor in tensors.values()) else "cpp"
+    if pipeline not in (None, "aot", inductor):
+        raise ValueError(f"on these inputs the pipeline is aot or {inductor}, not {pipeline!r}")
+    if backend and backend not in torch.compiler.list_backends(exclude_tags=()):
+        raise ValueError(f"no backend is registered as {backend!r}")
+    if (pipeline or inductor) == "cpp":
+        # Its absence would pass for an error of Inductor's.
+        torch_internals.cpp_compiler()
+    return pipeline_config(pipeline or inductor, backend)
+
+
+def _check_on(top: BackendConfig, call: Call, judges: Sequence[Judge], graphs: list[int]) -> None:
+    __tracebackhide__ = True
+    found = _differences(call, judges, top, graphs)
+    for question, name in {d.symptom.unsettled: d.name for _, d in found if d.symptom.unsettled}.items():
+        warnings.warn(f"{name} differs in a way that upstream has not ruled on: {question}", stacklevel=4)
+    backward, difference = next((pair for pair in found if not pair[1].symptom.unsettled), (None, None))
+    if difference is None:
+        return
+    judge, configs = next(judge for judge in judges if judge.backward == backward), bisection_order(top)
+
+    def shows(config: BackendConfig) -> bool:
+        return any(other[:2] == difference[:2] for _, other in _differences(call, [judge], config, []))
+
+    config = next(filter(shows, configs[:-1]), top)
+    headline = f"{summary_of(config.stage, config.compiled_autograd, difference.symptom)}: {difference.name}"
+    stages = [f"{lower.label}: absent" for lower in configs[: configs.index(config)]]
+    message = "\n  ".join([f"{headline}, with {backward}", *difference.lines, *stages, f"{config.label}: shows it"])
+    raise ModelMismatch(message, difference.symptom.kind, config.stage, config.compiled_autograd)
+
+
+def check(call: Call, pipeline: str | None, backend: str | None, compiled_autograd: bool) -> None:
+    __tracebackhide__ = True
+    top = _top(call, pipeline, backend)
+    call, judges = _judges(call)
+    graphs: list[int] = []
+    try:
+        # Compiled autograd changes how hooks are traced, and so hides some bugs.
+        for with_it in sorted({False, compiled_autograd}):
+            _check_on(replace(top, compiled_autograd=with_it), call, judges, graphs)
+    finally:
+        torch.compiler.reset()
+    if not any(graphs):
+        raise ValueError("Dynamo compiled no graph of the model, so there is nothing to check")

@@ -1,0 +1,144 @@
+"""The `gradsift_check` fixture and its options. A pytest run that does not use them imports nothing more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from ..errors import CannotRun, failed_import
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+    from ...strategies import Program
+    from ..campaign.options import Options
+    from .session import LiveSession
+
+_FLAGS = {
+    "python": "python",
+    "device": "device",
+    "preload": "preloads",
+    "pipeline": "pipelines",
+    "baseline": "baseline",
+    "known": "known_file",
+    "focus": "focus",
+    "exclude": "exclude",
+    "ops": "ops",
+    "backend": "backend",
+}
+_HEADER = pytest.StashKey[list[str]]()
+_SESSION: pytest.StashKey[LiveSession] = pytest.StashKey()
+_PROPERTY = "gradsift finding"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("gradsift", "differential tests of torch.compile; see `gradsift fuzz --help`").addoption
+    add("--gradsift-python", metavar="EXE", help="the interpreter whose torch is tested")
+    add("--gradsift-baseline", metavar="EXE", help="what also shows on this torch fails nothing")
+    add("--gradsift-device", choices=["cpu", "cuda"])
+    pipelines = ["triton", "triton_cpu", "cpp", "aot", "cudagraphs", "torchscript"]
+    add("--gradsift-pipeline", action="append", choices=pipelines)
+    add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
+    add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
+    add("--gradsift-focus", action="append", metavar="CONSTRUCT|OP", help="put it in nearly every program")
+    add("--gradsift-exclude", action="append", metavar="CONSTRUCT|OP", help="leave it out")
+    add("--gradsift-ops", action="append", metavar="FILE", help="a preload that declares ops of your own to draw")
+    add("--gradsift-backend", metavar="NAME", help="test this registered backend")
+    add("--gradsift-max-time", type=float, metavar="SECONDS", help="for each property")
+    add("--gradsift-seed", type=int, default=0, metavar="N")
+    add("--gradsift-max-examples", type=int, default=24, metavar="N", help="programs for each property")
+    add("--gradsift-out", default="gradsift-out", metavar="DIR")
+    parser.addini("gradsift_header", "name the torch under test even when no option is given", "bool", default=False)
+
+
+def _given(config: pytest.Config) -> dict[str, object]:
+    return {name: value for flag, name in _FLAGS.items() if (value := config.getoption(f"gradsift_{flag}"))}
+
+
+def _options(config: pytest.Config) -> Options:
+    from ..campaign.options import make_options
+
+    return make_options(**_given(config))  # pyright: ignore[reportArgumentType]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "live: a property of the PyTorch under test, not of gradsift")
+    if config.option.gradsift_max_examples < 1:
+        raise pytest.UsageError("gradsift: --gradsift-max-examples must be at least 1")
+    if config.option.gradsift_max_time is not None and not config.option.gradsift_max_time > 0:
+        raise pytest.UsageError("gradsift: --gradsift-max-time must be more than 0")
+    if config.option.gradsift_ops:
+        # Before collection, so that a test module can name them.
+        try:
+            _options(config)
+        except CannotRun as error:
+            raise pytest.UsageError(f"gradsift: {error}") from error
+        except ImportError as error:
+            pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Bad options stop the run once, before any xdist worker starts."""
+    config = session.config
+    wanted = _given(config) or config.getini("gradsift_header")
+    if hasattr(config, "workerinput") or config.getoption("collectonly") or not wanted:
+        return
+    try:
+        from ..campaign.options import Launchers
+        from ..run.emulation import by_pipeline
+
+        options = _options(config)
+        with closing(Launchers(options)) as launchers:
+            build = launchers.ready()
+            header = [f"gradsift: testing {build.describe()}, from {options.target.python}"]
+            header += [f"gradsift: {name} runs on {on}" for name, on in by_pipeline(build, options.pipelines).items()]
+            if launchers.baseline:
+                header.append(f"gradsift: baseline {launchers.baseline.build.describe()}")
+    except CannotRun as error:
+        pytest.exit(f"gradsift: {error}", returncode=2)
+    except ImportError as error:
+        pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
+    config.stash[_HEADER] = header
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return config.stash.get(_HEADER, [])
+
+
+@pytest.fixture(scope="session")
+def _gradsift_session(pytestconfig: pytest.Config) -> Iterator[LiveSession]:
+    from ..store.summary import Budget
+    from .session import LiveSession
+
+    option = pytestconfig.option
+    out = pytestconfig.invocation_params.dir / Path(option.gradsift_out)
+    budget = Budget(option.gradsift_max_time, option.gradsift_max_examples)
+    with closing(LiveSession(_options(pytestconfig), out, option.gradsift_seed, budget)) as session:
+        pytestconfig.stash[_SESSION] = session
+        yield session
+
+
+@pytest.fixture(scope="session")
+def gradsift_check(_gradsift_session: LiveSession) -> Callable[[Program | SearchStrategy[Program]], None]:
+    """Call it with a program, or with a strategy to draw them from. It fails the test if one hits a new bug."""
+    return _gradsift_session.check
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> None:
+    """A report's properties are what xdist carries back to the terminal."""
+    if session := item.config.stash.get(_SESSION, None):
+        item.user_properties += [(_PROPERTY, block) for block in session.take_findings()]
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    found = (value for r in reports for name, value in getattr(r, "user_properties", ()) if name == _PROPERTY)
+    if blocks := sorted(set(found)):
+        terminalreporter.section("gradsift findings")
+        terminalreporter.write_line("\n".join(blocks))

@@ -1,0 +1,108 @@
+"""A worker inside a pytest process."""
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import pytest
+from hypothesis.strategies import SearchStrategy
+
+from ...strategies.constructs.features import features
+from ...strategies.generate.seeded import MAX_STEPS, drawn_from
+from ...strategies.generate.whole_program import draw_program
+from ...strategies.ir.program import Program
+from ...strategies.tracing.validate import trace
+from ..campaign.options import Launchers, Options
+from ..campaign.worker import Worker
+from ..report.console import finding_block
+from ..run.compiler_settings import beyond
+from ..run.pipelines import Pipeline
+from ..store.folder import locked
+from ..store.summary import Budget, Outcome
+from ..triage.bug import Bug
+
+# A strategy that is filtered rejects many draws.
+_DRAWS_PER_PROGRAM = 20
+_LOCK_SECONDS = 60
+
+
+class LiveSession:
+    def __init__(self, options: Options, out: Path, seed: int, budget: Budget) -> None:
+        self.pipelines, self._out, self._seed, self._budget = options.pipelines, out, seed, budget
+        self._launchers = Launchers(options)
+        self._launchers.ready()
+        self._worker = Worker(options, self._launchers)
+        self._bugs: dict[str, Bug] = {}
+        self._findings: list[str] = []
+        # A known bug is in the known-findings file already, with its witness.
+        self._known = {bug.signature for bug in self._worker.witnesses.bugs}
+        for known in (known for known in options.relevant_known if not known.shipped):
+            self._worker.witnesses.confirm(known.entry.bug)
+
+    def check(self, subject: Program | SearchStrategy[Program]) -> None:
+        __tracebackhide__ = True
+        if isinstance(subject, Program):
+            for pipeline in dict.fromkeys(self.pipelines):
+                self._examine(subject, pipeline)
+            return
+        if not isinstance(subject, SearchStrategy):
+            raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(subject).__name__}")
+        self._search(subject, range(self._budget.examples or 1), self.pipelines)
+
+    def check_shard(self, shard: int, shards: int) -> None:
+        """One part of the budget, on the programs that the options select."""
+        pipeline = self.pipelines[shard % len(self.pipelines)]
+        indices = range(shard, max(shards, self._budget.examples or 1), shards)
+        self._search(draw_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline])
+
+    def _search(self, strategy: SearchStrategy[Program], indices: Iterable[int], pipelines: Iterable[Pipeline]) -> None:
+        deadline, turns = time.monotonic() + (self._budget.seconds or math.inf), list(pipelines)
+        outcomes: list[Outcome] = []
+        for index in indices:
+            places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
+            if program := next(filter(None, (drawn_from(strategy, self._seed, place) for place in places)), None):
+                outcomes.append(self._examine(self._worker.steer(program), turns[index % len(turns)]))
+            if time.monotonic() > deadline:
+                break
+        # One or two programs may all be set aside for good reasons.
+        if len(outcomes) not in (1, 2) and not any("checked" in each.counted or each.hits for each in outcomes):
+            reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
+            pytest.fail(f"gradsift checked nothing: {'; '.join(reasons) or 'no program was compiled'}", pytrace=False)
+        if stale := [name for name, active in self._worker.witnesses.active.items() if not active]:
+            warnings.warn(f"stale known findings, whose witnesses pass here: {', '.join(stale)}", stacklevel=1)
+
+    def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
+        """Fails the test if the program hits a new bug."""
+        if missing := features(program, trace(program)) & {*beyond(pipeline), *self._launchers.lacking}:
+            return Outcome(reasons=[("unsupported", f"{pipeline} cannot run {min(missing)} here")])
+        outcome = self._worker.examine(program, pipeline, list(self._bugs.values()), self._known)
+        self._bugs |= outcome.hits
+        self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
+        unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]
+        if not unknown:
+            return outcome
+        # Every xdist worker writes here, so each reads the folder afresh under the lock.
+        with locked(self._out, _LOCK_SECONDS) as folder:
+            for dossier in outcome.dossiers:
+                folder.add(dossier)
+            for bug in unknown:
+                folder.hit(bug)
+        findings = [folder.findings[bug.signature] for bug in unknown]
+        blocks = [(finding, finding_block(finding, folder.place(finding))) for finding in findings]
+        self._findings += [block for _, block in blocks]
+        if new := [f"{finding.source}\n{block}" for finding, block in blocks if finding.status == "new"]:
+            pytest.fail("\n\n".join(new), pytrace=False)
+        return outcome
+
+    def take_findings(self) -> list[str]:
+        """Descriptions of those met since the last call."""
+        taken, self._findings = self._findings, []
+        return taken
+
+    def close(self) -> None:
+        with contextlib.closing(self._launchers):
+            self._worker.checker.restart()
+            self._worker.bench.restart()

@@ -1,0 +1,117 @@
+"""What `gradsift fuzz` shows while it runs."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from ..run.target import Build
+from ..store.finding import Finding
+from ..store.folder import Folder
+from ..store.summary import Summary
+
+_SET_ASIDE = {
+    "unsettled": "unsettled",
+    "unsupported": "unsupported",
+    "refused": "rightly refused",
+    "jax_abstained": "JAX abstained",
+    "invalid": "invalid",
+}
+
+
+def finding_block(finding: Finding, place: Path) -> str:
+    label = "regressed" if finding.state == "regressed" else finding.status
+    facts = [finding.kind, f"stage {finding.stage or 'unknown'}", f"{finding.steps} step{'s' * (finding.steps != 1)}"]
+    facts += [finding.culprit] if finding.culprit else []
+    facts += [f"showed in {finding.reruns.shown} of {finding.reruns.of} reruns"] if finding.status == "flaky" else []
+    facts += ["awaits a GPU"] if finding.interpreted and finding.needs_triton else []
+    where = [f"on {finding.ran_on}"] if finding.ran_on else []
+    parties = ("jax", "plain", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
+    values = [f"{who + ':':<10}{finding.values[who][:160]}" for who in parties if who in finding.values]
+    return "\n  ".join(
+        [f"{label} {finding.id}: {finding.title}", ", ".join(facts), *where, *values, str(place / "repro.py")]
+    )
+
+
+def replay_table(findings: Sequence[Finding], columns: Sequence[tuple[Build, list[str]]]) -> str:
+    table = Table(
+        "finding", "status", "stage", *(f"{b.torch} ({b.torch_git[:7]})" for b, _ in columns), "title", box=None
+    )
+    for row, finding in enumerate(findings):
+        table.add_row(
+            finding.id, finding.status, finding.stage, *(answers[row] for _, answers in columns), finding.title
+        )
+    console = Console(markup=False, highlight=False, emoji=False, width=400)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+        self._progress = Progress(
+            *columns, console=self._console, transient=True, disable=not self._console.is_terminal
+        )
+        self._task = self._progress.add_task("starting PyTorch", total=1)
+
+    def __enter__(self) -> "Display":
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._progress.stop()
+
+    def started(self, build: Build, summary: Summary) -> None:
+        self._console.print(
+            f"{build.describe()}; pipeline {', '.join(dict.fromkeys(summary.pipelines))}; seed {summary.seed}"
+        )
+        for pipeline, where in summary.ran_on.items():
+            self._console.print(f"  {pipeline} runs on {where}")
+
+    def progressed(self, summary: Summary, share: float) -> None:
+        description = f"{summary.programs} programs, {len(summary.new)} new" + (", finishing" if share == 1 else "")
+        self._progress.update(self._task, completed=min(share, 0.99), description=description)
+
+    def found(self, finding: Finding, place: Path) -> None:
+        if finding.status != "known":
+            self._console.print(f"\n{finding_block(finding, place)}")
+
+    def finished(self, summary: Summary, folder: Folder) -> None:
+        lines = [
+            f"\n{summary.programs} programs in {summary.cpu_seconds:.0f} CPU seconds: {summary.checked} checked, "
+            f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
+            f"{summary.jax_checked} against JAX"
+        ]
+        if summary.gpu_kernels:
+            lines.append(f"  {summary.gpu_kernels} with GPU kernels, {summary.gpu_binaries} of them built to cubins")
+        drawn = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
+        counts = ", ".join(f"{name}\0{number}" for name, number in drawn if not name.startswith("op:"))
+        lines += [
+            textwrap.fill(f"drawn: {counts}", 120, initial_indent="  ", subsequent_indent="    ").replace("\0", " ")
+        ]
+        lines += [f"  {summary.ill_conditioned} ill-conditioned"] if summary.ill_conditioned else []
+        for kind, label in _SET_ASIDE.items():
+            lines += [f"  {number} {label}: {reason}" for reason, number in summary.reasons.get(kind, {}).items()]
+        for finding in folder.findings.values():
+            if hits := summary.hits.get(finding.id):
+                status = "seen before" if finding.status == "new" and finding.id not in summary.new else finding.status
+                lines.append(f"  {hits} hit{'s' * (hits != 1)} of {finding.id} ({status}): {finding.title}")
+        lines += [f"  {summary.lost_workers} workers died and were replaced"] if summary.lost_workers else []
+        titles = {finding.id: finding.title for finding in folder.findings.values()}
+        for label, ids in {"still fails": summary.still_failing, "fixed": summary.fixed}.items():
+            lines += [f"  {label}: {each}, {titles[each]}" for each in ids if each in titles]
+        lines += [f"  {len(summary.steering)} known findings were active"] if summary.steering else []
+        lines += [f"  stale here, where their witnesses pass: {', '.join(summary.stale)}"] if summary.stale else []
+        lines.append(f"{len(summary.new)} new finding{'s' * (len(summary.new) != 1)}; results are in {folder.path}")
+        lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
+        self._console.print("\n".join(lines))
+        if summary.internal_errors:
+            log = folder.run_place(summary) / "internal-errors.txt"
+            click.echo(f"gradsift: {summary.internal_errors} programs ended in an internal error; see {log}", err=True)

@@ -1,0 +1,231 @@
+"""The part of a repro that runs the model and decides: one form for each sort of symptom."""
+
+from dataclasses import dataclass
+
+from ...oracles.judge.judge import NONE_NESS
+from ...oracles.judge.observations import Observation
+from ...oracles.judge.verdict import Failure, Mismatch, Observed, Tensor
+from ...oracles.render import jax_model
+from ...oracles.render.caller import Data, Phase, SpellDatum, rounded, trial_data
+from ...oracles.render.listing import construction, literal, literals, placed
+from ...oracles.render.torch_caller import emptying_logs, parameters, torch_script
+from ...oracles.render.torch_model import model_source, preludes
+from ...strategies.constructs.features import SYMBOLIC, features
+from ...strategies.ir.text import blocks, function, indented
+from ...strategies.removal import without_checkpoints
+from ...strategies.tracing.validate import trace
+from ..run.checker import Case
+from ..run.compiler_settings import plan
+from ..run.failures import IDLE, allowed_refusals
+
+# A repro waits longer than a shrink does. A busy hang is measured in CPU seconds, which load does not stretch.
+_BUSY = "signal.setitimer(signal.ITIMER_PROF, {seconds})"
+_IDLE = "signal.alarm({seconds})"
+# On a GPU, JAX would take three quarters of its memory.
+_JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update("jax_enable_x64", True)']
+# Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
+CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
+# CUDA reports an error only at a later call.
+_SYNCHRONIZE = {
+    CPU: [],
+    GPU: ["torch.cuda.synchronize()"],
+    GPU_IF_ANY: ['if device == "cuda":', "    torch.cuda.synchronize()"],
+}
+
+
+@dataclass(frozen=True)
+class Body:
+    case: Case
+    mismatch: Mismatch
+    device: str
+    # Some bugs show only from the second call on.
+    calls: int = 1
+    # And some only after calls on other numbers: those of the trials before the one that showed it.
+    replays_trials: bool = False
+    # Without JAX beside the torch under test, the script carries JAX's answer.
+    runs_jax: bool = True
+
+    def source(self) -> str:
+        failure, observation = self.mismatch.failure, self.mismatch.observation
+        if failure:
+            ending = self._error(failure) if failure.kind == "error" else self._death(failure)
+            return blocks(model_source(self.case.program), *self._earlier_trials(), self._run(failure.phase), ending)
+        assert observation is not None
+        witness = self._against_jax if "jax" in self.mismatch.values else self._against_plain
+        compare = witness if self.mismatch.symptom.in_eager else self._against_eager
+        return blocks(model_source(self.case.program), *self._earlier_trials(), *compare(observation))
+
+    def earlier(self, case: Case, prefix: str, times: int) -> str:
+        facts = trace(case.program)
+        datum = literals(trial_data(case.program, facts, 0), case.program.dtype, self.device)
+        script = torch_script(case.program, facts, datum)
+        run = function(f"{prefix}run", parameters(case.program), script.until("backward"))
+        attempt = [
+            "try:",
+            *indented(self._compiled(case, prefix=prefix)),
+            "except Exception as error:",
+            '    print("the earlier program raised", type(error))',
+            "torch._dynamo.reset()",
+        ]
+        attempt = attempt if times == 1 else [f"for _ in range({times}):", *indented(attempt)]
+        comment = "# The bug shows only after this has run in the same process."
+        return blocks(model_source(case.program, prefix), run, [comment, *attempt])
+
+    def _earlier_trials(self) -> list[list[str]]:
+        program, facts = self.case.program, trace(self.case.program)
+        trials = range(self.mismatch.trial if self.replays_trials else 0)
+        data = [literals(trial_data(program, facts, trial), program.dtype, self.device) for trial in trials]
+        scripts = [torch_script(program, facts, datum).until("backward") for datum in data]
+        return [function(f"call{n}", parameters(program), script) for n, script in enumerate(scripts, 1)]
+
+    @property
+    def _data(self) -> Data:
+        return trial_data(self.case.program, trace(self.case.program), self.mismatch.trial)
+
+    def _run(self, phase: Phase, datum: SpellDatum | None = None, *more: str) -> list[str]:
+        program, observation = self.case.program, self.mismatch.observation
+        datum = datum or literals(self._data, program.dtype, self.device)
+        lines = torch_script(program, trace(program), datum).until(phase)
+        if observation:
+            emptying = emptying_logs(program) if observation.kind == "effect" else []
+            lines = [*emptying, *lines, f"return {observation.torch}"]
+        return function("run", [*parameters(program), *more], lines)
+
+    def _compiled(self, case: Case, result: str = "", prefix: str = "") -> list[str]:
+        how = plan(*case)
+        keywords = ", dynamic=True" if how.dynamic else ""
+        keywords += f', mode="{how.mode}"' if how.mode else ""
+        calls = max(self.calls, case.config.calls)
+        backend = case.config.own or case.config.backend
+        start, model = f'compiler = torch.compile(backend="{backend}"{keywords})', f"{prefix}model"
+        if how.forward and how.forward != backend:
+            model = f'torch.compile({model}, backend="{how.forward}"{keywords})'
+        elif how.forward == "torchscript":
+            start, model = f"scripted = torch.jit.CompilationUnit(inspect.getsource({model})).{model}", "scripted"
+        elif how.forward:
+            model = f"compiler({model})"
+        statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
+        lines = [*["torch.compiler.cudagraph_mark_step_begin()"] * case.config.cudagraphs, statement]
+        lines = lines if calls == 1 else [f"for _ in range({calls}):", *indented(lines)]
+        lines = [*(f"call{n}({model})" for n, _ in enumerate(self._earlier_trials(), 1) if not prefix), *lines]
+        if how.backward:
+            lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
+        if how.autotune_choice:
+            lines = [f"with autotuner_choosing({how.autotune_choice}):", *indented(lines)]
+        for path, value in how.patches.items():
+            module, _, name = path.rpartition(".")
+            lines = [f"with torch.{module}.patch({name}={value}):", *indented(lines)]
+        if result and (refusals := allowed_refusals(case.program)):
+            lines = ["try:", *indented(lines), "except RuntimeError as error:"]
+            lines += [f"    if not any(refusal in str(error) for refusal in {refusals}):", "        raise"]
+            lines += ['    print("a clear refusal is right:", error)', "    sys.exit(0)"]
+        return [start, *lines]
+
+    def _error(self, failure: Failure) -> list[str]:
+        in_eager = self.mismatch.symptom.in_eager
+        attempt = ["run(model)"] if in_eager else self._compiled(self.case)
+        attempt += _SYNCHRONIZE[self.device]
+        return [
+            *["run(model)"] * (not in_eager),
+            f'print("expected: no error{"" if in_eager else ", as in eager"}")',
+            "try:",
+            *indented(attempt),
+            "except Exception as error:",
+            f"    if {failure.fragment!r} not in traceback.format_exc():",
+            "        raise",
+            '    print(f"actual:   {type(error).__name__}: {error}")',
+            "    sys.exit(1)",
+            'print("actual:   no error")',
+        ]
+
+    def _death(self, failure: Failure) -> list[str]:
+        idle = _IDLE.format(seconds=300 if self.case.config.backend == "inductor" else 60)
+        symbolic = not features(self.case.program, trace(self.case.program)).isdisjoint(SYMBOLIC)
+        busy = _BUSY.format(seconds=300 if symbolic else 60)
+        timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else busy]
+        compiled = self._compiled(self.case) if self.case.config.backend else []
+        return [*timer, "run(model)", *compiled]
+
+    def _against_eager(self, observation: Observation) -> list[list[str]]:
+        dtype = self.case.program.dtype
+        actual = self._compiled(self.case, "actual = ")
+        if dtype == "float64" or self.mismatch.symptom.detail:
+            ending = ["expected = run(model)", *actual, *self._verdict(observation, "eager", "compiled")]
+            return [self._run(observation.phase), ending]
+        typed = literals(self._data, dtype, self.device)
+        run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype)", f"dtype=torch.{dtype}")
+        ending = ["expected = run(model, dtype=torch.float64)", *actual, 'print("eager:", run(model))']
+        return [run, [*ending, *self._verdict(observation, "float64", "compiled", ".double()")]]
+
+    def _against_plain(self, observation: Observation) -> list[str | list[str]]:
+        program = self.case.program
+        plain = without_checkpoints(program) or program
+        datum = literals(rounded(self._data, program.dtype), "float64", self.device)
+        lines = [*torch_script(plain, trace(plain), datum).until(observation.phase), f"return {observation.torch}"]
+        ending = ["expected = plain_run(plain_model)", "actual = run(model)"]
+        return [
+            model_source(plain, "plain_"),
+            self._run(observation.phase, datum),
+            function("plain_run", parameters(plain), lines),
+            [*ending, *self._verdict(observation, "without checkpoints", "eager")],
+        ]
+
+    def _against_jax(self, observation: Observation) -> list[str | list[str]]:
+        program = self.case.program
+        data = rounded(self._data, program.dtype)
+        run = self._run(observation.phase, literals(data, "float64", self.device))
+        ending = ["actual = run(model)", *self._verdict(observation, "JAX", "eager")]
+        if not self.runs_jax:
+            return [run, [f"expected = {self._typed(self.mismatch.values['jax'])}", *ending]]
+        script = jax_model.jax_script(program, trace(program), lambda name: f"jnp.{construction(data[name], 'array')})")
+        value = f"{observation.jax}"
+        if observation.kind != "effect":
+            value = self._tensor(f"{value}.tolist()")
+        elif self.mismatch.symptom.detail != "order":
+            value = f"[{self._tensor('logged.tolist()')} for logged in {value}]"
+        lines = script.until(observation.phase)
+        if observation.kind == "effect":
+            lines = ["log.clear()", *lines, "jax.effects_barrier()"]
+        return [
+            run,
+            *(text for text in jax_model.preludes(program, script) if text not in preludes(program)),
+            function("run_jax", [], [*_JAX_SETTINGS, *lines, f"return {value}"]),
+            ["expected = run_jax()", *ending],
+        ]
+
+    def _tensor(self, numbers: str) -> str:
+        return f"torch.tensor({numbers}, dtype=torch.float64{placed(self.device)})"
+
+    def _typed(self, value: Observed | int) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._typed, value))}]"
+        return self._tensor(literal(value.array)) if isinstance(value, Tensor) else repr(value)
+
+    def _verdict(self, observation: Observation, right: str, wrong: str, widen: str = "") -> list[str]:
+        return [
+            f'print("expected ({right}):", expected)',
+            f'print("actual ({wrong}):", actual)',
+            f"sys.exit(0 if {self._agreement(observation, widen)} else 1)",
+        ]
+
+    def _agreement(self, observation: Observation, widen: str) -> str:
+        """An expression that holds when `actual` is right."""
+        detail, values = self.mismatch.symptom.detail, self.mismatch.values
+        absolute, relative = (f"{max(limit, 1e-9):.2g}" for limit in self.mismatch.tolerance)
+
+        def agree(actual: str, expected: str) -> str:
+            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative}, atol={absolute})"
+            return f"{actual}.{detail} == {expected}.{detail}" if detail else close
+
+        if detail == NONE_NESS:
+            return "(actual is None) == (expected is None)"
+        if detail in ("lost", "repeated"):
+            return "len(actual) == len(expected)"
+        if detail and detail not in ("shape", "dtype"):
+            return "actual == expected"
+        if observation.kind == "effect":
+            return f"all({agree('a', 'e')} for a, e in zip(actual, expected))"
+        if (values.get("jax", values.get("plain")) if self.mismatch.symptom.in_eager else values["float64"]) is None:
+            return "actual is None or not actual.any()"
+        missing = any(value is None for value in values.values())
+        return ("actual is not None and " if missing else "") + agree("actual", "expected")

@@ -1,0 +1,1 @@
+"""Runs one program in a process under test, and has it judged."""

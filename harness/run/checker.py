@@ -1,0 +1,275 @@
+"""Runs a program in a subject and has it judged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ...oracles.judge.jax_oracle import JaxOracle
+from ...oracles.judge.judge import Evidence, judge
+from ...oracles.judge.observations import observations
+from ...oracles.judge.verdict import JaxFailed, Mismatch, Observed, Run, Symptom, Tensor, Verdict
+from ...oracles.render.caller import rounded, trial_data
+from ...oracles.render.jax_model import abstention
+from ...oracles.render.torch_caller import torch_script
+from ...oracles.render.torch_model import ALL_IMPORTS, model_source, preludes
+from ...strategies.constructs.features import SYMBOLIC, features
+from ...strategies.ir.data import TRIALS
+from ...strategies.ir.edits import with_actions
+from ...strategies.ir.facts import Facts
+from ...strategies.ir.program import Program
+from ...strategies.ir.text import blocks, function
+from ...strategies.removal import materializing, without_checkpoints
+from ...strategies.tracing.validate import is_valid, trace
+from . import failures
+from .compiler_settings import plan
+from .emulation import is_emulated
+from .jax_process import JAX
+from .kernel_builds import KernelBuilder
+from .pipelines import DECOMPOSITIONS_ALONE, BackendConfig
+from .processes import ChildDied, ChildProcess, Launcher
+
+# CPU seconds that make a hang.
+_LIMIT = 30
+_LIMIT_WITH_KERNEL_COMPILER = 240
+# Reasoning about symbolic sizes can take this many times as long, and still end.
+_SYMBOLIC_FACTOR = 5
+# Shrinking a hang meets it again and again, on ever smaller programs.
+_IMPATIENT_SHARE = 0.2
+_NOISE_SAMPLES = 24
+# A subject leaks, and its history must stay short enough to replay.
+_PROGRAMS_PER_SUBJECT = 150
+
+
+class Case(NamedTuple):
+    program: Program
+    config: BackendConfig
+
+
+class Probe(Protocol):
+    def shows(self, case: Case, symptom: Symptom) -> Mismatch | None: ...
+
+
+@dataclass
+class Compiled:
+    """What the compiled run of a case gave."""
+
+    runs: list[Run]
+    reply: dict[str, Any] = field(default_factory=dict)
+    # Whether Triton's compiler has built the kernels that it launched.
+    built: bool = False
+
+
+def _observed(value: Any) -> Observed:
+    if isinstance(value, dict):
+        return Tensor(np.array(value["values"], dtype=np.float64).reshape(value["shape"]), value["dtype"])
+    return [_observed(item) for item in value] if isinstance(value, list) else value  # pyright: ignore[reportReturnType]
+
+
+class Checker:
+    """One subject at a time. It never compiles a case twice, until `restart`."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self._impatient = False
+        # The cases that the current subject has run, oldest first.
+        self.history: list[Case] = []
+        self._subject: ChildProcess | None = None
+        self._builder = KernelBuilder(launcher)
+        self._compiled: dict[tuple[str, BackendConfig], Compiled] = {}
+        self._verdicts: dict[tuple[str, BackendConfig, bool], Verdict] = {}
+
+    @contextmanager
+    def impatient_if(self, symptom: Symptom) -> Iterator[None]:
+        before, self._impatient = self._impatient, symptom.kind == "hang"
+        try:
+            yield
+        finally:
+            self._impatient = before
+
+    def restart(self, history: Sequence[Case] = ()) -> None:
+        """Forget everything: the next case runs in a process that has run only `history`."""
+        self._retire()
+        self._builder.close()
+        self.forget()
+        for earlier in history:
+            self.check(earlier, with_jax=False)
+            self.forget()
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._verdicts.clear()
+
+    def _retire(self) -> None:
+        if self._subject:
+            self._subject.close()
+        self._subject, self.history = None, []
+
+    def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
+        return self.check(case, with_jax=symptom.in_eager).showing(symptom)
+
+    def check(self, case: Case, with_jax: bool = True) -> Verdict:
+        key = (case.program.to_json(), case.config, with_jax)
+        if key not in self._verdicts:
+            self._verdicts[key] = self._judge(case, with_jax)
+        return self._verdicts[key]
+
+    def parts(self, case: Case) -> list[str]:
+        """The passes, decompositions and lowerings that the case goes through."""
+        self.check(case, with_jax=False)
+        compiled = self._compiled.get((case.program.to_json(), case.config))
+        return compiled.reply.get("parts", []) if compiled else []
+
+    def graphs(self, case: Case) -> list[tuple[str, str]]:
+        return self._compile(case, {**self._job(case.program, trace(case.program)), "graphs": True}).reply.get(
+            "graphs", []
+        )
+
+    def _job(self, program: Program, facts: Facts) -> dict[str, Any]:
+        script = torch_script(program, facts, lambda name: f"data[{name!r}]")
+        watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
+        data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
+        run = function("run", ["model", "data", "overwrite"], script.yielding(watched))
+        return {
+            "preludes": [ALL_IMPORTS, *preludes(program)],
+            "source": blocks(model_source(program), run),
+            "trials": [
+                {name: (array.shape, array.ravel().tolist()) for name, array in trial.items()} for trial in data
+            ],
+            "dtype": program.dtype,
+            "device": self.launcher.build.device,
+            "compile": None,
+            "calls": 1,
+            "noise": None,
+            "graphs": False,
+            "decompose": False,
+        }
+
+    def _judge(self, case: Case, with_jax: bool) -> Verdict:
+        if len(self.history) >= _PROGRAMS_PER_SUBJECT or (self._subject and self._subject.share_of_memory_limit > 0.25):
+            self._retire()
+        program, config = case
+        facts = trace(program)
+        job = self._job(program, facts)
+        evidence = self._eagerly(program, facts, job)
+        key = (program.to_json(), config)
+        if key not in self._compiled:
+            compiles = config.backend and not evidence.eager_failed
+            self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
+        compiled = self._compiled[key]
+        materialized = self._variant(materializing(program)) if facts.skipped else None
+        evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
+        verdict = self._with_witness(evidence, facts) if with_jax else judge(evidence)
+        _add_proof(verdict, compiled, case)
+        return verdict
+
+    def _with_witness(self, evidence: Evidence, facts: Facts) -> Verdict:
+        """That is JAX, or where it is silent the program without its checkpoints."""
+        program, failed = evidence.program, False
+        if not (silence := abstention(program)):
+            try:
+                return judge(replace(evidence, jax=JaxOracle(program, facts, evidence.watched, JAX.call)))
+            except JaxFailed as failure:
+                silence, failed = str(failure), True
+        plain = self._variant(without_checkpoints(program))
+        verdict = judge(replace(evidence, plain=plain.float64 if plain else ()))
+        return replace(verdict, jax_abstained=silence, jax_failed=failed)
+
+    def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
+        precise = {**job, "dtype": "float64"}
+        eager = self._run(job, _LIMIT).runs
+        float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
+
+        def noisy(trial: int, dtype: str, plain: bool) -> list[Run]:
+            whole = (plain and without_checkpoints(program)) or program
+            # A dispatch mode does not follow the backward pass to another thread, and its noise is a plain tensor.
+            here = with_actions(whole, set(whole.schedule.actions) - {"thread", "dtensor", "jagged"})
+            source = self._job(here, trace(whole))["source"]
+            return self._run(
+                {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
+            ).runs
+
+        data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]
+        return Evidence(program, observations(program, facts), data, eager, float64, noisy)
+
+    def _variant(self, program: Program | None) -> Evidence | None:
+        """The eager runs of a related program, if it is valid."""
+        if program is None or not is_valid(program):
+            return None
+        facts = trace(program)
+        evidence = self._eagerly(program, facts, self._job(program, facts))
+        return None if evidence.eager_failed else evidence
+
+    def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
+        program, config = case
+        if config == DECOMPOSITIONS_ALONE:
+            return self._run({**job, "decompose": True}, _LIMIT)
+        interpreted = config.uses_triton and self.launcher.build.interpreted
+        emulated, patience = is_emulated(self.launcher.build, config), _IMPATIENT_SHARE if self._impatient else 1
+        limit = _LIMIT_WITH_KERNEL_COMPILER if config.backend == "inductor" and not interpreted else _LIMIT
+        limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
+        how = {**asdict(plan(program, config)), "interpreted": interpreted, "emulated": emulated}
+        job = {**job, "compile": how, "disabled": list(config.disabled), "calls": config.calls}
+        compiled = self._run(job, limit * patience, program)
+        self.history.append(case)
+        # Only the real compiler can tell a faulty kernel from one that the interpreter cannot run.
+        in_doubt = any(run.failure and run.failure.unsupported for run in compiled.runs)
+        if emulated and ("build_kernels" in program.settings.flags or in_doubt):
+            return self._with_kernels_built(compiled, patience)
+        return replace(compiled, built=not interpreted)
+
+    def _with_kernels_built(self, compiled: Compiled, patience: float) -> Compiled:
+        trials = reversed(compiled.reply.get("trials", []))
+        if not (kernels := {file: phase for trial in trials for file, phase in trial["kernels"].items()}):
+            return compiled
+        if (failure := self._builder.failure_in(kernels, patience)) is None:
+            return replace(compiled, built=True)
+        first, *others = compiled.runs
+        if failure.unsupported and first.failure:
+            return compiled
+        # What the interpreter computed is still judged.
+        return replace(compiled, runs=[replace(first, failure=failure), *others])
+
+    def _run(self, job: dict[str, Any], cpu_limit: float, compiled: Program | None = None) -> Compiled:
+        if self._subject is None:
+            self._subject, self.history = self.launcher.subject(), []
+        try:
+            reply = self._subject.run(job, cpu_limit)
+        except ChildDied as death:
+            # The history stays until the next job: it may be the cause.
+            self._subject = None
+            return Compiled([Run({}, failures.from_death(death))])
+        log, emulated = self._subject.log, bool(job["compile"] and job["compile"]["emulated"])
+        runs = [
+            Run(
+                {name: _observed(value) for name, value in trial["values"].items()},
+                trial["error"] and failures.from_exception(trial["error"], log, compiled, emulated),
+            )
+            for trial in reply["trials"]
+        ]
+        if any(run.failure and run.failure.of_device for run in runs):
+            self._subject.close()
+            self._subject = None
+        return Compiled(runs, reply)
+
+
+def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
+    """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
+    backward_is_in_model = case.program.schedule.backward_is_in_model
+    first = compiled.reply["trials"][0] if compiled.reply else {}
+    forward, backward = first.get("forward", {}), first.get("backward", {})
+    verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
+    if case.config.cudagraphs:
+        verdict.checked &= bool(forward.get("cudagraph_replays") or backward.get("cudagraph_replays"))
+    verdict.fused_attention = bool(forward.get("fused_attention"))
+    verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
+    if backward_is_in_model:
+        # One graph is the model's own.
+        verdict.compiled_autograd = bool(forward.get("captures") and forward["graphs"] > 1)
+    verdict.triton_kernels = bool(backward.get("triton_kernels"))
+    verdict.gpu_kernels = bool((forward if backward_is_in_model else backward).get("gpu_kernels"))
+    verdict.gpu_binaries = verdict.gpu_kernels and compiled.built

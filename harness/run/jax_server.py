@@ -1,0 +1,41 @@
+"""The process that runs JAX for a worker: `python -m` this, with the descriptor of a socket."""
+
+import contextlib
+import faulthandler
+import functools
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ..under_test.preload import preload
+
+_preload_once = functools.cache(preload)
+
+
+def _answer(job: dict[str, Any]) -> dict[str, Any]:
+    try:
+        for path in job["ops"]:
+            _preload_once(path)
+        return {"value": job["function"](*job["args"])}
+    except Exception as error:
+        # XLA's own failures are JAX's. Any other error may be a mistake in the source that gradsift wrote.
+        if type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError"):
+            return {"failed": str(error)}
+        return {"internal": traceback.format_exc()}
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    parent = Connection(descriptor)
+    parent.send(os.getpid())
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            parent.send(_answer(parent.recv()))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,226 @@
+"""Starts subject processes, talks to them, and notices when one crashes or hangs."""
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import msgspec
+import psutil
+from msgspec.structs import replace
+
+from ..errors import CannotRun
+from .target import Build, Target
+
+# The other interpreter need not have gradsift, and must not import a torch from the working directory.
+_BOOTSTRAP = """\
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)
+spec = importlib.util.spec_from_file_location("gradsift_under_test", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+importlib.import_module("gradsift_under_test.launcher").main(int(sys.argv[2]))
+"""
+_START_SECONDS = 600
+# A compiler can also go round in circles, finishing one phase after another, so a whole job has this many limits.
+_TOTAL_FACTOR = 6
+# How much a subject may grow.
+MEMORY_LIMIT = 4 * 2**30
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def cpu_seconds(pid: int | None = None) -> float:
+    """Used so far by a process and all its descendants, living or waited for."""
+    total = 0.0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+@dataclass
+class ChildDied(Exception):
+    kind: Literal["crash", "hang"]
+    # What it printed during the job, ending with its Python stack.
+    log: str
+    idle: bool = False
+    too_large: bool = False
+
+
+class Launcher:
+    """Starts importing at once; `build` and `subject` wait for that."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._builder: Launcher | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="gradsift-", ignore_cleanup_errors=True)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._control, theirs = socket.socketpair()
+        package = Path(__file__).parents[1] / "under_test" / "__init__.py"
+        command = [self.target.python, "-c", _BOOTSTRAP, str(package), str(theirs.fileno())]
+        try:
+            with theirs:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=[theirs.fileno()],
+                    env=self._environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise CannotRun(f"cannot run the interpreter {self.target.python}: {error.strerror}") from error
+        self._channel = Connection(os.dup(self._control.fileno()))
+        self._build: Build | None = None
+        self._spent = False
+        here = {"preloads": self.target.here(self.target.preloads), "scratch": self._scratch.name}
+        with contextlib.suppress(ConnectionError):
+            self._channel.send({**msgspec.to_builtins(self.target), **here})
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        caches = {"TORCHINDUCTOR_CACHE_DIR": self._scratch.name, "TRITON_CACHE_DIR": self._scratch.name}
+        # A subject switches the interpreter on where it says so, and nowhere else.
+        return {**ONE_THREAD, **os.environ, **caches, "TRITON_INTERPRET": "0"}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a script that is to run as the subjects do, on their GPU or on none."""
+        return {**self._environment, "CUDA_VISIBLE_DEVICES": self.build.visible_gpus}
+
+    @property
+    def builder(self) -> "Launcher":
+        """Its subjects build kernels with Triton's compiler. It starts when first needed."""
+        self._builder = self._builder or Launcher(replace(self.target, device="cpu", only_builds=True))
+        return self._builder
+
+    @property
+    def build(self) -> Build:
+        if self._build is None:
+            try:
+                reply = self._channel.recv() if self._channel.poll(_START_SECONDS) else None
+            except (EOFError, ConnectionError):
+                last_words = _read(self._log).strip().rpartition("\n")[2] or "it printed nothing"
+                reply = f"{self.target.python} stopped while loading torch or a preload: {last_words}"
+            if not isinstance(reply, dict):
+                raise CannotRun(reply or f"{self.target.python} did not load torch within {_START_SECONDS} seconds")
+            self._build = Build(**reply)
+        return self._build
+
+    def subject(self) -> "ChildProcess":
+        if self._spent or (self._build and self._process.poll() is not None):
+            # A launcher that cannot fork has become the last subject, and ends with it.
+            self._start()
+        self._spent = not self.build.forks
+        ours, theirs = socket.socketpair()
+        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with theirs:
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
+        return ChildProcess(Connection(ours.detach()), log, (self._scratch, self._control))
+
+    def close(self) -> None:
+        if self._builder:
+            self._builder.close()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        for resource in (self._channel, self._control, self._log):
+            resource.close()
+        self._scratch.cleanup()
+
+
+def _read(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    return os.pread(log.fileno(), 2**16, max(0, size - 2**16)).decode(errors="replace")
+
+
+class ChildProcess:
+    def __init__(self, channel: Connection, log: IO[bytes], lifelines: object) -> None:
+        self._channel, self._log = channel, log
+        # Its launcher's socket and cache folder must last as long as it does.
+        self._lifelines = lifelines
+        try:
+            self._process = psutil.Process(channel.recv())
+        except (EOFError, ConnectionError) as error:
+            raise RuntimeError(f"a subprocess could not start:\n{_read(log)}") from error
+        self._cpu = functools.partial(cpu_seconds, self._process.pid)
+        self._size_at_start = self._size()
+
+    def _size(self) -> int:
+        """Without mapped files: CUDA's libraries are gigabytes of them, loaded as ops first need them."""
+        memory: Any = self._process.memory_info()
+        return memory.rss - memory.shared
+
+    @property
+    def log(self) -> str:
+        """What it has printed since the latest job began."""
+        return _read(self._log)
+
+    @property
+    def share_of_memory_limit(self) -> float:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return (self._size() - self._size_at_start) / MEMORY_LIMIT
+        return 0
+
+    def run(self, job: dict[str, Any], cpu_limit: float) -> dict[str, Any]:
+        """Raises ChildDied, after which this subject is closed."""
+        self._log.truncate(0)
+        try:
+            self._channel.send(job)
+            reply = self._wait(cpu_limit)
+        except (EOFError, ConnectionError, psutil.NoSuchProcess):
+            raise self._died("crash") from None
+        if "internal" in reply:
+            raise RuntimeError(f"a subprocess could not run a job:\n{reply['internal']}")
+        return reply
+
+    def _wait(self, cpu_limit: float) -> dict[str, Any]:
+        """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like.
+
+        A compile that is only slow keeps finishing phases, which the subject reports with None.
+        """
+        if self._channel.poll(1) and (reply := self._channel.recv()):
+            return reply
+        start = progress = last = self._cpu()
+        idle = 0
+        while True:
+            progressed = self._channel.poll(1)
+            if progressed and (reply := self._channel.recv()):
+                return reply
+            if self.share_of_memory_limit > 1:
+                self.close()
+                raise ChildDied("crash", "", too_large=True)
+            now = self._cpu()
+            idle = idle + 1 if abs(now - last) < 0.015 and not progressed else 0
+            last, progress = now, now if progressed else progress
+            if now - progress > cpu_limit or now - start > _TOTAL_FACTOR * cpu_limit or idle > cpu_limit / 2:
+                # It answers this signal with its stack.
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(0.3)
+                raise self._died("hang", idle=idle > 0)
+
+    def _died(self, kind: Literal["crash", "hang"], idle: bool = False) -> ChildDied:
+        log = self.log
+        self.close()
+        return ChildDied(kind, log, idle)
+
+    def close(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in (*self._process.children(recursive=True), self._process):
+                process.kill()
+        self._channel.close()
+        self._log.close()

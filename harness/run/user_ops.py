@@ -1,0 +1,65 @@
+"""Reads the files of `--ops`, and tries each op once, so that a mistake is not taken for a program that is invalid."""
+
+import functools
+import sys
+from collections.abc import Iterable
+
+import msgspec
+
+from ...oracles.judge.jax_runtime import shape_of_result
+from ...strategies.constructs.user_ops import TABLE, Declaration, register
+from ...strategies.ir.program import Word
+from ..errors import CannotRun
+from ..under_test.preload import preload
+from .jax_process import JAX
+
+
+def load_ops(paths: Iterable[str]) -> None:
+    for path in paths:
+        _load(path)
+
+
+@functools.cache
+def _load(path: str) -> None:
+    try:
+        preload(path)
+    except (Exception, SystemExit) as error:
+        raise CannotRun(f"{path} raised {type(error).__name__}: {error}") from error
+    module = next(m for name, m in sys.modules.items() if name.startswith("preload") and m.__file__ == path)
+    table = getattr(module, TABLE, None)
+    if not (table and isinstance(table, dict)):
+        raise CannotRun(f'{path} declares no op: it needs {TABLE} = {{"name": {{"torch": function}}}}')
+    for name, entry in table.items():
+        try:
+            declared = msgspec.convert(entry, Declaration)
+            _try(declared)
+            register(msgspec.convert(name, Word), declared)
+        except ValueError as error:
+            raise CannotRun(f"{path}, op {name!r}: {error}") from error
+    JAX.ops.append(path)
+
+
+def _try(declared: Declaration) -> None:
+    import torch
+
+    for key in ("torch", "jax", "reference"):
+        if not callable(value := getattr(declared, key)) and (value is not None or key == "torch"):
+            raise ValueError(f"`{key}` must be a function")
+    shape = (2,) * max(declared.min_rank, 1)
+    leaves = [torch.full(shape, 0.5, dtype=torch.float64, requires_grad=True) for _ in range(declared.operands)]
+    operands = [leaf.clone() for leaf in leaves]
+    try:
+        result = declared.on_cpu(*operands)
+        result.sum().backward()
+    except Exception as error:
+        what = f"on float64 CPU tensors of shape {shape}, it or its backward raised {type(error).__name__}: {error}"
+        raise ValueError(what) from error
+    memory = result.untyped_storage().data_ptr()
+    if any(t.untyped_storage().data_ptr() == memory or not t.equal(leaves[0]) for t in operands):
+        raise ValueError("it must return a new tensor, and leave its operands as they are")
+    try:
+        in_jax = shape_of_result(declared.jax, [shape] * declared.operands) if declared.jax else result.shape
+    except Exception as error:
+        raise ValueError(f"`jax` or its backward raised {type(error).__name__}: {error}") from error
+    if in_jax != result.shape:
+        raise ValueError(f"on shape {shape}, `jax` gives shape {in_jax} and torch {tuple(result.shape)}")

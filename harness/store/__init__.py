@@ -1,0 +1,1 @@
+"""The files that users keep: findings, summaries and known findings."""

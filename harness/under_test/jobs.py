@@ -1,0 +1,143 @@
+"""Runs one program's source, eagerly or compiled, and reports what was observed."""
+
+import contextlib
+import itertools
+import linecache
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import devices, torch_internals
+from .building import build_kernel_in
+from .decomposing import Decomposing
+from .noise import RoundingNoise
+
+Message = dict[str, Any]
+
+_serial = itertools.count()
+_defined: dict[str, types.ModuleType] = {}
+
+
+def _module(source: str, inherited: list[types.ModuleType]) -> types.ModuleType:
+    """Dynamo imports the module of a function that it traces, and reads its lines."""
+    module = types.ModuleType(f"gradsift_model{next(_serial)}")
+    for other in inherited:
+        vars(module).update({name: value for name, value in vars(other).items() if not name.startswith("__")})
+    filename = f"<{module.__name__}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    sys.modules[module.__name__] = module
+    exec(compile(source, filename, "exec"), vars(module))
+    return module
+
+
+def load(job: Message) -> types.ModuleType:
+    modules: list[types.ModuleType] = []
+    for prelude in job["preludes"]:
+        if prelude not in _defined:
+            _defined[prelude] = _module(prelude, modules)
+        modules.append(_defined[prelude])
+    return _module(job["source"], modules)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        values = value.detach().double().flatten().tolist()
+        return {"shape": tuple(value.shape), "dtype": str(value.dtype).removeprefix("torch."), "values": values}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _describe(error: BaseException) -> Message:
+    text = "".join(traceback.format_exception(error))
+    # Dynamo and Inductor wrap what went wrong.
+    while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
+        error = inner
+    # Triton's compiler raises again at each call that led to the faulty line.
+    while error.__cause__ and type(error).__name__ == type(error.__cause__).__name__ == "CompilationError":
+        error = error.__cause__
+    frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
+    return {"type": type(error).__name__, "message": str(error), "frames": frames, "traceback": text}
+
+
+def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
+    dtype = getattr(torch, job["dtype"])
+    return {
+        name: torch.tensor(values, dtype=dtype, device=job["device"]).reshape(shape).clone()
+        for name, (shape, values) in data.items()
+    }
+
+
+def _announce(phase: str) -> None:
+    """For the parent, which has only the log if this process dies."""
+    print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
+
+
+def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+    for name in ("log", "watched"):
+        getattr(module, name, []).clear()
+    if job["compile"] and job["compile"]["mode"] == "reduce-overhead":
+        # Or a backward that compiled autograd runs would be taken for the next step, and overwrite the outputs.
+        torch.compiler.cudagraph_mark_step_begin()
+    phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
+    reply: Message = {"values": {}, "error": None, "kernels": {}}
+    for phase in ("forward", "backward"):
+        _announce(phase)
+        before = torch_internals.activity()
+        try:
+            with mode, torch_internals.listing_kernels(reply["kernels"], phase):
+                seen = next(phases)
+            if job["device"] == "cuda":
+                torch.cuda.synchronize()
+            reply["values"].update({name: _plain(value) for name, value in seen.items()})
+        except Exception as error:
+            broken = not devices.still_works(job["device"])
+            return {**reply, "error": {**_describe(error), "phase": phase, "broke_device": broken}}
+        reply[phase] = {name: count - before[name] for name, count in torch_internals.activity().items()}
+    return reply
+
+
+def _warmed_trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+    """The last of several calls on the same numbers, or the first that fails, with the activity of them all."""
+    reply = _trial(module, model, data, job, mode)
+    for _ in range(job["calls"] - 1):
+        if reply["error"]:
+            break
+        earlier, reply = reply, _trial(module, model, data, job, mode)
+        for phase in reply.keys() & {"forward", "backward"}:
+            reply[phase] = {name: count + earlier[phase][name] for name, count in reply[phase].items()}
+    return reply
+
+
+def run_job(job: Message) -> Message:
+    module: Any = load(job)
+    reply: Message = {"trials": [], "parts": [], "graphs": []}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch_internals.without_tf32())
+        model = module.model
+        if job["compile"]:
+            stack.enter_context(torch_internals.switching_off(job["disabled"], reply["parts"]))
+            model = stack.enter_context(torch_internals.compiling(**job["compile"]))(model)
+        if job["graphs"]:
+            stack.enter_context(torch_internals.collecting_graphs(reply["graphs"]))
+        for seed, data in enumerate(job["trials"]):
+            mode = RoundingNoise(getattr(torch, job["noise"]), seed) if job["noise"] else contextlib.nullcontext()
+            mode = Decomposing(reply["parts"]) if job["decompose"] else mode
+            reply["trials"].append(_warmed_trial(module, model, data, job, mode))
+            if (error := reply["trials"][-1]["error"]) and (job["compile"] or error["broke_device"]):
+                break
+    del sys.modules[module.__name__]
+    return reply
+
+
+def run_build(job: Message) -> Message:
+    """`build` has the files of kernels, each with the phase that launched it. The first failure ends the job."""
+    for path, phase in job["build"].items():
+        _announce(phase)
+        try:
+            build_kernel_in(path)
+        except Exception as error:
+            return {"error": {**_describe(error), "phase": phase, "broke_device": False}}
+    return {"error": None}

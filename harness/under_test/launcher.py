@@ -1,0 +1,182 @@
+"""Imports PyTorch once, and forks a fresh subject for each socket that it is handed."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib.util
+import os
+import platform
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from . import devices
+from .gpu_codegen import use_absent_gpu
+from .interpreter import interpret_triton_kernels
+from .preload import preload
+from .tuning import collect_seldom, with_room
+
+
+class Unusable(Exception):
+    pass
+
+
+def _last_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def _prepare(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        import numpy  # noqa: F401
+        import torch
+    except ImportError as error:
+        raise Unusable(f"{sys.executable} needs torch and numpy: {error}") from error
+    release = tuple(map(int, torch.__version__.split(".")[:2]))
+    if release < (2, 6):
+        raise Unusable(f"{sys.executable} has torch {torch.__version__}, and gradsift needs 2.6 or later")
+    if request["triton"] and release < (2, 11):
+        raise Unusable(f"the triton pipeline needs torch 2.11, not {torch.__version__}; try --pipeline aot or cpp")
+    device = devices.choose_device(request["device"], request["slot"])
+    if request["device"] == "cuda" and device != "cuda":
+        raise Unusable(f"--device cuda: the torch of {sys.executable} sees no GPU")
+    has_triton = importlib.util.find_spec("triton") is not None
+    if request["triton"] and not has_triton:
+        raise Unusable(f"the triton pipeline needs Triton, which {sys.executable} lacks; try --pipeline aot or cpp")
+    without_gpu = request["triton"] and device == "cpu"
+    interpreted = without_gpu and not request["only_builds"]
+    if interpreted:
+        interpret_triton_kernels()
+    if without_gpu:
+        use_absent_gpu()
+    for path in request["preloads"]:
+        try:
+            preload(path)
+        except (Exception, SystemExit) as error:
+            raise Unusable(f"the preload {path} raised {_last_line(error)}") from error
+    from . import (
+        jobs,  # noqa: F401
+        torch_internals,
+    )
+
+    torch_internals.configure()
+    torch_internals.warm_up(request["triton"])
+    backends = tuple(torch.compiler.list_backends(exclude_tags=()))
+    if request["backend"] and request["backend"] not in backends:
+        raise Unusable(f"no backend is registered as {request['backend']!r}; name the file that does so with --preload")
+    try:
+        compiler = torch_internals.cpp_compiler()
+    except RuntimeError:
+        compiler = None
+    return {
+        "torch": str(torch.__version__),
+        "torch_git": torch.version.git_version,
+        "triton": importlib.import_module("triton").__version__ if has_triton else None,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "device": device,
+        "visible_gpus": os.environ["CUDA_VISIBLE_DEVICES"],
+        "interpreted": interpreted,
+        "compiler": compiler,
+        "backends": backends,
+        "has_jax": importlib.util.find_spec("jax") is not None,
+        "forks": devices.forks_work_on(device),
+    }
+
+
+def _report_progress(parent: Connection, sending: threading.Lock) -> None:
+    from .torch_internals import finished_phases
+
+    seen = finished_phases()
+    with contextlib.suppress(ConnectionError):
+        while True:
+            time.sleep(1)
+            before, seen = seen, finished_phases()
+            if seen != before:
+                with sending:
+                    parent.send(None)
+
+
+def _serve(device: str, channel: int, log: int) -> None:
+    import numpy
+    import torch
+
+    from .jobs import run_build, run_job
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    # Forks would otherwise all draw the same numbers.
+    numpy.random.seed()
+    torch.seed()
+    devices.start(device)
+    parent = Connection(channel)
+    parent.send(os.getpid())
+    sending = threading.Lock()
+    threading.Thread(target=_report_progress, args=[parent, sending], daemon=True).start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            job = parent.recv()
+            try:
+                reply = with_room(run_build if "build" in job else run_job, job)
+            except Exception:
+                reply = {"internal": traceback.format_exc()}
+            with sending:
+                parent.send(reply)
+
+
+def _reap(*_: object) -> None:
+    # Waiting, unlike ignoring the signal, adds a subject's CPU time to this process's account.
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _end(scratch: str) -> None:
+    """The parent is gone or done, which a subject that hangs would never notice."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
+    parent = Connection(os.dup(descriptor))
+    request = parent.recv()
+    collect_seldom()
+    try:
+        build = with_room(_prepare, request)
+        parent.send(build)
+        # The collector would otherwise walk, and so copy, all of PyTorch in every subject.
+        gc.freeze()
+        signal.signal(signal.SIGCHLD, _reap)
+        while descriptors := socket.recv_fds(control, 1, 2)[1]:
+            if not build["forks"]:
+                threading.Thread(target=lambda: control.recv(1) or _end(request["scratch"]), daemon=True).start()
+                _serve(build["device"], *descriptors)
+                break
+            if os.fork() == 0:
+                try:
+                    control.close()
+                    parent.close()
+                    _serve(build["device"], *descriptors)
+                except Exception:
+                    traceback.print_exc()
+                finally:
+                    os._exit(0)
+            for used in descriptors:
+                os.close(used)
+    except Unusable as error:
+        parent.send(str(error))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        _end(request["scratch"])

@@ -1,0 +1,293 @@
+"""Every private name of PyTorch that the subject uses, outside the files that repros carry a copy of."""
+
+import contextlib
+import functools
+import importlib.util
+import inspect
+import logging
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._dynamo.backends.debugging
+import torch._dynamo.compiled_autograd
+import torch._dynamo.guards
+import torch._dynamo.utils
+import torch._functorch.config
+import torch._functorch.partitioners
+import torch._inductor.compile_fx
+import torch._inductor.config
+import torch._inductor.cpp_builder
+import torch._inductor.cudagraph_trees
+import torch.utils._python_dispatch
+import torch.utils._pytree
+from torch._dynamo.utils import compilation_time_metrics, counters
+from torch._inductor.codecache import PyCodeCache
+from torch._inductor.compiler_bisector import CompilerBisector
+from torch._inductor.runtime.runtime_utils import cache_dir
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from torch._logging._internal import trace_log
+
+from .autotuner import autotuner_choosing
+from .gpu_codegen import generating_for_gpu
+
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+
+_GRAPHS = {
+    "dynamo_output_graph": "dynamo",
+    "aot_inference_graph": "aot_inference",
+    "aot_forward_graph": "aot_forward",
+    "aot_backward_graph": "aot_backward",
+    "compiled_autograd_graph": "compiled_autograd",
+    "inductor_output_code": "kernels",
+}
+_IMPORTED_LATE = ("sympy.tensor.tensor", "torch._dynamo.repro.after_dynamo", "torch.export._trace")
+_launched_for_gpu: list[str] = []
+
+
+def configure() -> None:
+    # A cached graph would skip the compiler under test.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    torch._inductor.config.compile_threads = 1
+    # When it fails, the partitioner leaves a dump in the working directory, under a new name each time.
+    torch._functorch.partitioners._get_unique_path = lambda stem, suffix: os.path.join(cache_dir(), stem + suffix)
+    _count_launches()
+    _skip_telemetry()
+    if shutil.which("ld.gold"):
+        _link_with_gold()
+
+
+def _count_launches() -> None:
+    manager = torch._inductor.cudagraph_trees.CUDAGraphTreeManager
+    launch, replay = CachingAutotuner.run, manager.execute_node
+
+    def counted_launch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        counters["gradsift"]["triton_kernels"] += 1
+        if self.device_props.type != "cpu":
+            counters["gradsift"]["gpu_kernels"] += 1
+            _launched_for_gpu.append(self.filename)
+        return launch(self, *args, **kwargs)
+
+    def counted_replay(*args: Any, **kwargs: Any) -> Any:
+        counters["gradsift"]["cudagraph_replays"] += 1
+        return replay(*args, **kwargs)
+
+    CachingAutotuner.run, manager.execute_node = counted_launch, counted_replay
+
+
+@contextlib.contextmanager
+def listing_kernels(files: dict[str, str], label: str) -> Iterator[None]:
+    """Adds the file of each GPU kernel that is launched, with this label if it has none yet."""
+    try:
+        yield
+    finally:
+        for file in _launched_for_gpu:
+            files.setdefault(file, label)
+        _launched_for_gpu.clear()
+
+
+def _skip_telemetry() -> None:
+    """For its logs, every compile flushes the CPU's caches to time the guards, and dumps Inductor's settings."""
+    torch._dynamo.guards.__dict__["profile_guard_manager"] = lambda *_: 0.0
+    torch._dynamo.utils.__dict__["_scrubbed_inductor_config_for_logging"] = lambda: None
+
+
+def _link_with_gold() -> None:
+    """The default linker takes a third of a C++ kernel's build to read libtorch's symbols."""
+    builder = torch._inductor.cpp_builder.__dict__
+    if run := builder.get("run_compile_cmd"):
+        builder["run_compile_cmd"] = lambda command, *rest, **more: run(
+            command + " -fuse-ld=gold" * (" -ltorch" in command), *rest, **more
+        )
+
+
+def warm_up(triton: bool) -> None:
+    """What the first compile would import, so that each forked subject need not."""
+    import torch._dynamo.trace_rules
+    import torch._inductor.codegen.common
+    import torch._inductor.codegen.cpp
+    import torch._inductor.codegen.triton
+    import torch._inductor.fx_passes.post_grad
+
+    torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    torch.compiler.list_backends()
+    for name in filter(importlib.util.find_spec, _IMPORTED_LATE):
+        importlib.import_module(name)
+    if triton:
+        # It would hash all of Triton, to key caches that no other Triton shares.
+        for name in ("triton.runtime.cache", "torch._inductor.runtime.triton_compat"):
+            vars(importlib.import_module(name))["triton_key"] = lambda: "private"
+        torch._inductor.codegen.common.init_backend_registration()
+
+
+def cpp_compiler() -> str:
+    return torch._inductor.cpp_builder.get_cpp_compiler()
+
+
+def finished_phases() -> int:
+    return sum(map(len, list(compilation_time_metrics.values())))
+
+
+def activity() -> dict[str, int]:
+    return {
+        "graphs": counters["stats"]["unique_graphs"] + counters["gradsift"]["differentiable_graphs"],
+        "cudagraph_replays": counters["gradsift"]["cudagraph_replays"],
+        "fused_attention": counters["inductor"]["fuse_attention"],
+        "captures": counters["compiled_autograd"]["captures"],
+        "triton_kernels": counters["gradsift"]["triton_kernels"],
+        "gpu_kernels": counters["gradsift"]["gpu_kernels"],
+    }
+
+
+@contextlib.contextmanager
+def compiling(
+    forward: str | None,
+    backward: str | None,
+    dynamic: bool,
+    patches: dict[str, str],
+    mode: str | None = None,
+    autotune_choice: int = 0,
+    interpreted: bool = False,
+    emulated: bool = False,
+) -> Iterator[Callable[..., Any]]:
+    """Yields what compiles a model, with nothing remembered from an earlier program."""
+    torch._dynamo.reset()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch._inductor.config.patch(cpu_backend="triton" if interpreted else "cpp"))
+        if emulated:
+            stack.enter_context(generating_for_gpu())
+        if autotune_choice:
+            # A kernel that is loaded keeps its config.
+            PyCodeCache.cache_clear()
+            stack.callback(PyCodeCache.cache_clear)
+            stack.enter_context(autotuner_choosing(autotune_choice))
+        for path, value in patches.items():
+            module, _, name = f"torch.{path}".rpartition(".")
+            stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
+        if backward:
+            compiler = torch.compile(backend=backward, dynamic=dynamic or None, mode=mode)
+            stack.enter_context(torch._dynamo.compiled_autograd._enable(compiler))
+        if forward == "torchscript":
+            yield _scripted
+        else:
+            yield torch.compile(backend=forward, dynamic=dynamic or None, mode=mode) if forward else lambda model: model
+
+
+class NotScriptable(Exception):
+    pass
+
+
+def _scripted(model: Any) -> Callable[..., Any]:
+    @functools.cache
+    def script() -> Any:
+        # Newer releases have no torch.jit.script. The source's names are looked up in the calling frame.
+        try:
+            return eval(
+                "torch.jit.CompilationUnit(source).model", {**model.__globals__, "source": inspect.getsource(model)}
+            )
+        except RuntimeError as error:
+            raise NotScriptable(str(error)) from error
+
+    def run(*args: Any) -> Any:
+        results = script()(*args)
+        graph = str(torch.jit.last_executed_optimized_graph())
+        counters["gradsift"]["differentiable_graphs"] += "DifferentiableGraph" in graph
+        return results
+
+    return run
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return torch._inductor.compile_fx.select_decomp_table()
+
+
+@contextlib.contextmanager
+def switching_off(disabled: list[str], met: list[str]) -> Iterator[None]:
+    """Turns off the bisector's passes, decompositions and lowerings by name, and lists in `met` all that it asks about.
+
+    The bisector's own search numbers them instead, which does not carry over from one program to another.
+    """
+
+    def is_disabled(backend: str, subsystem: str, describe: Callable[[], str] | None = None) -> bool:
+        if describe is None:
+            return False
+        name = describe()
+        if subsystem == "lowerings":
+            # It is described by its graph node, such as `mul_3`.
+            name = re.sub(r"_[0-9]+$", "", name)
+        part = f"{subsystem}:" + re.sub(r"<OpOverload\(op='(.*)', overload='(.*)'\)>", r"\1.\2", name)
+        if part not in met:
+            met.append(part)
+        return part in disabled
+
+    with mock.patch.object(CompilerBisector, "disable_subsystem", is_disabled):
+        yield
+
+
+@contextlib.contextmanager
+def collecting_graphs(graphs: list[tuple[str, str]]) -> Iterator[None]:
+    class Collector(logging.Handler):
+        def emit(self, record: Any) -> None:
+            graphs.extend((_GRAPHS[key], record.payload) for key in record.metadata if key in _GRAPHS)
+
+    collector = Collector()
+    trace_log.addHandler(collector)
+    try:
+        yield
+    finally:
+        trace_log.removeHandler(collector)
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default a float32 convolution on a GPU keeps only ten bits of its operands."""
+    try:
+        allowed = torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        # The user has chosen a precision for each op, which stands.
+        allowed = False
+    if allowed:
+        torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        if allowed:
+            torch.backends.cudnn.allow_tf32 = True
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def op_name(op: Any) -> str:
+    return op._schema.name.removeprefix("aten::")
+
+
+def mutates(op: Any) -> bool:
+    return op._schema.is_mutable
+
+
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return view._base
+
+
+def inner_tensors(tensor: Any) -> list[torch.Tensor]:
+    """What a wrapper subclass holds, or else the tensor itself."""
+    if not torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor):
+        return [tensor]
+    held = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [part for inner in held if isinstance(inner, torch.Tensor) for part in inner_tensors(inner)]
+
+
+def flatten_with_names(tree: Any, root: str) -> dict[str, torch.Tensor]:
+    leaves = torch.utils._pytree.tree_flatten_with_path(tree)[0]
+    return {root + torch.utils._pytree.keystr(path): leaf for path, leaf in leaves if isinstance(leaf, torch.Tensor)}
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
+    return torch.utils._pytree.tree_map_only(torch.Tensor, change, tree)

@@ -1,0 +1,1 @@
+"""Decides whether the results of eager, compiled and JAX agree."""

@@ -1,0 +1,163 @@
+"""Everything that is looked at after a phase. To observe something new, add it here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...strategies.constructs.features import features
+from ...strategies.constructs.subclasses import SUBCLASSES, Subclass, subclass_of
+from ...strategies.ir.facts import Facts
+from ...strategies.ir.program import Call, Program, Region, callers_values, calls, model_arguments, walk
+from ...strategies.ops import OPS
+from ..render.caller import PHASES, Phase, callers_name, gradients, leaf_name, output_names
+from .verdict import Kind
+
+HOOK_ORDER = "the order of hooks on different tensors"
+OUTPUT_STRIDES = "the strides of an output"
+
+
+@dataclass(frozen=True)
+class Observation:
+    name: str
+    kind: Kind
+    phase: Phase
+    # Expressions over the caller's variables. None where JAX has no such notion.
+    torch: str
+    jax: str | None
+    # What it holds, if that is a flag or integers, which must be as in eager.
+    quality: str = ""
+    # The open question that a difference here is a case of.
+    unsettled: str = ""
+
+
+def observations(program: Program, facts: Facts) -> list[Observation]:
+    """Causes come before their consequences: the first one that differs names the mismatch."""
+    found = [*_outputs(program), *_gradients(program, facts), *_state(program, facts), *_effects(program)]
+    if subclass := subclass_of(program):
+        found = [part for observation in found for part in _unwrapped(observation, SUBCLASSES[subclass])]
+    elif all(spec.size for spec in program.inputs):
+        # An empty tensor has no address, and any strides.
+        found += [*_saved(program, facts), *_layouts(program, facts), *_aliasing(program)]
+    if program.schedule.backward_is_in_model:
+        # Nobody sees the moment between the two passes, or the outputs as autograd has them.
+        found = [o for o in found if o.kind == "output" or (o.phase == "backward" and o.kind != "alias")]
+    if program.schedule.overwritten:
+        found = [o for o in found if (o.kind, o.phase) != ("state", "backward")]
+    return sorted(found, key=lambda observation: PHASES.index(observation.phase))
+
+
+def _unwrapped(observation: Observation, subclass: Subclass) -> Iterator[Observation]:
+    if observation.quality:
+        yield observation
+        return
+    for position, part in enumerate(subclass.parts):
+        # A gradient may be None, or plain zeros.
+        first = replace(observation, torch=f'getattr({observation.torch}, "{part}", {observation.torch})')
+        yield replace(first, name=f"{observation.name}, part {position + 1}", jax=None) if position else first
+
+
+def _requires_grad(name: str) -> Observation:
+    return Observation(f"{name}.requires_grad", "metadata", "forward", f"{name}.requires_grad", None, "requires_grad")
+
+
+def _outputs(program: Program) -> Iterator[Observation]:
+    for out in output_names(program):
+        yield Observation(out, "output", "forward", out, out)
+    yield from map(_requires_grad, output_names(program))
+
+
+def _gradients(program: Program, facts: Facts) -> Iterator[Observation]:
+    for name, (torch, jax) in gradients(program, facts).items():
+        yield Observation(f"{name}.grad", "gradient", "backward", torch, jax)
+    retained = {call.args[0] for call in calls(program.steps) if call.op == "retain_grad"}
+    for name in sorted(retained.intersection([*callers_values(program), *program.outputs])):
+        grad = f"{callers_name(program, name)}.grad"
+        yield Observation(grad, "gradient", "backward", grad, None)
+
+
+def _recomputed(inside: tuple[Region, ...]) -> bool:
+    """Eager runs such an effect again in the backward pass, and compiled code by design does not."""
+    return "checkpoint" in inside and "backward" not in inside
+
+
+def _state(program: Program, facts: Facts) -> Iterator[Observation]:
+    placed = [(step, inside) for step, inside in walk(program.steps) if isinstance(step, Call)]
+    repeated = {call.args[1] for call, inside in placed if OPS[call.op].kind == "tally" and _recomputed(inside)}
+    for spec in (spec for spec in program.inputs if spec.role != "scalar"):
+        name = spec.name
+        jax = f"{name}[...]" if spec.role == "buffer" else name
+        yield Observation(f"{name} after the call", "state", "forward", name, jax)
+        if name not in repeated:
+            yield Observation(f"{name} after backward", "state", "backward", name, jax)
+        if facts.values[name].written:
+            yield _requires_grad(name)
+    # A backward that reuses memory can overwrite what the caller still holds.
+    for out in output_names(program):
+        yield Observation(f"{out} after backward", "state", "backward", out, None)
+
+
+def _effects(program: Program) -> Iterator[Observation]:
+    ordered: dict[Phase, list[object]] = {"forward": [], "backward": []}
+    hooks = []
+    for step, inside in walk(program.steps):
+        if not isinstance(step, Call) or "tag" not in step.options:
+            continue
+        tag, is_hook = step.options["tag"], OPS[step.op].kind == "hook"
+        hooks += [tag] * is_hook
+        phase: Phase = "backward" if "backward" in inside or is_hook else "forward"
+        logged = f"[t for tag, t in log if tag == {tag!r}]"
+        in_torch = f"[t for tag, t in watched if tag == {tag!r}]" if is_hook else logged
+        yield Observation(f"log {tag}", "effect", phase, in_torch, logged)
+        if phase == "forward" and not _recomputed(inside):
+            yield Observation(f"log {tag} after backward", "effect", "backward", logged, None)
+        if OPS[step.op].ordered:
+            ordered[phase].append(tag)
+    for phase, tags in ordered.items():
+        if len(tags) > 1:
+            order = f"[tag for tag, _ in log if tag in {tags}]"
+            yield Observation(f"order of the {phase} log", "effect", phase, order, order)
+    if len(hooks) > 1:
+        order = f"[tag for tag, _ in watched if tag in {hooks}]"
+        yield Observation("order of the hooks", "effect", "backward", order, None, "order", HOOK_ORDER)
+
+
+def _memory(name: str) -> str:
+    return f"{name}.untyped_storage().data_ptr()"
+
+
+def _tensor_arguments(program: Program) -> list[str]:
+    scalars = {spec.name for spec in program.inputs if spec.role == "scalar"}
+    return [name for name in model_arguments(program) if name not in scalars]
+
+
+def _saved(program: Program, facts: Facts) -> Iterator[Observation]:
+    """A model that is one checkpoint needs only its arguments. To keep an output costs nothing."""
+    if "recompute" in features(program, facts):
+        arguments = _tensor_arguments(program)
+        free = ", ".join(map(_memory, [*arguments, *output_names(program)]))
+        own = f"t.is_floating_point() and t.numel() > 1 and {_memory('t')} not in [{free}]"
+        # Near a convolution, Inductor keeps an argument as a copy in another layout.
+        kept = f"any({own} and not any(map(t.equal, [{', '.join(arguments)}])) for t in saved)"
+        yield Observation("whether an intermediate was saved", "recompute", "forward", kept, None, "saved tensor")
+
+
+def _strides(name: str) -> str:
+    return f"[stride for stride, size in zip({name}.stride(), {name}.shape) if size > 1]"
+
+
+def _layouts(program: Program, facts: Facts) -> Iterator[Observation]:
+    """`.grad` has its leaf's strides if those are dense, whatever the strides of what was added to it."""
+    for spec in program.inputs:
+        grad = f"{leaf_name(spec)}.grad"
+        if spec.requires_grad and spec.shape and gradients(program, facts)[leaf_name(spec)][0] == grad:
+            strides = f"None if {grad} is None else {_strides(grad)}"
+            yield Observation(f"strides of {grad}", "metadata", "backward", strides, None, "gradient strides")
+    for out in output_names(program):
+        yield Observation(f"strides of {out}", "metadata", "backward", _strides(out), None, "strides", OUTPUT_STRIDES)
+
+
+def _aliasing(program: Program) -> Iterator[Observation]:
+    outs = output_names(program)
+    for position, out in enumerate(outs):
+        for other in (*_tensor_arguments(program), *outs[:position]):
+            shared, quality = f"{_memory(out)} == {_memory(other)}", "output alias" if other in outs else "input alias"
+            yield Observation(f"whether {out} aliases {other}", "alias", "backward", shared, None, quality)

@@ -1,0 +1,1 @@
+"""Writes a program as PyTorch and as JAX source."""

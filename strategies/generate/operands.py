@@ -1,0 +1,193 @@
+"""Chooses the operands of a step among the values so far, and makes a new input when none fits."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..ir.facts import InvalidProgram
+from ..ir.program import SMALL, Input, InputLayout, Role, Shape
+from ..tracing.tracer import Tracer
+from .choices import Choices
+from .swarm import Swarm
+
+T = TypeVar("T")
+
+# Past this many, a new input is made only when no value fits.
+MAX_INPUTS = 8
+# Enough for Inductor to loop over a reduction, and to split one.
+LARGE_SHAPES = [(9001,), (2, 4500), (3, 1100), (1031, 2), (130, 70), (4500, 2), (2, 3, 1500), (65, 3, 47)]
+SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
+RANKS = {1: 3, 2: 8, 3: 4, 0: 1, 4: 1}
+LAYOUTS: dict[InputLayout, int] = {"strided": 5, "offset": 4, "channels_last": 50}
+_RANK_NEEDED = {"strided": 1, "transposed": 2, "channels_last": 4}
+ROLES: dict[Role, int] = {"input": 4, "parameter": 4, "activation": 2, "constant": 2}
+_PICKS = [(read_too, back) for read_too in (False, False, True) for back in (0, 0, 0, 1, 1, 2, 3, 5, 8, 13)]
+
+
+class Pool:
+    """The values of the program being drawn."""
+
+    def __init__(self, choices: Choices, swarm: Swarm, tracer: Tracer) -> None:
+        self.choices, self.swarm, self.tracer = choices, swarm, tracer
+        # The inputs, and the views of them that the caller passes.
+        self.callers: list[str] = []
+        # Visible values that no step is to read for now.
+        self.hidden: Collection[str] = ()
+        self.inputs: list[Input] = []
+        # Values that no step has read yet. Preferring them keeps every step alive.
+        self.unread: list[str] = []
+        self._serial = 0
+        self._data_seed = 100 * choices.integer(0, 999)
+
+    def serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def shape(self, name: str) -> Shape:
+        return tuple(self.tracer.values[name].tensor.shape)
+
+    def requires_grad(self, name: str) -> bool:
+        return self.tracer.values[name].tensor.requires_grad
+
+    def aliases(self, name: str) -> list[str]:
+        values = self.tracer.values
+        return [other for other, value in values.items() if value.memory is values[name].memory]
+
+    @contextmanager
+    def hiding(self, names: Collection[str]) -> Iterator[None]:
+        outer, self.hidden = self.hidden, {*self.hidden, *names}
+        yield
+        self.hidden = outer
+
+    def new_shape(self, min_rank: int = 0) -> Shape:
+        if "jagged" in self.swarm.focus:
+            return (
+                self.inputs[0].shape if self.inputs else (self.choices.one_of([3, 2, 5]), self.choices.weighted(SIZES))
+            )
+        needed = [_RANK_NEEDED[layout] for layout in self.swarm.focused(_RANK_NEEDED)]
+        rank = max(self.choices.weighted(RANKS), min_rank, *needed)
+        return tuple(min(self.choices.weighted(SIZES), 7 if rank < 4 else 3) for _ in range(rank))
+
+    def batch_around(self, inner: Shape, rank: int) -> Shape:
+        """A shape that ends in `inner`: a batch, channels, and then lengths that a window can slide along."""
+        shape = inner
+        for axis in reversed(range(rank - len(inner))):
+            wanted = self.choices.one_of([[2, 1, 2, 3], [2, 1, 3, 4], [4, 3, 5, 2, 6, 7]][min(axis, 2)])
+            shape = (wanted if wanted * math.prod(shape) <= SMALL // 4 else 1, *shape)
+        return shape
+
+    def new_input(self, shape: Shape, role: Role | None = None) -> str:
+        role = role or ("constant" if "backward" in self.tracer.inside else self.choices.weighted(ROLES))
+        spec = Input(f"x{self.serial()}", shape, role, seed=self._data_seed + len(self.inputs))
+        spec = self._laid_out(spec) if spec.is_operand else spec
+        self.tracer.add_input(spec)
+        self.inputs.append(spec)
+        self.callers.append(spec.name)
+        return spec.name
+
+    def _laid_out(self, spec: Input) -> Input:
+        def wanted(layout: str, percent: int) -> bool:
+            fits = len(spec.shape) == 4 if layout == "channels_last" else len(spec.shape) >= _RANK_NEEDED.get(layout, 0)
+            return fits and self.swarm.wants(layout, percent)
+
+        for layout, percent in LAYOUTS.items():
+            if wanted(layout, percent):
+                return replace(spec, layout=layout)
+        return replace(spec, transposed=wanted("transposed", 15))
+
+    def pick(self, names: Sequence[str]) -> str:
+        """Counts back from the newest, so that deleting an earlier step leaves the choice as it was."""
+        if not names:
+            raise InvalidProgram("no value fits")
+        unread = [name for name in names if name in self.unread]
+        # One choice for both, which keeps the plainest step within the five choices that Hypothesis deletes at once.
+        read_too, back = self.choices.one_of(_PICKS)
+        among = names if read_too or not unread else unread
+        return among[-1 - back % len(among)]
+
+
+def _broadcast(first: Shape, second: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        return None
+
+
+class OperandDraw:
+    """The `Draw` that an op's entry is given."""
+
+    def __init__(self, pool: Pool, first: str) -> None:
+        self._pool = pool
+        self._choices = pool.choices
+        self.args = [first]
+        self.shape = pool.shape(first)
+        self.strides = tuple(pool.tracer.values[first].tensor.stride())
+        self.rank = len(self.shape)
+
+    def integer(self, low: int, high: int) -> int:
+        if high < low:
+            raise InvalidProgram("an empty dimension leaves no choice")
+        return self._choices.integer(low, high)
+
+    def integers(self, count: int, below: int) -> tuple[int, ...]:
+        if count > 32:
+            raise InvalidProgram("a reader could not follow so many numbers")
+        return tuple(self.integer(0, below - 1) for _ in range(count))
+
+    def one_of(self, values: Sequence[T]) -> T:
+        return values[self.integer(0, len(values) - 1)]
+
+    def flag(self) -> bool:
+        return self._choices.chance(50)
+
+    def dim(self) -> int:
+        return self.integer(0, self.rank - 1) - (self.rank if self._choices.chance(30) else 0)
+
+    def size(self) -> int:
+        return self._choices.weighted({**SIZES, 0: 4} if "empty" in self._pool.swarm.focus else SIZES)
+
+    def scalar(self) -> int | float:
+        return self.one_of([2, 3, -1, -2, 1] if self._pool.tracer.integers else [2, 3, -1, 0.5, -1.5, 0.3, 1])
+
+    def serial(self) -> int:
+        return self._pool.serial()
+
+    def operand(self, shape: Shape, or_any: Callable[[Shape], bool] | None = None) -> Shape:
+        pool = self._pool
+        shapes = {name: pool.shape(name) for name in pool.tracer.visible if name not in pool.hidden}
+        fitting = [name for name, has in shapes.items() if has == shape or (or_any and or_any(has))]
+        if not self._choices.chance(15):
+            fitting = [name for name in fitting if name not in self.args]
+        fresh = (self._choices.chance(20) and len(pool.inputs) < MAX_INPUTS) or not fitting
+        self.args.append(pool.new_input(shape) if fresh else pool.pick(fitting))
+        return pool.shape(self.args[-1])
+
+    def broadcastable(self, grow: bool = True) -> None:
+        if "jagged" in self._pool.swarm.focus:
+            self.operand(self.shape)
+            return
+
+        def fits(other: Shape) -> bool:
+            joint = _broadcast(self.shape, other)
+            return joint is not None if grow else joint == self.shape
+
+        self.operand(self.one_of([self.shape, self.shape, self.shape[-1:], (*self.shape[:-1], 1)[: self.rank]]), fits)
+
+    def buffer(self) -> None:
+        buffers = self._pool.tracer.buffers
+        free = [name for name, buffer in buffers.items() if buffer.keeper is None]
+        fresh = self._choices.chance(30) or not free
+        self.args.append(self._pool.new_input((1,), "buffer") if fresh else self.one_of(free))
+
+    def state(self, shape: Shape, role: Role) -> None:
+        inputs = [spec.name for spec in self._pool.inputs if (spec.shape, spec.role) == (shape, role)]
+        shared = [name for name in inputs if role == "parameter" or name not in self.args]
+        self.args.append(self.one_of(shared) if self.flag() and shared else self._pool.new_input(shape, role))
+
+    def python_scalar(self) -> None:
+        scalars = self._pool.tracer.scalars
+        self.args.append(self.one_of(scalars) if scalars and self.flag() else self._pool.new_input((), "scalar"))

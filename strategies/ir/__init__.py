@@ -1,0 +1,1 @@
+"""What a program is, and edits that make one program from another."""

@@ -1,0 +1,1 @@
+"""What real models are made of, beyond plain arithmetic."""

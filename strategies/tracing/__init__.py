@@ -1,0 +1,1 @@
+"""Runs a program eagerly on small tensors, which says whether it is valid."""

@@ -1,0 +1,57 @@
+"""Short ways to write a program by hand."""
+
+from pathlib import Path
+
+from gradsift.strategies.generate.swarm import THEMES
+from gradsift.strategies.ir.program import Call, Function, Input, Program
+from gradsift.strategies.ops import LAYERS
+
+ROOT = Path(__file__).parents[1]
+FAULTS = ROOT / "ci" / "faults"
+# Options that leave small, cheap programs, which meet few of PyTorch's own bugs.
+PLAIN = [f"--exclude={name}" for name in (*THEMES, *LAYERS, "write", "checkpoint", "function", "effect")]
+# A finding as the first release stored it, of the fault compiled_autograd_drops_effect and not yet fully shrunk.
+STORED = Path(__file__).parent / "stored" / "format1"
+# And one of Triton code that negates where it should take erf, which that release generated for a CPU.
+STORED_INTERPRETED = STORED.with_name("interpreted1")
+# Each has a known finding in eager PyTorch itself.
+WRONG_IN_EAGER = {"hardsigmoid", "interpolate_bicubic", "rrelu"}
+
+
+def call(text, **options):
+    """`t1 = add x1 x2`, or `add_ t1 x2`."""
+    out, _, rest = text.rpartition(" = ")
+    op, *args = rest.split()
+    return Call(op, tuple(args), out or None, options)
+
+
+def function(forward, result, out, backward, gradients, grad="g1", stash=False):
+    return Function(tuple(forward), (result,), (out,), (grad,), tuple(backward), tuple(gradients.items()), stash)
+
+
+def program(*steps, outputs, inputs=("x1",), shape=(2, 3), **fields):
+    """An input is an Input, or a name whose letters give its role."""
+    roles = {"x": "input", "w": "parameter", "c": "constant", "buf": "buffer"}
+
+    def spec(seed, name):
+        role = roles[name.rstrip("0123456789")]
+        return Input(name, (1,) if role == "buffer" else shape, role, seed=seed)
+
+    specs = tuple(item if isinstance(item, Input) else spec(seed, item) for seed, item in enumerate(inputs))
+    return Program(1, specs, tuple(steps), tuple(outputs.split()), **fields)
+
+
+def chain(*ops, **fields):
+    """Ops without options, one after the other."""
+    steps = [call(f"t{i + 1} = {op} {f't{i}' if i else 'x1'}") for i, op in enumerate(ops)]
+    return program(*steps, outputs=f"t{len(ops)}", **fields)
+
+
+def logging_in_backward(op):
+    backward = [call(f"{op} g1", tag=1), call("t2 = scale g1", value=3)]
+    return program(function([call("t1 = sin x1")], "t1", "t3", backward, {"x1": "t2"}), outputs="t3")
+
+
+def refused(result, cause):
+    assert result.returncode == 2
+    assert cause in result.stderr and result.stderr.count("\n") == 1, result.stderr

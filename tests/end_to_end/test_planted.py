@@ -1,0 +1,61 @@
+"""The whole job through the command line: faults planted in real PyTorch are found, shrunk and reproduced."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from builders import FAULTS
+
+from gradsift.strategies.generate.swarm import THEMES
+
+# Blind, a hunt takes minutes, and meets PyTorch's own bugs first. ci/planted.py does that.
+PLAIN = [f"--exclude={name}" for name in (*THEMES, "write", "checkpoint", "attention", "module", "convolution")]
+CASES = {
+    "lowering_wrong_sigmoid": (
+        "triton",
+        ["--focus=sigmoid", *PLAIN],
+        {"stage": "inductor", "culprit": "lowerings:sigmoid", "needs_triton": False},
+    ),
+    "compiled_autograd_drops_effect": (
+        "aot",
+        ["--focus=function", "--focus=record", *PLAIN],
+        {"stage": "compiled_autograd", "kind": "effect", "needs_compiled_autograd": True},
+    ),
+    "shared_wrong_derivative": ("aot", PLAIN, {"stage": "eager", "kind": "gradient", "wrong_party": "both"}),
+}
+
+
+def exit_code(script):
+    return subprocess.run([sys.executable, script], capture_output=True).returncode
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path):
+    pipeline, hints, expected = CASES[name]
+    fault = tmp_path / 'it\'s a "fault".py'
+    shutil.copy(FAULTS / f"{name}.py", fault)
+    options = ["--seed=0", "--workers=1", "--max-failures=1", "--max-examples=200", "--device=cpu", "--out=out"]
+    options += hints
+    result = gradsift("fuzz", "--preload", fault.name, "--pipeline", pipeline, *options)
+    assert (result.returncode, result.stderr) == (1, "")
+
+    (found,) = json.loads((tmp_path / "out/summary.json").read_text())["new"]
+    place = tmp_path / "out/findings" / found
+    finding = json.loads((place / "finding.json").read_text())
+    assert {key: finding[key] for key in expected} == expected
+    assert finding["steps"] <= 4 and finding["hits"] == 1
+    assert f"out/findings/{found}/repro.py" in result.stdout
+    assert finding["source"].partition("def run")[0] in (place / "repro.py").read_text()
+    assert finding["stage"] == "eager" or any(place.glob("graphs/*aot_backward.py"))
+
+    script = re.sub(r"# Set-up begins.*# Set-up ends", "", (place / "repro.py").read_text(), flags=re.DOTALL)
+    assert sum(bool(line) for line in script.splitlines()) <= 50
+    assert exit_code(place / "repro.py") == 1
+    fault.write_text("")
+    assert exit_code(place / "repro.py") == 0
+    if finding["stage"] == "eager":
+        fault.unlink()
+        assert exit_code(place / "repro.py") == 125
