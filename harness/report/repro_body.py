@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...oracles.judge.judge import NONE_NESS
+from ...oracles.judge.compare import NONE_NESS
 from ...oracles.judge.observations import Observation
 from ...oracles.judge.verdict import Failure, Mismatch, Observed, Tensor
 from ...oracles.render import jax_model
@@ -211,11 +211,13 @@ class Body:
     def _agreement(self, observation: Observation, widen: str) -> str:
         """An expression that holds when `actual` is right."""
         detail, values = self.mismatch.symptom.detail, self.mismatch.values
-        absolute, relative = (f"{max(limit, 1e-9):.2g}" for limit in self.mismatch.tolerance)
+        absolute, relative, noise = self.mismatch.tolerance
 
         def agree(actual: str, expected: str) -> str:
-            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative}, atol={absolute})"
-            return f"{actual}.{detail} == {expected}.{detail}" if detail else close
+            if detail:
+                return f"{actual}.{detail} == {expected}.{detail}"
+            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative:g}, atol={absolute:g})"
+            return f"({close} or ({actual} - {expected}).abs().max() <= {noise:g})" if noise > absolute else close
 
         if detail == NONE_NESS:
             return "(actual is None) == (expected is None)"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ...oracles.judge.compare import NOISE_SAMPLES
 from ...oracles.judge.jax_oracle import JaxOracle
 from ...oracles.judge.judge import Evidence, judge
 from ...oracles.judge.observations import observations
@@ -40,7 +41,6 @@ _LIMIT_WITH_KERNEL_COMPILER = 240
 _SYMBOLIC_FACTOR = 5
 # Shrinking a hang meets it again and again, on ever smaller programs.
 _IMPATIENT_SHARE = 0.2
-_NOISE_SAMPLES = 24
 # A subject leaks, and its history must stay short enough to replay.
 _PROGRAMS_PER_SUBJECT = 150
 
@@ -176,7 +176,7 @@ class Checker:
             except JaxFailed as failure:
                 silence, failed = str(failure), True
         plain = self._variant(without_checkpoints(program))
-        verdict = judge(replace(evidence, plain=plain.float64 if plain else ()))
+        verdict = judge(replace(evidence, without_checkpoints=plain.float64 if plain else ()))
         return replace(verdict, jax_abstained=silence, jax_failed=failed)
 
     def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
@@ -190,7 +190,7 @@ class Checker:
             here = with_actions(whole, set(whole.schedule.actions) - {"thread", "dtensor", "jagged"})
             source = self._job(here, trace(whole))["source"]
             return self._run(
-                {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * _NOISE_SAMPLES}, _LIMIT
+                {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * NOISE_SAMPLES}, _LIMIT
             ).runs
 
         data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]

@@ -1,17 +1,87 @@
-"""When two observed values count as the same."""
+"""When two observed values count as the same, for generated programs and for a user's model alike."""
+
+import decimal
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...strategies.ir.program import Program, calls
 from ...strategies.ops import OPS
-from .verdict import Observed, Tensor
+from .verdict import Kind, Observed, Symptom, Tensor, Tolerance
 
-# Allowed as an absolute and as a relative difference from the float64 reference.
+NONE_AGAINST_ZERO = "None against a zero gradient"
+NONE_NESS = "None-ness"
+
+# The difference allowed from the float64 baseline: relative, and absolute for a tensor whose numbers reach 1.
 TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "bfloat16": 3e-2, "float16": 4e-3}
-# Compiled code may also be this many times as far from the reference as eager is, or as rounding noise moves it.
+# Compiled code may also be this many times as far from the baseline as eager is, or as rounding noise moves it.
 SLACK = 4
+NOISE_SAMPLES = 12
 # Integers up to here leave room for intermediate values that are never observed.
 _EXACT_BELOW = {"float64": 2.0**40, "float32": 2.0**16}
+# A tolerance has three digits, so that a repro can print the very number.
+_THREE_DIGITS = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
+
+
+class Baseline(NamedTuple):
+    """What eager PyTorch says about one observed value."""
+
+    eager: Observed
+    float64: Observed
+    # The coarsest that any op rounds to.
+    dtype: str
+    # The value in float64 runs that round at random as `dtype` might. They are slow, so they run only on demand.
+    noisy: Callable[[], Iterable[Observed]]
+    # No op rounds, so nothing excuses a difference.
+    exact: bool = False
+
+
+class Comparison(NamedTuple):
+    symptom: Symptom | None
+    tolerance: Tolerance = Tolerance()
+    # It was beyond the tolerance, and rounding noise explains that.
+    is_noise: bool = False
+
+
+def compare(compiled: Observed, baseline: Baseline, kind: Kind, quality: str = "", unsettled: str = "") -> Comparison:
+    """The one rule for compiled code. `kind`, `quality` and `unsettled` are those of the observation."""
+    if form := difference_in_form(compiled, baseline.eager, quality=quality):
+        return Comparison(Symptom("metadata" if form in ("shape", "dtype") else kind, form, unsettled=unsettled))
+    if quality:
+        return Comparison(None)
+    comparison = _compare_numbers(compiled, baseline, kind)
+    if comparison.symptom is None and not comparison.is_noise and (compiled is None) != (baseline.eager is None):
+        return Comparison(Symptom("gradient", NONE_NESS, unsettled=NONE_AGAINST_ZERO))
+    return comparison
+
+
+def _compare_numbers(compiled: Observed, baseline: Baseline, kind: Kind) -> Comparison:
+    eager = baseline.eager
+    reference = eager if difference_in_form(baseline.float64, eager, dtypes=False) else baseline.float64
+    # After an overflow, what becomes of infinities depends on the order of evaluation.
+    finite = np.isfinite(gap(eager, reference))
+    error, eagers_error, size = (np.where(finite, gap(value, reference), 0) for value in (compiled, eager, None))
+    relative = 0 if baseline.exact else TOLERANCE[baseline.dtype]
+    # Gradients may all be far below 1.
+    absolute = _rounded_down(relative * min(1, size.max(initial=0)) + SLACK * eagers_error.max(initial=0))
+    if (error <= absolute + relative * size).all():
+        return Comparison(None)
+    noise = 0 if baseline.exact else noise_around(reference, baseline.noisy(), finite)
+    if error.max() <= noise:
+        return Comparison(None, is_noise=True)
+    return Comparison(Symptom(kind), Tolerance(absolute, relative, noise))
+
+
+def noise_around(value: Observed, noisy: Iterable[Observed], where: np.ndarray | bool = True) -> float:
+    """How far from `value` rounding may land. A noisy run that overflows would explain anything, so it is left out."""
+    comparable = [other for other in noisy if not difference_in_form(other, value, dtypes=False)]
+    moves = [np.where(where, gap(other, value), 0).max(initial=0) for other in comparable]
+    return _rounded_down(SLACK * max(filter(np.isfinite, moves), default=0))
+
+
+def _rounded_down(number: float) -> float:
+    return float(_THREE_DIGITS.create_decimal(str(number)))
 
 
 def precision(program: Program) -> str:

@@ -11,16 +11,15 @@ from ...strategies.ir.data import holds_integers
 from ...strategies.ir.program import Call, Program, calls, walk
 from ...strategies.ops import OPS
 from ..render.caller import Data
-from .compare import SLACK, TOLERANCE, difference_in_form, differs, gap, numbers, precision, stays_exact
+from . import compare
+from .compare import NONE_NESS, SLACK, TOLERANCE, Baseline, difference_in_form, differs, gap, numbers
 from .jax_oracle import JaxOracle
 from .observations import Observation
-from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom, Verdict
+from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom, Tolerance, Verdict
 
-NONE_AGAINST_ZERO = "None against a zero gradient"
 TIE = "subgradient at an exact tie"
 UNUSED_OUTPUT = "None against a zero gradient, from an unused output"
 MATERIALIZED = "zeros for a backward that asked for None"
-NONE_NESS = "None-ness"
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,12 @@ class Evidence:
     data: list[Data]
     eager: list[Run]
     float64: list[Run]
-    # Float64 runs of a trial with every op's rounding redrawn at the size that a dtype has; of `plain` if asked.
+    # Float64 runs of a trial in which every op rounds at random as a dtype might; without checkpoints if asked.
     noisy: Callable[[int, str, bool], list[Run]]
     compiled: Sequence[Run] = ()
     jax: JaxOracle | None = None
     # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
-    plain: Sequence[Run] = ()
+    without_checkpoints: Sequence[Run] = ()
     # If a Function asked for None and got it: the program with that request taken out.
     materialized: "Evidence | None" = None
 
@@ -118,14 +117,15 @@ def _as_case_of(question: str, mismatch: Mismatch) -> Mismatch:
 class _Trial:
     def __init__(self, evidence: Evidence, trial: int, verdict: Verdict) -> None:
         self.evidence, self.trial, self.verdict = evidence, trial, verdict
-        self.dtype = precision(evidence.program)
+        self.dtype = compare.precision(evidence.program)
         self.eager = evidence.eager[trial].values
-        self.reference = evidence.float64[trial].values
+        self.float64 = evidence.float64[trial].values
         self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
-        self.exact = holds_integers(evidence.program, trial) and stays_exact(
-            evidence.program, self.eager, self.reference
+        self.exact = holds_integers(evidence.program, trial) and compare.stays_exact(
+            evidence.program, self.eager, self.float64
         )
-        self.witness: dict[str, Observed] = {}
+        # What eager itself is checked against: JAX, or else the program without its checkpoints.
+        self.independent: dict[str, Observed] = {}
         self.noisy = functools.cache(functools.partial(evidence.noisy, trial))
 
     def judge(self) -> None:
@@ -137,31 +137,34 @@ class _Trial:
             else:
                 self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
         # After an overflow, what becomes of infinities depends on the order of evaluation.
-        if not _finite(self.eager) or not _finite(self.reference):
+        if not _finite(self.eager) or not _finite(self.float64):
             return
         if self.evidence.jax:
-            self.witness = self.evidence.jax.run(self.evidence.data[self.trial])
-            if not _finite(self.witness):
-                self.witness, self.verdict.jax_abstained = {}, "JAX's result is not finite"
-        elif self.evidence.plain:
-            plain = self.evidence.plain[self.trial].values
+            self.independent = self.evidence.jax.run(self.evidence.data[self.trial])
+            if not _finite(self.independent):
+                self.independent, self.verdict.jax_abstained = {}, "JAX's result is not finite"
+        elif self.evidence.without_checkpoints:
+            plain = self.evidence.without_checkpoints[self.trial].values
             numeric = [o.name for o in self.evidence.watched if o.kind in ("output", "gradient") and o.jax]
-            self.witness = {name: plain[name] for name in numeric if name in plain}
+            self.independent = {name: plain[name] for name in numeric if name in plain}
         for observation in self.evidence.watched:
-            eager_is_wrong = observation.name in self.witness and self._judge_eager(observation)
+            eager_is_wrong = observation.name in self.independent and self._judge_eager(observation)
             if observation.name in self.compiled.values and not eager_is_wrong:
                 self._judge_compiled(observation)
 
     def _judge_eager(self, observation: Observation) -> bool:
+        """Whether it is wrong, which is then reported."""
         name = observation.name
-        reference, jax = self.reference[name], self.witness[name]
+        float64, independent = self.float64[name], self.independent[name]
         self.verdict.jax_checked |= observation.kind == "gradient" and self.evidence.jax is not None
-        allowed = 0 if self.exact else TOLERANCE["float64"]
-        form = difference_in_form(reference, jax, dtypes=False)
+        allowed, noise = 0 if self.exact else TOLERANCE["float64"], 0
+        form = difference_in_form(float64, independent, dtypes=False)
         if not form:
-            # An eager run that reads unwritten memory would explain itself as noise.
-            by_plain = self.evidence.jax is None
-            if not differs(reference, jax, allowed, allowed) or self._is_noise(name, jax, "float64", by_plain):
+            if not differs(float64, independent, allowed, allowed):
+                return False
+            noise = self._noise_of_float64(name)
+            if gap(float64, independent).max() <= noise:
+                self.verdict.ill_conditioned = True
                 return False
             if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
                 self.verdict.jax_abstained = "finite differences do not confirm JAX's gradient"
@@ -169,41 +172,39 @@ class _Trial:
             if self._is_at_chance_tie(observation):
                 self.verdict.jax_abstained = "two numbers tie by chance"
                 return False
-        compiled = self.compiled.values.get(name, jax)
-        compiled_is_right = not difference_in_form(compiled, jax, dtypes=False) and (
-            form or gap(compiled, jax).max(initial=0) < gap(compiled, reference).max(initial=0)
+        compiled = self.compiled.values.get(name, independent)
+        compiled_is_right = not difference_in_form(compiled, independent, dtypes=False) and (
+            form or gap(compiled, independent).max(initial=0) < gap(compiled, float64).max(initial=0)
         )
-        party: Party = "eager" if compiled_is_right else "both"
-        self._report(observation, Symptom(observation.kind, form or "", in_eager=True), party, (allowed, allowed))
+        symptom = Symptom(observation.kind, form or "", in_eager=True)
+        self._report(observation, symptom, "eager" if compiled_is_right else "both", Tolerance(allowed, allowed, noise))
         return True
 
-    def _judge_compiled(self, observation: Observation) -> None:
-        name = observation.name
-        eager, reference, compiled = self.eager[name], self.reference[name], self.compiled.values[name]
-        if form := difference_in_form(compiled, eager, quality=observation.quality):
-            kind = "metadata" if form in ("shape", "dtype") else observation.kind
-            self._report(observation, Symptom(kind, form, unsettled=observation.unsettled), "compiled", (0, 0))
-        if form or observation.quality:
-            return
-        self.verdict.checked |= observation.kind == "gradient" and bool(numbers(reference).any())
-        relative = 0 if self.exact else TOLERANCE[self.dtype]
-        absolute = relative + SLACK * float(gap(eager, reference).max(initial=0))
-        if differs(compiled, reference, absolute, relative):
-            if not self._is_noise(name, compiled, self.dtype):
-                self._report(observation, Symptom(observation.kind), "compiled", (absolute, relative))
-        elif (compiled is None) != (eager is None):
-            question = UNUSED_OUTPUT if self.evidence.program.schedule.unused else NONE_AGAINST_ZERO
-            self._report(observation, Symptom("gradient", NONE_NESS, unsettled=question), "compiled", (0, 0))
-
-    def _is_noise(self, name: str, value: Observed, dtype: str, by_plain: bool = False) -> bool:
+    def _noise_of_float64(self, name: str) -> float:
         if self.exact:
-            return False
-        reference, runs = self.reference[name], self.noisy(dtype, by_plain)
-        steady = value if by_plain else reference
-        moves = [gap(run.values[name], steady).max(initial=0) for run in runs if name in run.values]
-        explained = gap(value, reference).max() <= SLACK * max(moves, default=0)
-        self.verdict.ill_conditioned |= bool(explained)
-        return bool(explained)
+            return 0
+        if self.evidence.jax:
+            return compare.noise_around(self.float64[name], self._noisy_values(name, "float64"))
+        # A checkpoint that reads unwritten memory would explain itself as noise.
+        return compare.noise_around(self.independent[name], self._noisy_values(name, "float64", True))
+
+    def _noisy_values(self, name: str, dtype: str, without_checkpoints: bool = False) -> list[Observed]:
+        return [run.values[name] for run in self.noisy(dtype, without_checkpoints) if name in run.values]
+
+    def _judge_compiled(self, observation: Observation) -> None:
+        name, kind = observation.name, observation.kind
+        noisy = functools.partial(self._noisy_values, name, self.dtype)
+        baseline = Baseline(self.eager[name], self.float64[name], self.dtype, noisy, self.exact)
+        symptom, tolerance, is_noise = compare.compare(
+            self.compiled.values[name], baseline, kind, observation.quality, observation.unsettled
+        )
+        self.verdict.ill_conditioned |= is_noise
+        if kind == "gradient" and not (symptom and symptom.kind == "metadata"):
+            self.verdict.checked |= bool(numbers(baseline.float64).any())
+        if symptom and symptom.detail == NONE_NESS and self.evidence.program.schedule.unused:
+            symptom = msgspec.structs.replace(symptom, unsettled=UNUSED_OUTPUT)
+        if symptom:
+            self._report(observation, symptom, "compiled", tolerance)
 
     def _is_at_chance_tie(self, observation: Observation) -> bool:
         """Data have three decimals, so two can be equal. Then JAX's answer jumps nearby wherever eager's differs."""
@@ -211,34 +212,34 @@ class _Trial:
         may_tie = any(OPS[call.op].ties for call in calls(program.steps))
         if oracle is None or not may_tie or holds_integers(program, self.trial):
             return False
-        jax = self.witness[name]
+        jax = self.independent[name]
         jumps = np.max([gap(near[name], jax) for near in oracle.run_nearby(self.evidence.data[self.trial])], axis=0)
         allowed = TOLERANCE["float64"] * (1 + gap(None, jax))
-        return bool((gap(self.reference[name], jax) <= allowed + SLACK * jumps).all())
+        return bool((gap(self.float64[name], jax) <= allowed + SLACK * jumps).all())
 
     def _finite_differences_back_jax(self, observation: Observation) -> bool:
         oracle = self.evidence.jax
         if oracle is None or observation.jax is None or not oracle.gradient_is_derivative:
             return True
-        jax = self.witness[observation.name]
-        distance = gap(self.reference[observation.name], jax)
+        jax = self.independent[observation.name]
+        distance = gap(self.float64[observation.name], jax)
         element = int(distance.argmax())
         left, right = oracle.slopes(self.evidence.data[self.trial], observation.jax.removesuffix("_grad"), element)
         smooth = abs(left - right) < 1e-3 * (1 + abs(left))
         return smooth and abs((left + right) / 2 - numbers(jax)[element]) < distance[element] / SLACK
 
-    def _report(self, observation: Observation, symptom: Symptom, party: Party, allowed: tuple[float, float]) -> None:
-        witness = "jax" if self.evidence.jax else "plain"
+    def _report(self, observation: Observation, symptom: Symptom, party: Party, tolerance: Tolerance) -> None:
         parties = {
             "eager": self.eager,
             "compiled": self.compiled.values,
-            "float64": self.reference,
-            witness: self.witness,
+            "float64": self.float64,
+            "jax" if self.evidence.jax else "plain": self.independent,
         }
         values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
-        mismatch = Mismatch(symptom, party, self.trial, observation, None, values, allowed)
-        if not symptom.in_eager and not observation.quality and self._is_as_if_materialized(observation):
-            mismatch = _as_case_of(MATERIALIZED, mismatch) if not symptom.unsettled else mismatch
+        mismatch = Mismatch(symptom, party, self.trial, observation, None, values, tolerance)
+        excusable = not (symptom.in_eager or symptom.unsettled or observation.quality)
+        if excusable and self._is_as_if_materialized(observation):
+            mismatch = _as_case_of(MATERIALIZED, mismatch)
         if mismatch.symptom.unsettled:
             self.verdict.unsettled.setdefault(mismatch.symptom.unsettled, mismatch)
         else:
@@ -249,7 +250,7 @@ class _Trial:
         if evidence is None or name not in evidence.float64[self.trial].values:
             return False
         other = _Trial(replace(evidence, compiled=self.evidence.compiled), self.trial, Verdict())
-        references = other.reference[name], self.reference[name]
+        references = other.float64[name], self.float64[name]
         if not difference_in_form(*references) and not gap(*references).any():
             return False
         other._judge_compiled(observation)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .observations import Observation
 
 Kind = Literal["gradient", "output", "state", "effect", "alias", "metadata", "recompute", "error", "crash", "hang"]
-# `both` is eager and compiled together, against the witness.
+# `both` is eager and compiled together, against JAX or the program without its checkpoints.
 Party = Literal["compiled", "eager", "both"]
 
 # A wrong number of one kind spreads to the kinds after it.
@@ -86,6 +86,13 @@ class Symptom(msgspec.Struct, frozen=True):
         return self == other or (numeric and _SPREAD.index(self.kind) < _SPREAD.index(other.kind))
 
 
+class Tolerance(NamedTuple):
+    absolute: float = 0
+    relative: float = 0
+    # A value is also right if no element is further off than this, which rounding was seen to explain.
+    noise: float = 0
+
+
 @dataclass(frozen=True)
 class Mismatch:
     symptom: Symptom
@@ -95,8 +102,7 @@ class Mismatch:
     failure: Failure | None = None
     # The value according to `eager`, `compiled`, `float64`, `jax` and `plain` (no checkpoints), of those that gave one.
     values: dict[str, Observed] = field(default_factory=dict)
-    # The absolute and relative differences that were allowed.
-    tolerance: tuple[float, float] = (0, 0)
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
 
 @dataclass

@@ -5,7 +5,8 @@ from builders import call, chain, function, program
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
-from gradsift.oracles.judge.judge import NONE_AGAINST_ZERO, TIE
+from gradsift.oracles.judge.compare import NONE_AGAINST_ZERO
+from gradsift.oracles.judge.judge import TIE
 from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.ir.program import Checkpoint, Function, Input, Schedule, Settings
 
