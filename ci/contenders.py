@@ -13,8 +13,8 @@ from unittest import mock
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.run.pipelines import Pipeline
 from gradsift.harness.run.processes import ONE_THREAD, ChildDied, ChildProcess, cpu_seconds
+from gradsift.harness.under_test.messages import Job
 
-Job = dict[str, Any]
 PACKAGES = ("_dynamo", "_functorch", "_inductor")
 _PATIENCE = 1200
 _START_COVERAGE = """
@@ -30,7 +30,7 @@ class Score:
     seconds: Counter[str] = field(default_factory=Counter)
     # Programs that got as far as a comparison of gradients. The floor compares nothing.
     checked: int | None = None
-    # What gradsift had its subject compile, for the others to do the same.
+    # What gradsift had its process under test compile, for the others to do the same.
     jobs: list[Job] = field(default_factory=list)
     _phases: list[str] = field(default_factory=list)
     _last: float = 0
@@ -69,7 +69,8 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
     options, score, sent, bugs = make_options(pipelines=[pipeline], device="cpu"), Score(checked=0), [], {}
 
     def kind_of_job(_: ChildProcess, job: Job, *__: object) -> str:
-        sent.extend([job] if job.get("compile") else [])
+        if job.get("compile"):
+            sent.append(job)
         return "JAX" if "function" in job else "compile" if job.get("compile") or "build" in job else "eager"
 
     with (
@@ -77,12 +78,12 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
         score.timing(ChildProcess, "run", kind_of_job),
     ):
         worker, checked = Worker(options, launchers), 0
-        # A night pays for each witness once, so they belong to the warm-up.
-        drawn = (seeded_program(seed, index, worker.selection(pipeline)) for index in range(examples + 1))
-        for program in filter(None, drawn):
+        # A night pays for each known bug's reproducer once, so they belong to the warm-up.
+        generated = (seeded_program(seed, index, worker.selection(pipeline)) for index in range(examples + 1))
+        for program in filter(None, generated):
             worker.steer(program)
         for index in range(examples + 1):
-            with score.phase("draw"):
+            with score.phase("generate"):
                 program = seeded_program(seed, index, worker.selection(pipeline))
             if program is None:
                 continue
@@ -101,23 +102,23 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
 
 
 @contextmanager
-def _bare_subject(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[[Job], None]]:
+def _bare_process(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[[Job], None]]:
     with closing(Launchers(make_options(pipelines=[pipeline], device="cpu", preloads=preloads))) as launchers:
-        subjects = [launchers.main.subject()]
+        processes = [launchers.main.new_process()]
 
         def run(job: Job) -> None:
             try:
-                subjects[-1].run({**job, "trials": job["trials"][:1]}, _PATIENCE)
+                processes[-1].run({**job, "trials": job["trials"][:1]}, _PATIENCE)
             except ChildDied:
-                subjects.append(launchers.main.subject())
+                processes.append(launchers.main.new_process())
 
         yield run
 
 
 def floor(pipeline: Pipeline, jobs: list[Job]) -> Score:
-    """It has the subject's tuning of CPython, without which gradsift would look nearer to it than it is."""
+    """It has the launcher's tuning of CPython, without which gradsift would look nearer to it than it is."""
     score = Score()
-    with _bare_subject(pipeline, []) as run:
+    with _bare_process(pipeline, []) as run:
         run(jobs[0])
         with score.phase("compile"):
             for job in jobs[1:]:
@@ -132,7 +133,7 @@ def lines_covered(pipeline: Pipeline, jobs: list[Job]) -> Counter[str]:
     with tempfile.TemporaryDirectory() as scratch:
         preload, file = Path(scratch, "cover.py"), str(Path(scratch, "lines"))
         preload.write_text(_START_COVERAGE.format(file=file, packages=PACKAGES))
-        with _bare_subject(pipeline, [str(preload)]) as run:
+        with _bare_process(pipeline, [str(preload)]) as run:
             for job in jobs:
                 run(job)
                 run({**job, "source": _SAVE_COVERAGE, "compile": None, "trials": []})

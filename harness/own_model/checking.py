@@ -1,4 +1,4 @@
-"""Finds out how a user's model can be judged, compiles it, and climbs the ladder if it differs."""
+"""Finds out how a user's model can be judged, compiles it, and bisects to the stage at fault if it differs."""
 
 import dataclasses
 import functools
@@ -13,16 +13,14 @@ from ...oracles.judge.compare import TOLERANCE
 from ...oracles.judge.verdict import Symptom
 from ..errors import ModelMismatch
 from ..report.issue import summary_of
-from ..run.compiler_settings import AS_IN_EAGER
-from ..run.failures import STATED_LIMITS
+from ..run.compiler_settings import AS_IN_EAGER, SetUp
+from ..run.failures import stated_limit
 from ..run.pipelines import BackendConfig, bisection_order, pipeline_config
 from ..under_test import torch_internals
 from .copying import state_of
 from .judging import Difference, Judge
 from .running import Backward, Call, forward, observe
 
-# A cached graph would skip the compiler under test.
-_UNCACHED = {"_inductor.config.fx_graph_cache": "False", "_functorch.config.enable_autograd_cache": "False"}
 _MAX_RESULTS_ALONE = 4
 
 
@@ -36,7 +34,7 @@ class _Survey(torch_internals.DispatchMode):
         self.recomputes |= torch_internals.in_backward() and torch.is_grad_enabled()
         result = op(*args, **(kwargs or {}))
         for tensor in torch_internals.flatten_with_names(result, "").values():
-            name = str(tensor.dtype.to_real()).removeprefix("torch.") if tensor.is_complex() else str(tensor.dtype)[6:]
+            name = str(tensor.dtype.to_real()).removeprefix("torch.")
             self.precision = max(self.precision, name, key=lambda each: TOLERANCE.get(each, 0))
         return result
 
@@ -61,7 +59,7 @@ def _judges(call: Call) -> tuple[Call, list[Judge]]:
     call = dataclasses.replace(call, reached=[leaf for key, leaf in _leaves(roots.values()).items() if key in both])
     survey = _Survey()
     observe(call, Backward(), mode=survey)
-    # In float64 it would draw other numbers.
+    # In float64 it would get other random numbers.
     widens = not is_random and survey.precision != "float64"
     try:
         observe(call, Backward(), widen=widens)
@@ -71,7 +69,7 @@ def _judges(call: Call) -> tuple[Call, list[Judge]]:
     alone = [Backward(only=name) for name in list(roots)[:_MAX_RESULTS_ALONE]] if len(roots) > 1 else []
     judges = [
         Judge(call, backward, survey.precision, widens, survey.recomputes)
-        for backward in (Backward(), Backward(True), *alone)
+        for backward in (Backward(), Backward(transposed=True), *alone)
     ]
     if unsteady := judges[0].unsteady(call):
         raise ValueError(
@@ -90,27 +88,24 @@ def _counting(compiler: Callable[..., Any], graphs: list[int], model: Any) -> Ca
     return run
 
 
-def _differences(
-    call: Call, judges: Sequence[Judge], config: BackendConfig, graphs: list[int]
-) -> list[tuple[Backward, Difference]]:
+def _differences(call: Call, judges: Sequence[Judge], config: BackendConfig, graphs: list[int]) -> list[Difference]:
     """Adds to `graphs` how many each forward compiled."""
     backend = config.own or config.backend
-    patches = _UNCACHED | dict.fromkeys(AS_IN_EAGER.values() if config.decomposes else (), "True")
-    found: list[tuple[Backward, Difference]] = []
+    patches = dict.fromkeys(AS_IN_EAGER.values(), "True") if config.decomposes else {}
+    set_up = SetUp(backend, backend, config.compiled_autograd, patches).source()
+    found: list[Difference] = []
     for judge in judges:
-        # Compiled afresh, or a difference might come of the calls before, and not show on the ladder.
-        with torch_internals.compiling(
-            backend, backend if config.compiled_autograd else None, False, patches
-        ) as compiler:
+        # Compiled afresh, or a difference might come of the calls before, and not show in the bisection.
+        with torch_internals.compiling(set_up, {}) as compiler:
             try:
                 compiled = observe(call, judge.backward, functools.partial(_counting, compiler, graphs))
             except Exception as error:
-                if limit := next((text for text in STATED_LIMITS if text in str(error)), None):
+                if limit := stated_limit(str(error)):
                     raise ValueError(f"PyTorch does not support this model: {limit}") from error
                 lines = f"{type(error).__name__}: {error}".splitlines()[:8]
-                return [*found, (judge.backward, Difference("the run", Symptom("error"), lines))]
-        found += [(judge.backward, difference) for difference in judge.differences(compiled)]
-        if any(not difference.symptom.unsettled for _, difference in found):
+                return [*found, Difference(judge, "the run", Symptom("error"), lines)]
+        found += judge.differences(compiled)
+        if any(not difference.symptom.unsettled for difference in found):
             break
     return found
 
@@ -131,21 +126,22 @@ def _top(call: Call, pipeline: str | None, backend: str | None) -> BackendConfig
 def _check_on(top: BackendConfig, call: Call, judges: Sequence[Judge], graphs: list[int]) -> None:
     __tracebackhide__ = True
     found = _differences(call, judges, top, graphs)
-    for question, name in {d.symptom.unsettled: d.name for _, d in found if d.symptom.unsettled}.items():
+    for question, name in {d.symptom.unsettled: d.name for d in found if d.symptom.unsettled}.items():
         warnings.warn(f"{name} differs in a way that upstream has not ruled on: {question}", stacklevel=4)
-    backward, difference = next((pair for pair in found if not pair[1].symptom.unsettled), (None, None))
-    if difference is None:
+    if not (wrong := [difference for difference in found if not difference.symptom.unsettled]):
         return
-    judge, configs = next(judge for judge in judges if judge.backward == backward), bisection_order(top)
+    first, configs = wrong[0], bisection_order(top)
 
     def shows(config: BackendConfig) -> bool:
-        return any(other[:2] == difference[:2] for _, other in _differences(call, [judge], config, []))
+        again = _differences(call, [first.judge], config, [])
+        return any(other.name == first.name and other.symptom == first.symptom for other in again)
 
     config = next(filter(shows, configs[:-1]), top)
-    headline = f"{summary_of(config.stage, config.compiled_autograd, difference.symptom)}: {difference.name}"
+    summary = summary_of(config.stage, config.compiled_autograd, first.symptom)
+    headline = f"{summary}: {first.name}, with {first.judge.backward}"
     stages = [f"{lower.label}: absent" for lower in configs[: configs.index(config)]]
-    message = "\n  ".join([f"{headline}, with {backward}", *difference.lines, *stages, f"{config.label}: shows it"])
-    raise ModelMismatch(message, difference.symptom.kind, config.stage, config.compiled_autograd)
+    message = "\n  ".join([headline, *first.lines, *stages, f"{config.label}: shows it"])
+    raise ModelMismatch(message, first.symptom.kind, config.stage, config.compiled_autograd)
 
 
 def check(call: Call, pipeline: str | None, backend: str | None, compiled_autograd: bool) -> None:

@@ -15,6 +15,7 @@ from .running import Backward, Call, Seen, changed_by_backward, observe
 
 
 class Difference(NamedTuple):
+    judge: "Judge"
     name: str
     symptom: Symptom
     lines: list[str]
@@ -48,7 +49,7 @@ class Judge:
 
     def differences(self, compiled: dict[str, Seen]) -> Iterator[Difference]:
         if missing := sorted(name for name in self.eager.keys() ^ compiled.keys() if name.startswith("output")):
-            yield Difference(missing[0], Symptom("output"), ["only one of the two runs returns it"])
+            yield Difference(self, missing[0], Symptom("output"), ["only one of the two runs returns it"])
             return
         for name, eager in self.eager.items():
             if name not in compiled or name in self._repeated:
@@ -58,7 +59,8 @@ class Judge:
             if symptom := compare(value, baseline, eager.kind, eager.quality, eager.unsettled).symptom:
                 parties = {"float64": baseline.float64} if self._widens and not symptom.detail else {}
                 parties |= {"eager": eager.value, "compiled": value}
-                yield Difference(name, symptom, [f"{who + ':':<10}{shown(seen)}" for who, seen in parties.items()])
+                lines = [f"{who + ':':<10}{shown(seen)}" for who, seen in parties.items()]
+                yield Difference(self, name, symptom, lines)
 
     def _noisy_values(self, name: str) -> list[Observed]:
         return [run[name].value for run in self._noisy]

@@ -1,4 +1,4 @@
-"""One call of a user's model and one backward pass, with the observations that a drawn program gets."""
+"""One call of a user's model and one backward pass, with the observations that a generated program gets."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -32,11 +32,9 @@ class Backward(NamedTuple):
     only: str | None = None
 
     def __str__(self) -> str:
-        return (
-            f"a backward pass from {self.only} alone"
-            if self.only
-            else f"{'non-' * self.transposed}contiguous cotangents"
-        )
+        if self.only:
+            return f"a backward pass from {self.only} alone"
+        return "non-contiguous cotangents" if self.transposed else "contiguous cotangents"
 
 
 class Seen(NamedTuple):
@@ -65,11 +63,9 @@ def changed_by_backward(seen: dict[str, Seen]) -> Iterator[str]:
 
 
 def _strides(tensor: torch.Tensor) -> list[int] | None:
-    return (
-        [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
-        if is_plain(tensor)
-        else None
-    )
+    if not is_plain(tensor):
+        return None
+    return [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
 
 
 def _cotangent(result: torch.Tensor, position: int, transposed: bool) -> torch.Tensor:
@@ -100,7 +96,7 @@ def _repeatable(call: Call, widen: bool) -> Iterator[None]:
         for leaf in call.reached:
             leaf.grad = None
         torch.set_default_dtype(torch.float64 if widen else dtype)
-        gpus = range(torch.cuda.device_count() * torch.cuda.is_initialized())
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         with torch.random.fork_rng(gpus), torch.enable_grad(), without_tf32():
             torch.default_generator.manual_seed(0)
             # Until a device starts, a seed would replace the user's own, which waits there and cannot be saved.
@@ -123,7 +119,7 @@ def _roots(call: Call, copied: Copy, result: Any, histories: dict[str, Any]) -> 
 
 
 def forward(call: Call) -> tuple[dict[str, torch.Tensor], bool]:
-    """What would be differentiated, and whether random numbers were drawn."""
+    """What would be differentiated, and whether it used random numbers."""
 
     def random_state() -> list[Any]:
         on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -38,13 +39,14 @@ if "--child" not in sys.argv:
     print("expected: the process runs to its end")
     print("actual:  ", "it does" if code == 0 else f"it stopped with status {{code}}")
     sys.exit(0 if code == 0 else 1 if code {shows} else 125)"""
-_SET_UP_IMPORTS = {
-    "contextlib.": "import contextlib",
-    "Iterator[": "from collections.abc import Iterator",
-    "SimpleNamespace(": "from types import SimpleNamespace",
-    ": Any": "from typing import Any",
-}
 _SHOWS = {"hang": "in (-signal.SIGPROF, -signal.SIGALRM)", "crash": "not in (125, -signal.SIGINT)"}
+# The functions that a repro may carry a copy of, with the imports that each needs.
+_IMPORTS_OF = {
+    interpret_triton_kernels: ["from typing import Any"],
+    use_absent_gpu: ["import contextlib", "from types import SimpleNamespace", "from typing import Any"],
+    autotuner_choosing: ["import contextlib", "from collections.abc import Iterator", "from typing import Any"],
+    preload: [],
+}
 
 
 @dataclass(frozen=True)
@@ -57,45 +59,46 @@ class Repro:
 
     def script(self) -> str:
         cases = [*self.history, self.body.case]
-        runs = enumerate(itertools.groupby(self.history), 1)
-        earlier = [self.body.earlier(case, f"earlier{n}_", len(list(repeats))) for n, (case, repeats) in runs]
+        earlier = [
+            self.body.earlier(case, f"earlier{number}_", len(list(repeats)))
+            for number, (case, repeats) in enumerate(itertools.groupby(self.history), 1)
+        ]
         body = blocks(*preludes(*(case.program for case in cases)), *earlier, self.body.source())
-        start = [_CANNOT_RUN]
+        needs = self.body.needs
+        start, modules = [_CANNOT_RUN], {"os", "sys", *needs.modules}
         if shows := _SHOWS.get(self.body.mismatch.symptom.kind):
             start.append(_WATCH.format(shows=shows))
-        cached = "fx_graph_cache=True" in body
-        if any(case.config.backend == "inductor" for case in cases) and not cached:
+            modules |= {"signal", "subprocess"}
+        if any(case.config.backend == "inductor" for case in cases) and not needs.disk_cache:
             start.append('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"')
-        standard = set(re.findall(r"\b(inspect|os|signal|subprocess|sys|traceback)\.\w", "\n".join([*start, body])))
+        # The others are imported after `start`, which says what it means if that fails.
+        standard = modules & sys.stdlib_module_names
         head = [f"# {' '.join(self.title.split())}", f"import {', '.join(sorted(standard))}", "", *start, ""]
-        configs = sorted(set(re.findall(r"\btorch\.\w+\.config\b", body)))
-        head += [
-            *imports(body),
-            *(f"import {module}" for module in configs),
-            *(jax_model.IMPORTS if "jnp." in body or "jax." in body else []),
-        ]
-        return "\n".join([*head, "", blocks(*self._set_up(cases, body), body)])
+        head += [*imports(body), *(f"import {module}" for module in sorted(modules - standard))]
+        if needs.jax:
+            head += jax_model.IMPORTS
+        return "\n".join([*head, "", blocks(self._set_up(cases), body)])
 
     def files(self) -> dict[str, str]:
         beside = {emulation.FILE: emulation.source()} if self.body.device == GPU_IF_ANY else {}
         return {"repro.py": self.script(), **beside}
 
-    def _set_up(self, cases: Sequence[Case], body: str) -> list[str]:
-        parts, failure = [], self.body.mismatch.failure
+    def _set_up(self, cases: Sequence[Case]) -> str:
+        parts: list[str | Callable[..., object]] = []
         if self.body.device == GPU_IF_ANY:
+            failure = self.body.mismatch.failure
             parts.append(emulation.SET_UP.format(arguments="only_build=True" if failure and failure.of_build else ""))
         elif self.build.interpreted and any(case.config.uses_triton for case in cases):
-            parts += [_copy_of(interpret_triton_kernels), _copy_of(use_absent_gpu)]
-            parts.append("interpret_triton_kernels()\nuse_absent_gpu()")
-        if self.body.device != CPU and "torch.float32" in body and "conv" in body.lower():
+            parts += [interpret_triton_kernels, use_absent_gpu, "interpret_triton_kernels()\nuse_absent_gpu()"]
+        if self.body.needs.exact_convolutions:
             parts.append("torch.backends.cudnn.allow_tf32 = False")
-        if "autotuner_choosing(" in body:
-            parts.append(_copy_of(autotuner_choosing))
+        if self.body.needs.autotuner:
+            parts.append(autotuner_choosing)
         if self.preloads:
-            parts += [_copy_of(preload), "\n".join(f"preload({path!r})" for path in self.preloads)]
-        imports = [line for use, line in _SET_UP_IMPORTS.items() if any(use in part for part in parts)]
-        parts = ["\n".join(imports), *parts] if imports else parts
-        return ["# Set-up begins.\n" + blocks(*parts) + "# Set-up ends."] if parts else []
+            parts += [preload, "\n".join(f"preload({path!r})" for path in self.preloads)]
+        needed = dict.fromkeys(line for part in parts if callable(part) for line in _IMPORTS_OF[part])
+        texts = [_copy_of(part) if callable(part) else part for part in parts]
+        return f"# Set-up begins.\n{blocks(list(needed), *texts)}# Set-up ends." if parts else ""
 
 
 def _copy_of(function: Callable[..., object]) -> str:

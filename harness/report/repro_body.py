@@ -1,6 +1,6 @@
 """The part of a repro that runs the model and decides: one form for each sort of symptom."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...oracles.judge.compare import NONE_NESS
 from ...oracles.judge.observations import Observation
@@ -11,11 +11,12 @@ from ...oracles.render.listing import construction, literal, literals, placed
 from ...oracles.render.torch_caller import emptying_logs, parameters, torch_script
 from ...oracles.render.torch_model import model_source, preludes
 from ...strategies.constructs.features import SYMBOLIC, features
+from ...strategies.ir.program import Program, calls
 from ...strategies.ir.text import blocks, function, indented
 from ...strategies.removal import without_checkpoints
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
-from ..run.compiler_settings import plan
+from ..run.compiler_settings import set_up_for
 from ..run.failures import IDLE, allowed_refusals
 
 # A repro waits longer than a shrink does. A busy hang is measured in CPU seconds, which load does not stretch.
@@ -33,6 +34,17 @@ _SYNCHRONIZE = {
 }
 
 
+@dataclass
+class Needs:
+    """What the lines written so far need above them in the script."""
+
+    modules: set[str] = field(default_factory=set)
+    jax: bool = False
+    autotuner: bool = False
+    disk_cache: bool = False
+    exact_convolutions: bool = False
+
+
 @dataclass(frozen=True)
 class Body:
     case: Case
@@ -44,22 +56,23 @@ class Body:
     replays_trials: bool = False
     # Without JAX beside the torch under test, the script carries JAX's answer.
     runs_jax: bool = True
+    needs: Needs = field(default_factory=Needs, init=False)
 
     def source(self) -> str:
         failure, observation = self.mismatch.failure, self.mismatch.observation
         if failure:
             ending = self._error(failure) if failure.kind == "error" else self._death(failure)
-            return blocks(model_source(self.case.program), *self._earlier_trials(), self._run(failure.phase), ending)
-        assert observation is not None
-        witness = self._against_jax if "jax" in self.mismatch.values else self._against_plain
-        compare = witness if self.mismatch.symptom.in_eager else self._against_eager
-        return blocks(model_source(self.case.program), *self._earlier_trials(), *compare(observation))
+            parts = [self._run(failure.phase), ending]
+        elif observation and not self.mismatch.symptom.in_eager:
+            parts = self._against_eager(observation)
+        else:
+            assert observation is not None
+            against = self._against_jax if "jax" in self.mismatch.values else self._against_no_checkpoints
+            parts = against(observation)
+        return blocks(model_source(self.case.program), *self._earlier_trials(), *parts)
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:
-        facts = trace(case.program)
-        datum = literals(trial_data(case.program, facts, 0), case.program.dtype, self.device)
-        script = torch_script(case.program, facts, datum)
-        run = function(f"{prefix}run", parameters(case.program), script.until("backward"))
+        run = self._whole_call(f"{prefix}run", case.program, 0)
         attempt = [
             "try:",
             *indented(self._compiled(case, prefix=prefix)),
@@ -72,11 +85,18 @@ class Body:
         return blocks(model_source(case.program, prefix), run, [comment, *attempt])
 
     def _earlier_trials(self) -> list[list[str]]:
-        program, facts = self.case.program, trace(self.case.program)
         trials = range(self.mismatch.trial if self.replays_trials else 0)
-        data = [literals(trial_data(program, facts, trial), program.dtype, self.device) for trial in trials]
-        scripts = [torch_script(program, facts, datum).until("backward") for datum in data]
-        return [function(f"call{n}", parameters(program), script) for n, script in enumerate(scripts, 1)]
+        return [self._whole_call(f"call{trial + 1}", self.case.program, trial) for trial in trials]
+
+    def _whole_call(self, name: str, program: Program, trial: int) -> list[str]:
+        datum = self._literals(program, trial_data(program, trace(program), trial))
+        return function(name, parameters(program), torch_script(program, trace(program), datum).until("backward"))
+
+    def _literals(self, program: Program, data: Data) -> SpellDatum:
+        """Tensors in the program's dtype. On a GPU, a float32 convolution by default rounds them to TF32."""
+        if self.device != CPU and program.dtype == "float32":
+            self.needs.exact_convolutions |= any("conv" in call.op for call in calls(program.steps))
+        return literals(data, program.dtype, self.device)
 
     @property
     def _data(self) -> Data:
@@ -84,7 +104,7 @@ class Body:
 
     def _run(self, phase: Phase, datum: SpellDatum | None = None, *more: str) -> list[str]:
         program, observation = self.case.program, self.mismatch.observation
-        datum = datum or literals(self._data, program.dtype, self.device)
+        datum = datum or self._literals(program, self._data)
         lines = torch_script(program, trace(program), datum).until(phase)
         if observation:
             emptying = emptying_logs(program) if observation.kind == "effect" else []
@@ -92,42 +112,34 @@ class Body:
         return function("run", [*parameters(program), *more], lines)
 
     def _compiled(self, case: Case, result: str = "", prefix: str = "") -> list[str]:
-        how = plan(*case)
-        keywords = ", dynamic=True" if how.dynamic else ""
-        keywords += f', mode="{how.mode}"' if how.mode else ""
-        calls = max(self.calls, case.config.calls)
-        backend = case.config.own or case.config.backend
-        start, model = f'compiler = torch.compile(backend="{backend}"{keywords})', f"{prefix}model"
-        if how.forward and how.forward != backend:
-            model = f'torch.compile({model}, backend="{how.forward}"{keywords})'
-        elif how.forward == "torchscript":
-            start, model = f"scripted = torch.jit.CompilationUnit(inspect.getsource({model})).{model}", "scripted"
-        elif how.forward:
-            model = f"compiler({model})"
-        statement = f"{result}{prefix}run({model}{', overwrite=True' * bool(case.program.schedule.overwritten)})"
-        lines = [*["torch.compiler.cudagraph_mark_step_begin()"] * case.config.cudagraphs, statement]
-        lines = lines if calls == 1 else [f"for _ in range({calls}):", *indented(lines)]
-        lines = [*(f"call{n}({model})" for n, _ in enumerate(self._earlier_trials(), 1) if not prefix), *lines]
-        if how.backward:
-            lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
-        if how.autotune_choice:
-            lines = [f"with autotuner_choosing({how.autotune_choice}):", *indented(lines)]
-        for path, value in how.patches.items():
-            module, _, name = path.rpartition(".")
-            lines = [f"with torch.{module}.patch({name}={value}):", *indented(lines)]
+        set_up = set_up_for(*case)
+        self.needs.modules.update(set_up.imports())
+        self.needs.autotuner |= bool(set_up.autotune_choice)
+        self.needs.disk_cache |= set_up.uses_disk_cache
+        start, model = set_up.start(), set_up.compiled(f"{prefix}model")
+        if set_up.scripted:
+            start, model = [f"scripted = {model}"], "scripted"
+        arguments = f"{model}, overwrite=True" if case.program.schedule.overwritten else model
+        lines = [*set_up.before_each_call(), f"{result}{prefix}run({arguments})"]
+        if (times := max(self.calls, case.config.calls)) > 1:
+            lines = [f"for _ in range({times}):", *indented(lines)]
+        if self.replays_trials and not prefix:
+            lines = [*(f"call{trial + 1}({model})" for trial in range(self.mismatch.trial)), *lines]
+        lines = set_up.around(lines)
         if result and (refusals := allowed_refusals(case.program)):
             lines = ["try:", *indented(lines), "except RuntimeError as error:"]
             lines += [f"    if not any(refusal in str(error) for refusal in {refusals}):", "        raise"]
             lines += ['    print("a clear refusal is right:", error)', "    sys.exit(0)"]
-        return [start, *lines]
+        return [*start, *lines]
 
     def _error(self, failure: Failure) -> list[str]:
         in_eager = self.mismatch.symptom.in_eager
         attempt = ["run(model)"] if in_eager else self._compiled(self.case)
         attempt += _SYNCHRONIZE[self.device]
+        self.needs.modules.add("traceback")
+        as_in_eager = ["run(model)", 'print("expected: no error, as in eager")']
         return [
-            *["run(model)"] * (not in_eager),
-            f'print("expected: no error{"" if in_eager else ", as in eager"}")',
+            *(['print("expected: no error")'] if in_eager else as_in_eager),
             "try:",
             *indented(attempt),
             "except Exception as error:",
@@ -143,6 +155,7 @@ class Body:
         symbolic = not features(self.case.program, trace(self.case.program)).isdisjoint(SYMBOLIC)
         busy = _BUSY.format(seconds=300 if symbolic else 60)
         timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else busy]
+        self.needs.modules.add("signal")
         compiled = self._compiled(self.case) if self.case.config.backend else []
         return [*timer, "run(model)", *compiled]
 
@@ -152,12 +165,12 @@ class Body:
         if dtype == "float64" or self.mismatch.symptom.detail:
             ending = ["expected = run(model)", *actual, *self._verdict(observation, "eager", "compiled")]
             return [self._run(observation.phase), ending]
-        typed = literals(self._data, dtype, self.device)
+        typed = self._literals(self.case.program, self._data)
         run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype)", f"dtype=torch.{dtype}")
         ending = ["expected = run(model, dtype=torch.float64)", *actual, 'print("eager:", run(model))']
         return [run, [*ending, *self._verdict(observation, "float64", "compiled", ".double()")]]
 
-    def _against_plain(self, observation: Observation) -> list[str | list[str]]:
+    def _against_no_checkpoints(self, observation: Observation) -> list[str | list[str]]:
         program = self.case.program
         plain = without_checkpoints(program) or program
         datum = literals(rounded(self._data, program.dtype), "float64", self.device)
@@ -177,6 +190,7 @@ class Body:
         ending = ["actual = run(model)", *self._verdict(observation, "JAX", "eager")]
         if not self.runs_jax:
             return [run, [f"expected = {self._typed(self.mismatch.values['jax'])}", *ending]]
+        self.needs.jax = True
         script = jax_model.jax_script(program, trace(program), lambda name: f"jnp.{construction(data[name], 'array')})")
         value = f"{observation.jax}"
         if observation.kind != "effect":

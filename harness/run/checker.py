@@ -1,10 +1,10 @@
-"""Runs a program in a subject and has it judged."""
+"""Runs a program in a process under test and has it judged."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,11 +26,12 @@ from ...strategies.ir.program import Program
 from ...strategies.ir.text import blocks, function
 from ...strategies.removal import materializing, without_checkpoints
 from ...strategies.tracing.validate import is_valid, trace
+from ..under_test.messages import Compile, Job, Phase, Reply
 from . import failures
-from .compiler_settings import plan
+from .compiler_settings import set_up_for
 from .emulation import is_emulated
 from .jax_process import JAX
-from .kernel_builds import KernelBuilder
+from .kernel_builds import KernelBuilder, with_build_failure
 from .pipelines import DECOMPOSITIONS_ALONE, BackendConfig
 from .processes import ChildDied, ChildProcess, Launcher
 
@@ -41,8 +42,8 @@ _LIMIT_WITH_KERNEL_COMPILER = 240
 _SYMBOLIC_FACTOR = 5
 # Shrinking a hang meets it again and again, on ever smaller programs.
 _IMPATIENT_SHARE = 0.2
-# A subject leaks, and its history must stay short enough to replay.
-_PROGRAMS_PER_SUBJECT = 150
+# A process under test leaks, and its history must stay short enough to replay.
+_PROGRAMS_PER_PROCESS = 150
 
 
 class Case(NamedTuple):
@@ -59,26 +60,27 @@ class Compiled:
     """What the compiled run of a case gave."""
 
     runs: list[Run]
-    reply: dict[str, Any] = field(default_factory=dict)
+    reply: Reply = field(default_factory=lambda: Reply(trials=[], parts=[], graphs=[]))
     # Whether Triton's compiler has built the kernels that it launched.
     built: bool = False
 
 
 def _observed(value: Any) -> Observed:
-    if isinstance(value, dict):
-        return Tensor(np.array(value["values"], dtype=np.float64).reshape(value["shape"]), value["dtype"])
+    if isinstance(value, tuple):
+        shape, numbers, dtype = value
+        return Tensor(np.array(numbers, dtype=np.float64).reshape(shape), dtype)
     return [_observed(item) for item in value] if isinstance(value, list) else value  # pyright: ignore[reportReturnType]
 
 
 class Checker:
-    """One subject at a time. It never compiles a case twice, until `restart`."""
+    """One process under test at a time. It never compiles a case twice, until `restart`."""
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
         self._impatient = False
-        # The cases that the current subject has run, oldest first.
+        # The cases that the current process has run, oldest first.
         self.history: list[Case] = []
-        self._subject: ChildProcess | None = None
+        self._process: ChildProcess[Job, Reply] | None = None
         self._builder = KernelBuilder(launcher)
         self._compiled: dict[tuple[str, BackendConfig], Compiled] = {}
         self._verdicts: dict[tuple[str, BackendConfig, bool], Verdict] = {}
@@ -105,9 +107,9 @@ class Checker:
         self._verdicts.clear()
 
     def _retire(self) -> None:
-        if self._subject:
-            self._subject.close()
-        self._subject, self.history = None, []
+        if self._process:
+            self._process.close()
+        self._process, self.history = None, []
 
     def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
         return self.check(case, with_jax=symptom.in_eager).showing(symptom)
@@ -122,14 +124,13 @@ class Checker:
         """The passes, decompositions and lowerings that the case goes through."""
         self.check(case, with_jax=False)
         compiled = self._compiled.get((case.program.to_json(), case.config))
-        return compiled.reply.get("parts", []) if compiled else []
+        return compiled.reply["parts"] if compiled else []
 
     def graphs(self, case: Case) -> list[tuple[str, str]]:
-        return self._compile(case, {**self._job(case.program, trace(case.program)), "graphs": True}).reply.get(
-            "graphs", []
-        )
+        job = self._job(case.program, trace(case.program))
+        return self._compile(case, {**job, "graphs": True}).reply["graphs"]
 
-    def _job(self, program: Program, facts: Facts) -> dict[str, Any]:
+    def _job(self, program: Program, facts: Facts) -> Job:
         script = torch_script(program, facts, lambda name: f"data[{name!r}]")
         watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
         data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
@@ -143,14 +144,13 @@ class Checker:
             "dtype": program.dtype,
             "device": self.launcher.build.device,
             "compile": None,
-            "calls": 1,
             "noise": None,
             "graphs": False,
             "decompose": False,
         }
 
     def _judge(self, case: Case, with_jax: bool) -> Verdict:
-        if len(self.history) >= _PROGRAMS_PER_SUBJECT or (self._subject and self._subject.share_of_memory_limit > 0.25):
+        if len(self.history) >= _PROGRAMS_PER_PROCESS or (self._process and self._process.share_of_memory_limit > 0.25):
             self._retire()
         program, config = case
         facts = trace(program)
@@ -163,35 +163,33 @@ class Checker:
         compiled = self._compiled[key]
         materialized = self._variant(materializing(program)) if facts.skipped else None
         evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
-        verdict = self._with_witness(evidence, facts) if with_jax else judge(evidence)
+        verdict = self._with_independent_check(evidence, facts) if with_jax else judge(evidence)
         _add_proof(verdict, compiled, case)
         return verdict
 
-    def _with_witness(self, evidence: Evidence, facts: Facts) -> Verdict:
-        """That is JAX, or where it is silent the program without its checkpoints."""
+    def _with_independent_check(self, evidence: Evidence, facts: Facts) -> Verdict:
+        """Eager is checked too: against JAX, or where that abstains against the program without its checkpoints."""
         program, failed = evidence.program, False
-        if not (silence := abstention(program)):
+        if not (reason := abstention(program)):
             try:
                 return judge(replace(evidence, jax=JaxOracle(program, facts, evidence.watched, JAX.call)))
             except JaxFailed as failure:
-                silence, failed = str(failure), True
+                reason, failed = str(failure), True
         plain = self._variant(without_checkpoints(program))
         verdict = judge(replace(evidence, without_checkpoints=plain.float64 if plain else ()))
-        return replace(verdict, jax_abstained=silence, jax_failed=failed)
+        return replace(verdict, jax_abstained=reason, jax_failed=failed)
 
-    def _eagerly(self, program: Program, facts: Facts, job: dict[str, Any]) -> Evidence:
-        precise = {**job, "dtype": "float64"}
+    def _eagerly(self, program: Program, facts: Facts, job: Job) -> Evidence:
+        precise: Job = {**job, "dtype": "float64"}
         eager = self._run(job, _LIMIT).runs
         float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
 
-        def noisy(trial: int, dtype: str, plain: bool) -> list[Run]:
-            whole = (plain and without_checkpoints(program)) or program
+        def noisy(trial: int, dtype: str, drop_checkpoints: bool) -> list[Run]:
+            model = (without_checkpoints(program) or program) if drop_checkpoints else program
             # A dispatch mode does not follow the backward pass to another thread, and its noise is a plain tensor.
-            here = with_actions(whole, set(whole.schedule.actions) - {"thread", "dtensor", "jagged"})
-            source = self._job(here, trace(whole))["source"]
-            return self._run(
-                {**precise, "source": source, "noise": dtype, "trials": [job["trials"][trial]] * NOISE_SAMPLES}, _LIMIT
-            ).runs
+            here = with_actions(model, set(model.schedule.actions) - {"thread", "dtensor", "jagged"})
+            source, trials = self._job(here, trace(here))["source"], [job["trials"][trial]] * NOISE_SAMPLES
+            return self._run({**precise, "source": source, "noise": dtype, "trials": trials}, _LIMIT).runs
 
         data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]
         return Evidence(program, observations(program, facts), data, eager, float64, noisy)
@@ -204,7 +202,7 @@ class Checker:
         evidence = self._eagerly(program, facts, self._job(program, facts))
         return None if evidence.eager_failed else evidence
 
-    def _compile(self, case: Case, job: dict[str, Any]) -> Compiled:
+    def _compile(self, case: Case, job: Job) -> Compiled:
         program, config = case
         if config == DECOMPOSITIONS_ALONE:
             return self._run({**job, "decompose": True}, _LIMIT)
@@ -212,9 +210,17 @@ class Checker:
         emulated, patience = is_emulated(self.launcher.build, config), _IMPATIENT_SHARE if self._impatient else 1
         limit = _LIMIT_WITH_KERNEL_COMPILER if config.backend == "inductor" and not interpreted else _LIMIT
         limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
-        how = {**asdict(plan(program, config)), "interpreted": interpreted, "emulated": emulated}
-        job = {**job, "compile": how, "disabled": list(config.disabled), "calls": config.calls}
-        compiled = self._run(job, limit * patience, program)
+        set_up = set_up_for(program, config)
+        how = Compile(
+            set_up=set_up.source(),
+            before_each_call="\n".join(set_up.before_each_call()),
+            calls=config.calls,
+            disabled=list(config.disabled),
+            scripted=set_up.scripted,
+            interpreted=interpreted,
+            emulated=emulated,
+        )
+        compiled = self._run({**job, "compile": how}, limit * patience, program)
         self.history.append(case)
         # Only the real compiler can tell a faulty kernel from one that the interpreter cannot run.
         in_doubt = any(run.failure and run.failure.unsupported for run in compiled.runs)
@@ -223,27 +229,24 @@ class Checker:
         return replace(compiled, built=not interpreted)
 
     def _with_kernels_built(self, compiled: Compiled, patience: float) -> Compiled:
-        trials = reversed(compiled.reply.get("trials", []))
-        if not (kernels := {file: phase for trial in trials for file, phase in trial["kernels"].items()}):
+        trials = reversed(compiled.reply["trials"])
+        kernels: dict[str, Phase] = {file: phase for trial in trials for file, phase in trial["kernels"].items()}
+        if not kernels:
             return compiled
         if (failure := self._builder.failure_in(kernels, patience)) is None:
             return replace(compiled, built=True)
-        first, *others = compiled.runs
-        if failure.unsupported and first.failure:
-            return compiled
-        # What the interpreter computed is still judged.
-        return replace(compiled, runs=[replace(first, failure=failure), *others])
+        return replace(compiled, runs=with_build_failure(compiled.runs, failure))
 
-    def _run(self, job: dict[str, Any], cpu_limit: float, compiled: Program | None = None) -> Compiled:
-        if self._subject is None:
-            self._subject, self.history = self.launcher.subject(), []
+    def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None) -> Compiled:
+        if self._process is None:
+            self._process, self.history = self.launcher.new_process(), []
         try:
-            reply = self._subject.run(job, cpu_limit)
+            reply = self._process.run(job, cpu_limit)
         except ChildDied as death:
             # The history stays until the next job: it may be the cause.
-            self._subject = None
+            self._process = None
             return Compiled([Run({}, failures.from_death(death))])
-        log, emulated = self._subject.log, bool(job["compile"] and job["compile"]["emulated"])
+        log, emulated = self._process.log, bool(job["compile"] and job["compile"]["emulated"])
         runs = [
             Run(
                 {name: _observed(value) for name, value in trial["values"].items()},
@@ -252,15 +255,15 @@ class Checker:
             for trial in reply["trials"]
         ]
         if any(run.failure and run.failure.of_device for run in runs):
-            self._subject.close()
-            self._subject = None
+            self._process.close()
+            self._process = None
         return Compiled(runs, reply)
 
 
 def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
     """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
     backward_is_in_model = case.program.schedule.backward_is_in_model
-    first = compiled.reply["trials"][0] if compiled.reply else {}
+    first = compiled.reply["trials"][0]["activity"] if compiled.reply["trials"] else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
     verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
     if case.config.cudagraphs:

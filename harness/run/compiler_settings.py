@@ -5,6 +5,7 @@ from typing import get_args
 
 from ...strategies.constructs.features import CACHED, SUBCLASS_NAMES, features_of_steps
 from ...strategies.ir.program import Flag, Program
+from ...strategies.ir.text import blocks, function, indented
 from ...strategies.ops import OPS
 from .pipelines import BackendConfig
 from .target import Build
@@ -24,11 +25,12 @@ _CONFIG: dict[Flag, tuple[str, str]] = {
 }
 # Without these Inductor differs from eager by design.
 AS_IN_EAGER = {"random": "_inductor.config.fallback_random", "cast": "_inductor.config.emulate_precision_casts"}
+_CACHE_KEY = "compiler.config.cache_key_tag"
 _WARM_CACHE = {
     "_inductor.config.fx_graph_cache": "True",
     "_functorch.config.enable_autograd_cache": "True",
     # So that only this run's first call has filled it.
-    "compiler.config.cache_key_tag": "os.urandom(8).hex()",
+    _CACHE_KEY: "os.urandom(8).hex()",
 }
 _SINCE = dict.fromkeys(["trace_autograd_ops", *CACHED, "op:triton_kernel", "dtensor", "jagged"], (2, 11))
 DEVICES = {"cpp": "cpu", "triton_cpu": "cpu", "cudagraphs": "cuda"}
@@ -58,18 +60,72 @@ _BEYOND = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    # The backends of the model and of the graph that compiled autograd's context captures. None compiles nothing.
+class SetUp:
+    """Writes the source that compiles a model. The process under test, `check_model` and a repro all run this text."""
+
+    backend: str | None
+    # The backend of the model, if any. The graph that compiled autograd captures always gets `backend`.
     forward: str | None
-    backward: str | None
-    dynamic: bool
+    compiled_autograd: bool
     # Python expressions, by the path of a setting below `torch`.
     patches: dict[str, str]
-    mode: str | None = None
+    dynamic: bool = False
+    cudagraphs: bool = False
     autotune_choice: int = 0
 
+    @property
+    def scripted(self) -> bool:
+        return self.forward == "torchscript"
 
-def plan(program: Program, config: BackendConfig) -> Plan:
+    @property
+    def uses_disk_cache(self) -> bool:
+        return _CACHE_KEY in self.patches
+
+    def imports(self) -> list[str]:
+        """The modules that the text names, besides torch."""
+        modules = [f"torch.{path.rpartition('.')[0]}" for path in self.patches]
+        if self.uses_disk_cache:
+            modules.append("os")
+        return [*modules, "inspect"] if self.scripted else modules
+
+    def start(self) -> list[str]:
+        return [] if self.scripted else [f"compiler = torch.compile({self._options(self.backend)})"]
+
+    def compiled(self, model: str) -> str:
+        if self.scripted:
+            # Newer releases have no torch.jit.script. The source's names are looked up in the calling frame.
+            return f"torch.jit.CompilationUnit(inspect.getsource({model})).{model}"
+        if self.forward == self.backend:
+            return f"compiler({model})"
+        return f"torch.compile({model}, {self._options(self.forward)})" if self.forward else model
+
+    def before_each_call(self) -> list[str]:
+        # Or a backward that compiled autograd runs would be taken for the next step, and overwrite the outputs.
+        return ["torch.compiler.cudagraph_mark_step_begin()"] if self.cudagraphs else []
+
+    def around(self, lines: list[str]) -> list[str]:
+        """The lines inside the contexts that configure the compiler."""
+        if self.compiled_autograd:
+            lines = ["with torch._dynamo.compiled_autograd._enable(compiler):", *indented(lines)]
+        if self.autotune_choice:
+            lines = [f"with autotuner_choosing({self.autotune_choice}):", *indented(lines)]
+        for path, value in self.patches.items():
+            module, _, name = path.rpartition(".")
+            lines = [f"with torch.{module}.patch({name}={value}):", *indented(lines)]
+        return lines
+
+    def source(self) -> str:
+        """Defines a generator that yields, inside those contexts, a function that compiles a model."""
+        body = [*self.start(), *self.around([f"yield lambda model: {self.compiled('model')}"])]
+        return blocks(f"import {', '.join(['torch', *self.imports()])}", function("set_up", [], body))
+
+    def _options(self, backend: str | None) -> str:
+        dynamic = ", dynamic=True" if self.dynamic else ""
+        mode = ', mode="reduce-overhead"' if self.cudagraphs else ""
+        return f'backend="{backend}"{dynamic}{mode}'
+
+
+def set_up_for(program: Program, config: BackendConfig) -> SetUp:
     flags, held = program.settings.flags, set(features_of_steps(program.steps))
     patches = dict(_CONFIG[flag] for flag in flags if flag in _CONFIG)
     if config.decomposes:
@@ -81,10 +137,9 @@ def plan(program: Program, config: BackendConfig) -> Plan:
         patches["_dynamo.config.compiled_autograd"] = "True"
     backend = config.own or config.backend
     forward = None if "eager_forward" in flags else "eager" if "traced_forward" in flags else backend
-    backward = backend if config.compiled_autograd and not by_flag else None
-    mode = "reduce-overhead" if config.cudagraphs else None
+    by_context = config.compiled_autograd and not by_flag
     choice = program.settings.autotune_choice if config.uses_triton else 0
-    return Plan(forward, backward, program.settings.dynamic, patches, mode, choice)
+    return SetUp(backend, forward, by_context, patches, program.settings.dynamic, config.cudagraphs, choice)
 
 
 def lacking(build: Build) -> set[str]:

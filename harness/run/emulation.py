@@ -60,7 +60,7 @@ def is_needed_by(script: str) -> bool:
 
 
 def source() -> str:
-    """The code that subjects run, in one file."""
+    """The code that a process under test runs, in one file."""
 
     def without_docstring(name: str) -> str:
         text = (Path(__file__).parents[1] / "under_test" / name).read_text(encoding="utf-8")

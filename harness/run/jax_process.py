@@ -13,6 +13,7 @@ from typing import Any
 from ...oracles.judge import jax_runtime
 from ...oracles.judge.verdict import JaxFailed
 from ..errors import CannotRun
+from ..under_test.messages import JaxJob, JaxReply
 from .failures import without_particulars
 from .processes import ONE_THREAD, ChildDied, ChildProcess
 
@@ -26,9 +27,9 @@ class JaxProcess:
     def __init__(self) -> None:
         # The files that declare a user's ops, with their JAX meanings.
         self.ops: list[str] = []
-        self._server: tuple[subprocess.Popen[bytes], ChildProcess] | None = None
+        self._server: tuple[subprocess.Popen[bytes], ChildProcess[JaxJob, JaxReply]] | None = None
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], ChildProcess]:
+    def _start(self) -> tuple[subprocess.Popen[bytes], ChildProcess[JaxJob, JaxReply]]:
         ours, theirs = socket.socketpair()
         log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with theirs:
@@ -55,7 +56,7 @@ class JaxProcess:
             check = _FAILED_CHECK.search(death.log)
             cause = f": {without_particulars(check[1])}" if check else ""
             raise JaxFailed("JAX hung" if death.kind == "hang" else f"JAX crashed{cause}") from None
-        if "failed" in reply:
+        if reply["failed"] is not None:
             # A failed callback poisons every later effect.
             self.close()
             raise JaxFailed(f"XLA failed: {without_particulars(reply['failed'])}")

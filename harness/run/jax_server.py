@@ -8,23 +8,23 @@ import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
 
+from ..under_test.messages import InternalError, JaxJob, JaxReply
 from ..under_test.preload import preload
 
 _preload_once = functools.cache(preload)
 
 
-def _answer(job: dict[str, Any]) -> dict[str, Any]:
+def _answer(job: JaxJob) -> JaxReply | InternalError:
     try:
         for path in job["ops"]:
             _preload_once(path)
-        return {"value": job["function"](*job["args"])}
+        return JaxReply(value=job["function"](*job["args"]), failed=None)
     except Exception as error:
         # XLA's own failures are JAX's. Any other error may be a mistake in the source that gradsift wrote.
         if type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError"):
-            return {"failed": str(error)}
-        return {"internal": traceback.format_exc()}
+            return JaxReply(value=None, failed=str(error))
+        return InternalError(internal=traceback.format_exc())
 
 
 def main(descriptor: int) -> None:

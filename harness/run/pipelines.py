@@ -1,4 +1,4 @@
-"""Pipelines, and the ladder of cheaper ones that locates a bug."""
+"""Pipelines, and the cheaper configs that a bug is bisected over."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -24,6 +24,7 @@ _STAGES: dict[Backend | None, Stage] = {
     "decompositions_alone": "decomposition",
     "torchscript": "torchscript",
 }
+_NOT_TORCH_COMPILE = {None: "eager mode", "torchscript": "TorchScript", "decompositions_alone": "decompositions alone"}
 
 
 class BackendConfig(msgspec.Struct, frozen=True):
@@ -44,11 +45,9 @@ class BackendConfig(msgspec.Struct, frozen=True):
         """What this config adds to the ones below it."""
         if self.own or self.cudagraphs:
             return "backend" if self.own else "cudagraphs"
-        return (
-            "compiled_autograd"
-            if (self.backend, self.compiled_autograd) == ("aot_eager", True)
-            else _STAGES[self.backend]
-        )
+        if self.backend == "aot_eager" and self.compiled_autograd:
+            return "compiled_autograd"
+        return _STAGES[self.backend]
 
     @property
     def decomposes(self) -> bool:
@@ -66,13 +65,14 @@ class BackendConfig(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        kernels = f" ({self.kernels}{', CUDA graphs' * self.cudagraphs})" if self.backend == "inductor" else ""
-        name = self.own or f"{self.backend or 'no compiler'}{kernels}"
-        return f"{name}{' + compiled autograd' if self.compiled_autograd else ''}"
+        name = _NOT_TORCH_COMPILE.get(self.own or self.backend, f'backend="{self.own or self.backend}"')
+        if self.backend == "inductor" and not self.own:
+            name += f" ({self.kernels}, CUDA graphs)" if self.cudagraphs else f" ({self.kernels})"
+        return f"{name} + compiled autograd" if self.compiled_autograd else name
 
 
 EAGER = BackendConfig(None)
-# On no ladder: it tells a faulty decomposition from one that only hands the partitioner another graph.
+# In no bisection order: it tells a faulty decomposition from one that only hands the partitioner another graph.
 DECOMPOSITIONS_ALONE = BackendConfig("decompositions_alone")
 PIPELINES = {
     "triton": BackendConfig("inductor", True, "triton"),
@@ -113,4 +113,4 @@ def bisection_order(top: BackendConfig) -> list[BackendConfig]:
 def config_for(stage: Stage | None, compiled_autograd: bool, top: BackendConfig) -> BackendConfig | None:
     """None if the pipeline has no such stage."""
     configs = [EAGER, *bisection_order(top)]
-    return next((r for r in configs if r.stage == stage and r.compiled_autograd == compiled_autograd), None)
+    return next((c for c in configs if c.stage == stage and c.compiled_autograd == compiled_autograd), None)

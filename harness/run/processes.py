@@ -1,4 +1,4 @@
-"""Starts subject processes, talks to them, and notices when one crashes or hangs."""
+"""Starts child processes, talks to them, and notices when one crashes or hangs."""
 
 import contextlib
 import functools
@@ -11,13 +11,13 @@ import time
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Generic, Literal, TypeVar
 
-import msgspec
 import psutil
 from msgspec.structs import replace
 
 from ..errors import CannotRun
+from ..under_test.messages import LaunchRequest
 from .target import Build, Target
 
 # The other interpreter need not have gradsift, and must not import a torch from the working directory.
@@ -31,9 +31,12 @@ importlib.import_module("gradsift_under_test.launcher").main(int(sys.argv[2]))
 _START_SECONDS = 600
 # A compiler can also go round in circles, finishing one phase after another, so a whole job has this many limits.
 _TOTAL_FACTOR = 6
-# How much a subject may grow.
+# How much a child process may grow.
 MEMORY_LIMIT = 4 * 2**30
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+Sent = TypeVar("Sent")
+Received = TypeVar("Received")
 
 
 def cpu_seconds(pid: int | None = None) -> float:
@@ -58,7 +61,7 @@ class ChildDied(Exception):
 
 
 class Launcher:
-    """Starts importing at once; `build` and `subject` wait for that."""
+    """Starts importing at once; `build` and `new_process` wait for that."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -87,24 +90,32 @@ class Launcher:
         self._channel = Connection(os.dup(self._control.fileno()))
         self._build: Build | None = None
         self._spent = False
-        here = {"preloads": self.target.here(self.target.preloads), "scratch": self._scratch.name}
+        request = LaunchRequest(
+            device=self.target.device,
+            slot=self.target.slot,
+            triton=self.target.triton,
+            only_builds=self.target.only_builds,
+            preloads=self.target.here(self.target.preloads),
+            backend=self.target.backend,
+            scratch=self._scratch.name,
+        )
         with contextlib.suppress(ConnectionError):
-            self._channel.send({**msgspec.to_builtins(self.target), **here})
+            self._channel.send(request)
 
     @property
     def _environment(self) -> dict[str, str]:
         caches = {"TORCHINDUCTOR_CACHE_DIR": self._scratch.name, "TRITON_CACHE_DIR": self._scratch.name}
-        # A subject switches the interpreter on where it says so, and nowhere else.
+        # The launcher switches the interpreter on where it says so, and nowhere else.
         return {**ONE_THREAD, **os.environ, **caches, "TRITON_INTERPRET": "0"}
 
     @property
     def environment(self) -> dict[str, str]:
-        """For a script that is to run as the subjects do, on their GPU or on none."""
+        """For a script that is to run as a process under test does, on its GPU or on none."""
         return {**self._environment, "CUDA_VISIBLE_DEVICES": self.build.visible_gpus}
 
     @property
     def builder(self) -> "Launcher":
-        """Its subjects build kernels with Triton's compiler. It starts when first needed."""
+        """Its processes build kernels with Triton's compiler. It starts when first needed."""
         self._builder = self._builder or Launcher(replace(self.target, device="cpu", only_builds=True))
         return self._builder
 
@@ -121,9 +132,9 @@ class Launcher:
             self._build = Build(**reply)
         return self._build
 
-    def subject(self) -> "ChildProcess":
+    def new_process(self) -> "ChildProcess[Any, Any]":
         if self._spent or (self._build and self._process.poll() is not None):
-            # A launcher that cannot fork has become the last subject, and ends with it.
+            # A launcher that cannot fork has become the last process under test, and ends with it.
             self._start()
         self._spent = not self.build.forks
         ours, theirs = socket.socketpair()
@@ -148,7 +159,7 @@ def _read(log: IO[bytes]) -> str:
     return os.pread(log.fileno(), 2**16, max(0, size - 2**16)).decode(errors="replace")
 
 
-class ChildProcess:
+class ChildProcess(Generic[Sent, Received]):
     def __init__(self, channel: Connection, log: IO[bytes], lifelines: object) -> None:
         self._channel, self._log = channel, log
         # Its launcher's socket and cache folder must last as long as it does.
@@ -176,8 +187,8 @@ class ChildProcess:
             return (self._size() - self._size_at_start) / MEMORY_LIMIT
         return 0
 
-    def run(self, job: dict[str, Any], cpu_limit: float) -> dict[str, Any]:
-        """Raises ChildDied, after which this subject is closed."""
+    def run(self, job: Sent, cpu_limit: float) -> Received:
+        """Raises ChildDied, after which this process is closed."""
         self._log.truncate(0)
         try:
             self._channel.send(job)
@@ -188,10 +199,10 @@ class ChildProcess:
             raise RuntimeError(f"a subprocess could not run a job:\n{reply['internal']}")
         return reply
 
-    def _wait(self, cpu_limit: float) -> dict[str, Any]:
+    def _wait(self, cpu_limit: float) -> Any:
         """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like.
 
-        A compile that is only slow keeps finishing phases, which the subject reports with None.
+        A compile that is only slow keeps finishing phases, which the process reports with None.
         """
         if self._channel.poll(1) and (reply := self._channel.recv()):
             return reply

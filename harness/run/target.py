@@ -37,7 +37,7 @@ class Build(msgspec.Struct, frozen=True):
     python: str
     platform: str
     device: str
-    # The value of CUDA_VISIBLE_DEVICES that its subjects have.
+    # The value of CUDA_VISIBLE_DEVICES that its processes under test have.
     visible_gpus: str
     interpreted: bool
     compiler: str | None

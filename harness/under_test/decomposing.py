@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .torch_internals import DispatchMode, decompositions
+from .torch_internals import DispatchMode, decompositions, returns_alias
 
 
 class Decomposing(DispatchMode):
@@ -14,7 +14,7 @@ class Decomposing(DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = NotImplemented
         # A view or a write would lose its aliasing, and some decompositions come back to their own op.
-        if op in self._table and op not in self._active and not any(a.alias_info for a in op._schema.returns):
+        if op in self._table and op not in self._active and not returns_alias(op):
             self._met.append(f"decomposition:{op}")
             self._active.append(op)
             with self:

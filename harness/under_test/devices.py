@@ -32,6 +32,7 @@ def choose_device(wanted: str | None, slot: int) -> str:
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for(slot, gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     # NVML also lists a GPU whose driver is too old for this torch.
+    # The private name is here because importing `torch_internals` imports the compiler, which must come later.
     if gpus and _holds_in_a_fork(lambda: torch._C._cuda_getDeviceCount() > 0):
         return "cuda"
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -54,7 +55,7 @@ def forks_work_on(device: str) -> bool:
 
 
 def start(device: str) -> None:
-    """So that what CUDA itself takes is not counted as a subject's growth."""
+    """So that what CUDA itself takes is not counted as the process's growth."""
     import torch
 
     if device == "cuda":

@@ -14,9 +14,9 @@ import torch
 from . import devices, torch_internals
 from .building import build_kernel_in
 from .decomposing import Decomposing
+from .gpu_codegen import generating_for_gpu
+from .messages import BuildJob, BuildReply, Error, Job, Phase, Reply, Trial, TrialData
 from .noise import RoundingNoise
-
-Message = dict[str, Any]
 
 _serial = itertools.count()
 _defined: dict[str, types.ModuleType] = {}
@@ -34,7 +34,7 @@ def _module(source: str, inherited: list[types.ModuleType]) -> types.ModuleType:
     return module
 
 
-def load(job: Message) -> types.ModuleType:
+def load(job: Job) -> types.ModuleType:
     modules: list[types.ModuleType] = []
     for prelude in job["preludes"]:
         if prelude not in _defined:
@@ -45,12 +45,11 @@ def load(job: Message) -> types.ModuleType:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        values = value.detach().double().flatten().tolist()
-        return {"shape": tuple(value.shape), "dtype": str(value.dtype).removeprefix("torch."), "values": values}
+        return tuple(value.shape), value.detach().double().flatten().tolist(), str(value.dtype).removeprefix("torch.")
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def _describe(error: BaseException) -> Message:
+def _describe(error: BaseException, phase: Phase, broke_device: bool = False) -> Error:
     text = "".join(traceback.format_exception(error))
     # Dynamo and Inductor wrap what went wrong.
     while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
@@ -59,10 +58,11 @@ def _describe(error: BaseException) -> Message:
     while error.__cause__ and type(error).__name__ == type(error.__cause__).__name__ == "CompilationError":
         error = error.__cause__
     frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
-    return {"type": type(error).__name__, "message": str(error), "frames": frames, "traceback": text}
+    name = type(error).__name__
+    return Error(type=name, message=str(error), frames=frames, traceback=text, phase=phase, broke_device=broke_device)
 
 
-def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
+def tensors_of(data: TrialData, job: Job) -> dict[str, torch.Tensor]:
     dtype = getattr(torch, job["dtype"])
     return {
         name: torch.tensor(values, dtype=dtype, device=job["device"]).reshape(shape).clone()
@@ -70,19 +70,18 @@ def tensors_of(data: Message, job: Message) -> dict[str, torch.Tensor]:
     }
 
 
-def _announce(phase: str) -> None:
+def _announce(phase: Phase) -> None:
     """For the parent, which has only the log if this process dies."""
     print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
 
 
-def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+def _trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
     for name in ("log", "watched"):
         getattr(module, name, []).clear()
-    if job["compile"] and job["compile"]["mode"] == "reduce-overhead":
-        # Or a backward that compiled autograd runs would be taken for the next step, and overwrite the outputs.
-        torch.compiler.cudagraph_mark_step_begin()
+    if job["compile"]:
+        exec(job["compile"]["before_each_call"], {"torch": torch})
     phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
-    reply: Message = {"values": {}, "error": None, "kernels": {}}
+    reply = Trial(values={}, error=None, kernels={}, activity={})
     for phase in ("forward", "backward"):
         _announce(phase)
         before = torch_internals.activity()
@@ -93,33 +92,35 @@ def _trial(module: Any, model: Callable[..., Any], data: Message, job: Message, 
                 torch.cuda.synchronize()
             reply["values"].update({name: _plain(value) for name, value in seen.items()})
         except Exception as error:
-            broken = not devices.still_works(job["device"])
-            return {**reply, "error": {**_describe(error), "phase": phase, "broke_device": broken}}
-        reply[phase] = {name: count - before[name] for name, count in torch_internals.activity().items()}
+            return {**reply, "error": _describe(error, phase, not devices.still_works(job["device"]))}
+        reply["activity"][phase] = {name: count - before[name] for name, count in torch_internals.activity().items()}
     return reply
 
 
-def _warmed_trial(module: Any, model: Callable[..., Any], data: Message, job: Message, mode: Any) -> Message:
+def _warmed_trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
     """The last of several calls on the same numbers, or the first that fails, with the activity of them all."""
     reply = _trial(module, model, data, job, mode)
-    for _ in range(job["calls"] - 1):
+    for _ in range(job["compile"]["calls"] - 1 if job["compile"] else 0):
         if reply["error"]:
             break
         earlier, reply = reply, _trial(module, model, data, job, mode)
-        for phase in reply.keys() & {"forward", "backward"}:
-            reply[phase] = {name: count + earlier[phase][name] for name, count in reply[phase].items()}
+        for phase, counts in reply["activity"].items():
+            counts.update({name: count + earlier["activity"][phase][name] for name, count in counts.items()})
     return reply
 
 
-def run_job(job: Message) -> Message:
+def run_job(job: Job) -> Reply:
     module: Any = load(job)
-    reply: Message = {"trials": [], "parts": [], "graphs": []}
+    reply = Reply(trials=[], parts=[], graphs=[])
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_internals.without_tf32())
         model = module.model
-        if job["compile"]:
-            stack.enter_context(torch_internals.switching_off(job["disabled"], reply["parts"]))
-            model = stack.enter_context(torch_internals.compiling(**job["compile"]))(model)
+        if how := job["compile"]:
+            stack.enter_context(torch_internals.switching_off(how["disabled"], reply["parts"]))
+            if how["emulated"]:
+                stack.enter_context(generating_for_gpu())
+            compiler = stack.enter_context(torch_internals.compiling(how["set_up"], vars(module), how["interpreted"]))
+            model = torch_internals.scripted(compiler, model) if how["scripted"] else compiler(model)
         if job["graphs"]:
             stack.enter_context(torch_internals.collecting_graphs(reply["graphs"]))
         for seed, data in enumerate(job["trials"]):
@@ -132,12 +133,12 @@ def run_job(job: Message) -> Message:
     return reply
 
 
-def run_build(job: Message) -> Message:
+def run_build(job: BuildJob) -> BuildReply:
     """`build` has the files of kernels, each with the phase that launched it. The first failure ends the job."""
     for path, phase in job["build"].items():
         _announce(phase)
         try:
             build_kernel_in(path)
         except Exception as error:
-            return {"error": {**_describe(error), "phase": phase, "broke_device": False}}
+            return {"error": _describe(error, phase)}
     return {"error": None}

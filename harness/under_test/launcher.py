@@ -1,4 +1,4 @@
-"""Imports PyTorch once, and forks a fresh subject for each socket that it is handed."""
+"""Imports PyTorch once, and forks a fresh process under test for each socket that it is handed."""
 
 from __future__ import annotations
 
@@ -15,25 +15,34 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
 from . import devices
 from .gpu_codegen import use_absent_gpu
 from .interpreter import interpret_triton_kernels
+from .messages import InternalError, LaunchRequest
 from .preload import preload
-from .tuning import collect_seldom, with_room
 
 
 class Unusable(Exception):
     pass
 
 
-def _last_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+def _with_large_frame(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Speeds a compile up. CPython maps and unmaps a chunk of its frame stack each time a call crosses the end of one.
+
+    This frame is so large that the rest of its chunk holds the compiler's deepest stack.
+    """
+    return function(argument)
 
 
-def _prepare(request: dict[str, Any]) -> dict[str, Any]:
+_with_large_frame.__code__ = _with_large_frame.__code__.replace(co_stacksize=2**17)
+
+
+def _prepare(request: LaunchRequest) -> dict[str, Any]:
+    """Returns the fields of a `Build`."""
     try:
         import numpy  # noqa: F401
         import torch
@@ -60,7 +69,8 @@ def _prepare(request: dict[str, Any]) -> dict[str, Any]:
         try:
             preload(path)
         except (Exception, SystemExit) as error:
-            raise Unusable(f"the preload {path} raised {_last_line(error)}") from error
+            first_line = str(error).strip().partition("\n")[0]
+            raise Unusable(f"the preload {path} raised {type(error).__name__}: {first_line}") from error
     from . import (
         jobs,  # noqa: F401
         torch_internals,
@@ -127,22 +137,22 @@ def _serve(device: str, channel: int, log: int) -> None:
         while True:
             job = parent.recv()
             try:
-                reply = with_room(run_build if "build" in job else run_job, job)
+                reply = _with_large_frame(run_build if "build" in job else run_job, job)
             except Exception:
-                reply = {"internal": traceback.format_exc()}
+                reply = InternalError(internal=traceback.format_exc())
             with sending:
                 parent.send(reply)
 
 
 def _reap(*_: object) -> None:
-    # Waiting, unlike ignoring the signal, adds a subject's CPU time to this process's account.
+    # Waiting, unlike ignoring the signal, adds a child's CPU time to this process's account.
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 
 
 def _end(scratch: str) -> None:
-    """The parent is gone or done, which a subject that hangs would never notice."""
+    """The parent is gone or done, which a child that hangs would never notice."""
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
@@ -150,12 +160,13 @@ def _end(scratch: str) -> None:
 def main(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     parent = Connection(os.dup(descriptor))
-    request = parent.recv()
-    collect_seldom()
+    request: LaunchRequest = parent.recv()
+    # A compile makes millions of objects, and frees nearly all without the collector.
+    gc.set_threshold(50_000, 10, 10)
     try:
-        build = with_room(_prepare, request)
+        build = _with_large_frame(_prepare, request)
         parent.send(build)
-        # The collector would otherwise walk, and so copy, all of PyTorch in every subject.
+        # The collector would otherwise walk, and so copy, all of PyTorch in every child.
         gc.freeze()
         signal.signal(signal.SIGCHLD, _reap)
         while descriptors := socket.recv_fds(control, 1, 2)[1]:

@@ -1,4 +1,4 @@
-"""Redraws the rounding of every op, which shows how far an honest implementation could land from the reference."""
+"""Makes every op round at random, which shows how far a correct implementation could land from float64."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .torch_internals import DispatchMode, mutates, op_name
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
 _EXACT |= {"scatter_reduce", "index_reduce"}
 _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
-# These write their draws into an operand.
+# These write their random numbers into an operand.
 _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 # A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
 _KEEPS_ZEROS = """

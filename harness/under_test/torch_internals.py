@@ -1,9 +1,8 @@
-"""Every private name of PyTorch that the subject uses, outside the files that repros carry a copy of."""
+"""Every private name of PyTorch that the harness uses, outside `devices` and what repros carry a copy of."""
 
 import contextlib
 import functools
 import importlib.util
-import inspect
 import logging
 import os
 import re
@@ -33,7 +32,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._logging._internal import trace_log
 
 from .autotuner import autotuner_choosing
-from .gpu_codegen import generating_for_gpu
+from .messages import Phase
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 
@@ -50,9 +49,6 @@ _launched_for_gpu: list[str] = []
 
 
 def configure() -> None:
-    # A cached graph would skip the compiler under test.
-    torch._inductor.config.fx_graph_cache = False
-    torch._functorch.config.enable_autograd_cache = False
     torch._inductor.config.compile_threads = 1
     # When it fails, the partitioner leaves a dump in the working directory, under a new name each time.
     torch._functorch.partitioners._get_unique_path = lambda stem, suffix: os.path.join(cache_dir(), stem + suffix)
@@ -81,13 +77,13 @@ def _count_launches() -> None:
 
 
 @contextlib.contextmanager
-def listing_kernels(files: dict[str, str], label: str) -> Iterator[None]:
-    """Adds the file of each GPU kernel that is launched, with this label if it has none yet."""
+def listing_kernels(files: dict[str, Phase], phase: Phase) -> Iterator[None]:
+    """Adds the file of each GPU kernel that is launched, with this phase if it has none yet."""
     try:
         yield
     finally:
         for file in _launched_for_gpu:
-            files.setdefault(file, label)
+            files.setdefault(file, phase)
         _launched_for_gpu.clear()
 
 
@@ -102,12 +98,12 @@ def _link_with_gold() -> None:
     builder = torch._inductor.cpp_builder.__dict__
     if run := builder.get("run_compile_cmd"):
         builder["run_compile_cmd"] = lambda command, *rest, **more: run(
-            command + " -fuse-ld=gold" * (" -ltorch" in command), *rest, **more
+            f"{command} -fuse-ld=gold" if " -ltorch" in command else command, *rest, **more
         )
 
 
 def warm_up(triton: bool) -> None:
-    """What the first compile would import, so that each forked subject need not."""
+    """What the first compile would import, so that each forked process need not."""
     import torch._dynamo.trace_rules
     import torch._inductor.codegen.common
     import torch._inductor.codegen.cpp
@@ -145,51 +141,40 @@ def activity() -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def compiling(
-    forward: str | None,
-    backward: str | None,
-    dynamic: bool,
-    patches: dict[str, str],
-    mode: str | None = None,
-    autotune_choice: int = 0,
-    interpreted: bool = False,
-    emulated: bool = False,
-) -> Iterator[Callable[..., Any]]:
-    """Yields what compiles a model, with nothing remembered from an earlier program."""
+def compiling(set_up: str, names: dict[str, Any], interpreted: bool = False) -> Iterator[Callable[..., Any]]:
+    """Runs a `SetUp`'s source, and yields what compiles a model, with nothing remembered from an earlier program."""
+    scope = {**names, "autotuner_choosing": _autotuner_choosing_afresh}
+    exec(set_up, scope)
     torch._dynamo.reset()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch._inductor.config.patch(cpu_backend="triton" if interpreted else "cpp"))
-        if emulated:
-            stack.enter_context(generating_for_gpu())
-        if autotune_choice:
-            # A kernel that is loaded keeps its config.
-            PyCodeCache.cache_clear()
-            stack.callback(PyCodeCache.cache_clear)
-            stack.enter_context(autotuner_choosing(autotune_choice))
-        for path, value in patches.items():
-            module, _, name = f"torch.{path}".rpartition(".")
-            stack.enter_context(importlib.import_module(module).patch(name, eval(value, {"os": os})))
-        if backward:
-            compiler = torch.compile(backend=backward, dynamic=dynamic or None, mode=mode)
-            stack.enter_context(torch._dynamo.compiled_autograd._enable(compiler))
-        if forward == "torchscript":
-            yield _scripted
-        else:
-            yield torch.compile(backend=forward, dynamic=dynamic or None, mode=mode) if forward else lambda model: model
+    with (
+        # A cached graph would skip the compiler under test.
+        torch._inductor.config.patch(fx_graph_cache=False, cpu_backend="triton" if interpreted else "cpp"),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        contextlib.contextmanager(scope["set_up"])() as compiler,
+    ):
+        yield compiler
+
+
+@contextlib.contextmanager
+def _autotuner_choosing_afresh(number: int) -> Iterator[None]:
+    """A kernel that is loaded keeps its config."""
+    PyCodeCache.cache_clear()
+    with autotuner_choosing(number):
+        yield
+    PyCodeCache.cache_clear()
 
 
 class NotScriptable(Exception):
     pass
 
 
-def _scripted(model: Any) -> Callable[..., Any]:
+def scripted(compiler: Callable[..., Any], model: Any) -> Callable[..., Any]:
+    """Scripts the model at its first call, as torch.compile would, and counts the graphs that it differentiates."""
+
     @functools.cache
     def script() -> Any:
-        # Newer releases have no torch.jit.script. The source's names are looked up in the calling frame.
         try:
-            return eval(
-                "torch.jit.CompilationUnit(source).model", {**model.__globals__, "source": inspect.getsource(model)}
-            )
+            return compiler(model)
         except RuntimeError as error:
             raise NotScriptable(str(error)) from error
 
@@ -270,6 +255,10 @@ def op_name(op: Any) -> str:
 
 def mutates(op: Any) -> bool:
     return op._schema.is_mutable
+
+
+def returns_alias(op: Any) -> bool:
+    return any(result.alias_info for result in op._schema.returns)
 
 
 def base_of(view: torch.Tensor) -> torch.Tensor | None:

@@ -59,7 +59,7 @@ GraphLowering.run = run
 def test_a_backward_is_compiled_and_its_effect_seen_on_the_devices_thread(planted, tmp_path):
     worker = planted(NOTE_THREADS.format(file=str(tmp_path / "threads")), pipeline="triton", device=DEVICE)
     # Compiled autograd would keep the backward on the caller's thread, and a CPU has none of its own.
-    schedule = Schedule(actions=("thread",) * (DEVICE == "cpu"))
+    schedule = Schedule(actions=("thread",) if DEVICE == "cpu" else ())
     model = replace(logging_in_backward("record_ordered"), schedule=schedule)
     verdict = worker.checker.check(Case(model, BackendConfig("inductor", False, "triton")))
     assert verdict.checked and verdict.jax_checked and not verdict.mismatches

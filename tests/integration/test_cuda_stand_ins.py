@@ -161,7 +161,7 @@ def test_a_replay_is_proved_and_a_repro_gets_as_far_as_one(planted):
     assert "cudagraph_mark_step_begin()" in repro.script()
 
 
-def test_tf32_is_off_in_a_subject_and_in_a_repro_for_a_gpu(planted):
+def test_tf32_is_off_in_the_process_under_test_and_in_a_repro_for_a_gpu(planted):
     rounding = "import torch\nplain = torch.conv1d\n"
     rounding += "torch.nn.functional.conv1d = lambda x, w: plain(x, w) + torch.backends.cudnn.allow_tf32"
     checker = planted(rounding).checker
@@ -229,8 +229,8 @@ def test_loading_libraries_is_not_growth_and_allocating_is(launcher, tmp_path):
     load = (
         f"import mmap, sys\nfile = open({str(tmp_path / 'library')!r}, 'r+b')\nsys.kept = mmap.mmap(file.fileno(), 0)\n"
     )
-    with closing(launcher.subject()) as subject:
-        subject.run({**job, "source": f"{load}model = sys.kept.find(b'y')"}, 30)
-        assert subject.share_of_memory_limit < 0.01
-        subject.run({**job, "source": "import sys\nmodel = sys.copied = sys.kept[:]"}, 30)
-        assert subject.share_of_memory_limit > 0.05
+    with closing(launcher.new_process()) as process:
+        process.run({**job, "source": f"{load}model = sys.kept.find(b'y')"}, 30)
+        assert process.share_of_memory_limit < 0.01
+        process.run({**job, "source": "import sys\nmodel = sys.copied = sys.kept[:]"}, 30)
+        assert process.share_of_memory_limit > 0.05

@@ -89,11 +89,11 @@ def test_what_a_gpu_would_do_for_itself_is_emulated(checker, name):
     assert "DeviceProperties(type='cpu'" not in kernels_of(checker, LIBRARY_CALLS[name])
 
 
-def test_kernel_settings_are_drawn_for_a_share_and_stored():
-    drawn = [model for index in range(60) if (model := seeded_program(0, index))]
-    assert len({model.settings.autotune_choice for model in drawn}) > 4
-    assert 3 < sum("build_kernels" in model.settings.flags for model in drawn) < 35
-    assert all(Program.from_json(model.to_json()).settings == model.settings for model in drawn)
+def test_kernel_settings_are_generated_for_a_share_and_stored():
+    generated = [model for index in range(60) if (model := seeded_program(0, index))]
+    assert len({model.settings.autotune_choice for model in generated}) > 4
+    assert 3 < sum("build_kernels" in model.settings.flags for model in generated) < 35
+    assert all(Program.from_json(model.to_json()).settings == model.settings for model in generated)
 
 
 def test_a_fault_in_one_config_of_gpu_code_gets_a_short_repro_that_chooses_it(planted, tmp_path):

@@ -33,7 +33,7 @@ AutogradCompilerInstance.__init__ = lambda self, compiler_fn: start(self, lambda
     assert verdict.checked and not verdict.compiled_autograd and not verdict.triton_kernels
 
 
-def test_a_fallback_to_eager_checks_nothing_and_a_subject_that_cannot_fork_still_runs(planted):
+def test_a_fallback_to_eager_checks_nothing_and_a_launcher_that_cannot_fork_still_runs(planted):
     worker = planted("import torch\ntorch.ones(1, requires_grad=True).backward()\ntorch._dynamo.config.disable = True")
     verdict = worker.checker.check(Case(MODEL, BackendConfig("aot_eager")))
     assert verdict.jax_checked and not verdict.checked and not verdict.mismatches
@@ -55,7 +55,7 @@ def test_the_interpreter_adds_a_broadcast_constant_atomically(checker):
     assert verdict.checked and not verdict.mismatches
 
 
-def test_every_stage_has_one_rung_on_the_ladder():
+def test_every_stage_has_one_config_in_the_bisection_order():
     configs = bisection_order(PIPELINES["cudagraphs"])
     assert [config_for(config.stage, config.compiled_autograd, configs[-1]) for config in configs] == configs
     assert [config.stage for config in bisection_order(PIPELINES["aot"])] == ["dynamo", "aot", "compiled_autograd"]
@@ -68,9 +68,9 @@ def test_torchscript_counts_a_program_only_if_it_differentiated_it(checker):
     assert "TorchScript" in checker.check(Case(chain("permute"), PIPELINES["torchscript"])).unsupported
 
 
-def test_torchscript_can_express_what_is_drawn_for_it(checker):
-    drawn = filter(None, (seeded_program(0, i, Selection(exclude=beyond("torchscript"))) for i in range(40)))
-    verdicts = [checker.check(Case(model, PIPELINES["torchscript"]), with_jax=False) for model in drawn]
+def test_torchscript_can_express_what_is_generated_for_it(checker):
+    generated = filter(None, (seeded_program(0, i, Selection(exclude=beyond("torchscript"))) for i in range(40)))
+    verdicts = [checker.check(Case(model, PIPELINES["torchscript"]), with_jax=False) for model in generated]
     assert not [verdict.unsupported for verdict in verdicts if verdict.unsupported]
     assert sum(verdict.checked for verdict in verdicts) > 20
 

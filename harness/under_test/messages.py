@@ -1,0 +1,96 @@
+"""What a worker and its child processes send each other."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict
+
+Phase = Literal["forward", "backward"]
+# The shape and the numbers of each input and cotangent.
+TrialData = dict[str, tuple[tuple[int, ...], list[float]]]
+
+
+class LaunchRequest(TypedDict):
+    """The fields of a `Target` that the launcher needs. It answers with those of a `Build`, or with why it cannot."""
+
+    device: str | None
+    slot: int
+    triton: bool
+    only_builds: bool
+    preloads: list[str]
+    backend: str | None
+    scratch: str
+
+
+class Compile(TypedDict):
+    # Source, from a `SetUp`.
+    set_up: str
+    before_each_call: str
+    calls: int
+    disabled: list[str]
+    scripted: bool
+    interpreted: bool
+    emulated: bool
+
+
+class Job(TypedDict):
+    preludes: list[str]
+    # Defines `model` and `run`.
+    source: str
+    trials: list[TrialData]
+    dtype: str
+    device: str
+    compile: Compile | None
+    # The dtype whose rounding every op is to imitate at random.
+    noise: str | None
+    decompose: bool
+    graphs: bool
+
+
+class Error(TypedDict):
+    type: str
+    message: str
+    # The file and the function of each.
+    frames: list[tuple[str, str]]
+    traceback: str
+    phase: Phase
+    broke_device: bool
+
+
+class Trial(TypedDict):
+    # A tensor is sent as a tuple of its shape, its numbers and its dtype.
+    values: dict[str, Any]
+    error: Error | None
+    # The file of each GPU kernel, with the phase that first launched it.
+    kernels: dict[str, Phase]
+    # How many graphs were compiled, kernels launched and so on, in each phase that ended.
+    activity: dict[Phase, dict[str, int]]
+
+
+class Reply(TypedDict):
+    trials: list[Trial]
+    parts: list[str]
+    graphs: list[tuple[str, str]]
+
+
+class BuildJob(TypedDict):
+    build: dict[str, Phase]
+
+
+class BuildReply(TypedDict):
+    error: Error | None
+
+
+class JaxJob(TypedDict):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    ops: list[str]
+
+
+class JaxReply(TypedDict):
+    value: Any
+    failed: str | None
+
+
+class InternalError(TypedDict):
+    """In place of any reply: the traceback of a mistake of gradsift's."""
+
+    internal: str
