@@ -1,4 +1,4 @@
-"""Writes docs/bugs.md from the shipped known findings, by running each cause's witness on each PYTHON, oldest first.
+"""Writes docs/bugs.md from the shipped known findings, by running each cause's reproducer on each PYTHON, oldest first.
 
 A cause with no script in docs/repros gets one, which has been seen to show it on the newest release that has it.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from gradsift.harness.campaign.known_bugs import Witnesses
+from gradsift.harness.campaign.known_bugs import KnownBugs
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.report.repro import first_that_shows, repro_of, variants
 from gradsift.harness.run import emulation
@@ -43,20 +43,23 @@ def repro_path(entry: known_file.Entry) -> Path:
 
 
 def section_of(entry: known_file.Entry) -> str:
-    return SECTIONS[3 if entry.stated_limit else 2 if entry.bug.symptom.is_failure else entry.kind != "gradient"]
+    gradients, silent, errors, limits = SECTIONS
+    if entry.stated_limit:
+        return limits
+    return errors if entry.bug.symptom.is_failure else gradients if entry.kind == "gradient" else silent
 
 
 def showing_on(python: str) -> tuple[str, set[str]]:
     """The release, and the causes that show on it. Writes their missing scripts."""
     options, names = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "torchscript"]), set()
     with closing(Launchers(options)) as launchers:
-        build, witnesses = launchers.ready(), Witnesses(options, Checker(launchers.main), launchers.lacking)
+        build, known_bugs = launchers.ready(), KnownBugs(options, Checker(launchers.main), launchers.lacking)
         for entry in CAUSES:
-            if (testimony := witnesses.testimony(entry.bug)) is None:
+            if (shown := known_bugs.reproduce(entry.bug)) is None:
                 continue
             names.add(entry.name)
             if not repro_path(entry).exists():
-                plain = repro_of(entry.title, testimony.case, testimony.mismatch, replace(build, has_jax=False))
+                plain = repro_of(entry.title, shown.case, shown.mismatch, replace(build, has_jax=False))
                 if (working := first_that_shows(launchers.main, variants(plain))) is None:
                     raise click.ClickException(f"no script shows {entry.name} on torch {build.torch}")
                 repro_path(entry).write_text(working.script(), encoding="utf-8")
@@ -69,7 +72,7 @@ def row(entry: known_file.Entry, releases: dict[str, set[str]]) -> str:
     cells = [
         f"[`{entry.name}`](repros/{entry.name}.py)",
         entry.title.replace("*", "\\*") + (f". Also {others}" if others else ""),
-        entry.stage + " + compiled_autograd" * with_autograd,
+        f"{entry.stage} + compiled_autograd" if with_autograd else entry.stage,
         ", ".join(release for release, names in releases.items() if entry.name in names),
         f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "no report found",
     ]

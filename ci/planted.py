@@ -39,7 +39,7 @@ class Hunt:
     name: str
     more_programs: int
     own: list[Finding] = field(default_factory=list)
-    # By a finding's id, the CPU seconds that had passed when its program was drawn.
+    # By a finding's id, the CPU seconds that had passed when its program was generated.
     seconds: dict[str, float] = field(default_factory=dict)
     last_program: int | None = None
     programs_seen: int = 0

@@ -59,7 +59,7 @@ def _repeated(times: int) -> Program:
 
 
 def harness_seconds(repeats: list[int]) -> list[float]:
-    """The worker's own CPU seconds to steer and judge a program of each length, JAX included."""
+    """The worker's own CPU seconds to avoid known bugs in a program of each length and judge it, JAX included."""
     os.environ.update(ONE_THREAD)
     from gradsift.harness.campaign.worker import Worker
 

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -7,6 +8,7 @@ import pytest
 
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.campaign.worker import Worker
+from gradsift.harness.cli import main
 from gradsift.harness.run.checker import Checker
 from gradsift.harness.run.processes import Launcher
 from gradsift.harness.run.target import Target
@@ -58,3 +60,20 @@ def gradsift(tmp_path):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **popen)
 
     return run
+
+
+@pytest.fixture
+def gradsift_here(tmp_path, monkeypatch, capsys):
+    """The same in this process, for a command that starts no worker."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["gradsift", *map(str, args)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return subprocess.CompletedProcess(args, stopped.value.code or 0, *capsys.readouterr())
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)

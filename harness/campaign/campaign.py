@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import datetime
 import math
 import time
 import traceback
@@ -17,13 +18,14 @@ from ..run.emulation import by_pipeline
 from ..run.pipelines import bisection_order
 from ..run.target import Build
 from ..store.files import write_atomically
-from ..store.finding import GONE, Finding, FindingFiles
+from ..store.finding import GONE, Finding
 from ..store.folder import Folder, now
+from ..store.known_file import Entry
 from ..store.summary import Budget, Outcome, Summary, count
 from ..triage.bug import Bug
 from . import tasks
 from .options import Options
-from .pool import Host, LocalHost, Seat, WorkerLost
+from .pool import Host, LocalHost, WorkerHandle, WorkerLost
 
 # So many in a row mean that the fault is not in one program.
 _MAX_INTERNAL_ERRORS = 10
@@ -61,23 +63,24 @@ class Campaign:
         # The bugs that triage may recognise beside the known ones, by signature.
         self._bugs: dict[str, Bug] = {}
         self._errors_in_a_row = 0
-        # The signatures of the pending findings that a worker is busy with.
-        self._in_hand: set[str] = set()
 
-    def run(self, workers: int, hire: Callable[[], Host] = LocalHost) -> Summary:
+    def run(self, workers: int, spawn: Callable[[], Host] = LocalHost) -> Summary:
         with contextlib.ExitStack() as stack:
             numbers = range(min(workers, self._budget.examples or workers))
-            self._seats = [stack.enter_context(contextlib.closing(Seat(hire, self._options, n))) for n in numbers]
+            handles = (WorkerHandle(spawn, self._options, number) for number in numbers)
+            self._workers = [stack.enter_context(contextlib.closing(handle)) for handle in handles]
             return asyncio.run(self._run())
 
     async def _run(self) -> Summary:
-        build, *_ = await asyncio.gather(*(seat.insist(tasks.start) for seat in self._seats))
-        summary = self._summary = self._begin(build)
+        build, *_ = await asyncio.gather(*(worker.call_with_retry(tasks.start) for worker in self._workers))
+        summary = self._summary = self._resume(self._resumed, build) if self._resumed else self._begin(build)
+        summary.budget, summary.known, summary.finished = self._budget, self._options.known_file, False
+        summary.ran_on = by_pipeline(build, self._options.pipelines)
         self._cpu_before, self._seconds_before = summary.cpu_seconds, summary.search_seconds
         self._search_start: float | None = None
         # A user's own entries are few, and a mistake in one should stop the run before it begins.
         own = [known.entry for known in self._options.relevant_known if not known.shipped]
-        await self._share(own, self._witness)
+        await self._share(own, self._confirm)
         self._save()
         self._listener.started(build, summary)
         try:
@@ -86,7 +89,7 @@ class Campaign:
             with contextlib.suppress(_Enough):
                 await self._search()
             # Only an early stop leaves any, and their programs count as unfinished.
-            self._folder.discard(self._in_hand - earlier)
+            self._folder.discard({finding.signature for finding in self._folder.having("pending")} - earlier)
             summary.finished = self._errors_in_a_row < _MAX_INTERNAL_ERRORS
         finally:
             self._save()
@@ -95,37 +98,51 @@ class Campaign:
         return summary
 
     def _begin(self, build: Build) -> Summary:
-        if (resumed := self._resumed) is None:
-            return Summary.beginning(self._options, build, self._seed, self._budget)
+        options, start = self._options, datetime.datetime.now(datetime.UTC)
+        return Summary(
+            run=start.strftime("%Y%m%dT%H%M%S.%fZ"),
+            started=start.isoformat(timespec="seconds"),
+            torch=build.torch,
+            torch_git=build.torch_git,
+            device=build.device,
+            interpreted=build.interpreted,
+            seed=self._seed,
+            pipelines=options.pipelines,
+            focus=options.selection.focus,
+            exclude=options.selection.exclude,
+            backend=options.target.backend,
+            baseline=options.baseline,
+            preloads=options.target.preloads,
+        )
+
+    def _resume(self, resumed: Summary, build: Build) -> Summary:
         if (resumed.torch_git, resumed.device) != (build.torch_git, build.device):
             raise CannotRun(
                 f"the run to resume tested torch {resumed.torch} on {resumed.device}, not {build.describe()}"
             )
         # The run may have died between storing a finding and its summary.
-        for finding in self._folder.findings.values():
-            if finding.status == "new" and finding.first_seen >= resumed.started:
+        for finding in self._folder.having("new"):
+            if finding.first_seen >= resumed.started:
                 resumed.new.setdefault(finding.id, resumed.cpu_seconds)
-        resumed.budget, resumed.known, resumed.finished = self._budget, self._options.known_file, False
-        resumed.ran_on = by_pipeline(build, self._options.pipelines)
         return resumed
 
-    async def _share(self, items: Iterable[Any], handle: Callable[[Seat, Any], Awaitable[None]]) -> None:
-        """Each seat takes the next item when it is free. The first error stops them all."""
+    async def _share(self, items: Iterable[Any], handle: Callable[[WorkerHandle, Any], Awaitable[None]]) -> None:
+        """Each worker takes the next item when it is free. The first error stops them all."""
         queue = iter(items)
 
-        async def work(seat: Seat) -> None:
+        async def work(worker: WorkerHandle) -> None:
             for item in queue:
-                await handle(seat, item)
+                await handle(worker, item)
 
-        running = [asyncio.create_task(work(seat)) for seat in self._seats]
+        running = [asyncio.create_task(work(worker)) for worker in self._workers]
         try:
             await asyncio.gather(*running)
         finally:
             for task in running:
                 task.cancel()
 
-    async def _witness(self, seat: Seat, entry: Any) -> None:
-        self._summary.witnessed({entry.name: await seat.insist(tasks.confirm, entry.bug)})
+    async def _confirm(self, worker: WorkerHandle, entry: Entry) -> None:
+        self._summary.note_active({entry.name: await worker.call_with_retry(tasks.confirm, entry.bug)})
 
     async def _recheck_stored(self, accepted: set[str]) -> None:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
@@ -135,12 +152,11 @@ class Campaign:
             # An earlier release stored what it found there as of this pipeline.
             pipelines.add("triton_cpu")
         configs = [config for name in pipelines for config in bisection_order(self._options.top(name))]
-        stored = [finding for finding in folder.findings.values() if finding.status == "new"]
-        for finding in (finding for finding in stored if finding.signature in accepted):
+        for finding in (finding for finding in folder.having("new") if finding.signature in accepted):
             folder.update(replace(finding, status="known"))
 
-        async def recheck(seat: Seat, finding: Finding) -> None:
-            answer: Bug | str = await seat.insist(tasks.recheck, finding)
+        async def recheck(worker: WorkerHandle, finding: Finding) -> None:
+            answer: Bug | str = await worker.call_with_retry(tasks.recheck, finding)
             if isinstance(answer, Bug):
                 self._bugs[finding.signature] = answer
                 if finding.state == "fixed":
@@ -153,8 +169,7 @@ class Campaign:
                 folder.update(replace(finding, state="fixed"))
                 summary.fixed.append(finding.id)
 
-        stored = [f for f in stored if f.signature not in accepted and (f.stage == "eager" or f.config in configs)]
-        await self._share(stored, recheck)
+        await self._share([f for f in folder.having("new") if f.stage == "eager" or f.config in configs], recheck)
 
     @property
     def _seconds_left(self) -> float:
@@ -164,9 +179,9 @@ class Campaign:
 
     def _fresh_indices(self) -> Iterable[int]:
         summary = self._summary
-        while self._seconds_left > 0 and summary.drawn < (self._budget.examples or math.inf):
-            summary.unfinished.append(summary.drawn)
-            summary.drawn += 1
+        while self._seconds_left > 0 and summary.generated < (self._budget.examples or math.inf):
+            summary.unfinished.append(summary.generated)
+            summary.generated += 1
             yield summary.unfinished[-1]
 
     async def _search(self) -> None:
@@ -174,10 +189,9 @@ class Campaign:
         self._search_start = time.monotonic()
         ticking = asyncio.create_task(self._tick())
         try:
-            await self._share(list(self._summary.unfinished), self._draw)
-            findings = self._folder.findings.values()
-            await self._share([f for f in findings if f.status == "pending" and self._is_alike(f)], self._settle)
-            await self._share(self._fresh_indices(), self._draw)
+            await self._share(list(self._summary.unfinished), self._generate)
+            await self._share(filter(self._is_alike, self._folder.having("pending")), self._settle)
+            await self._share(self._fresh_indices(), self._generate)
         finally:
             ticking.cancel()
 
@@ -196,41 +210,42 @@ class Campaign:
     def _report_progress(self) -> None:
         budget = self._budget
         timed = 1 - self._seconds_left / budget.seconds if budget.seconds else 0
-        self._listener.progressed(
-            self._summary, min(1, max(timed, self._summary.programs / (budget.examples or math.inf)))
-        )
+        counted = self._summary.programs / (budget.examples or math.inf)
+        self._listener.progressed(self._summary, min(1, max(timed, counted)))
 
     def _stop_if_enough(self) -> None:
-        if len(self._summary.new) >= (self._budget.failures or math.inf):
-            raise _Enough
-        if self._errors_in_a_row >= _MAX_INTERNAL_ERRORS:
+        found_enough = len(self._summary.new) >= (self._budget.failures or math.inf)
+        if found_enough or self._errors_in_a_row >= _MAX_INTERNAL_ERRORS:
             raise _Enough
 
-    async def _settle(self, seat: Seat, finding: Finding) -> None:
+    async def _settle(self, worker: WorkerHandle, finding: Finding) -> None:
         """An earlier run was stopped while it shrank this."""
-        await self._examine(seat, (finding.program, finding.pipeline), f"finding {finding.id}", {finding.signature})
+        await self._examine(worker, finding, f"finding {finding.id}", {finding.signature})
         self._save()
         self._stop_if_enough()
 
-    async def _draw(self, seat: Seat, index: int) -> None:
-        if seat.programs >= _PROGRAMS_PER_WORKER:
-            seat.renew()
-        if outcome := await self._examine(seat, (self._seed, index), f"program {index}", set()):
+    async def _generate(self, worker: WorkerHandle, index: int) -> None:
+        if worker.programs >= _PROGRAMS_PER_WORKER:
+            worker.renew()
+        if outcome := await self._examine(worker, (self._seed, index), f"program {index}", set()):
             self._summary.add(outcome)
         self._summary.unfinished.remove(index)
         self._save()
         self._report_progress()
         self._stop_if_enough()
 
-    async def _examine(self, seat: Seat, subject: object, name: str, pending: set[str]) -> Outcome | None:
-        """None after an internal error."""
-        cpu_before = self._cpu_seconds()
+    async def _examine(self, worker: WorkerHandle, source: object, name: str, pending: set[str]) -> Outcome | None:
+        """Checks a program, and minimizes each unexplained mismatch once it is stored. None after an internal error."""
+        cpu_before, worker.programs = self._cpu_seconds(), worker.programs + 1
         try:
-            try:
-                outcome = await self._follow(seat, subject, pending)
-            except WorkerLost:
-                self._summary.lost_workers += 1
-                outcome = await self._follow(seat, subject, pending)
+            outcome = await self._call(worker, tasks.check, source)
+            while outcome.pending:
+                # First, so that a resumed run knows which program the finding came from.
+                self._save()
+                self._folder.add(outcome.pending)
+                pending.add(outcome.pending.finding.signature)
+                # Any worker would do, but this one has compiled the program already.
+                outcome = await self._call(worker, tasks.minimize, outcome)
         except CannotRun:
             raise
         except Exception as error:
@@ -241,22 +256,16 @@ class Campaign:
         self._errors_in_a_row = 0
         self._record(outcome, cpu_before)
         self._folder.discard(pending)
-        self._in_hand -= pending
         return outcome
 
-    async def _follow(self, seat: Seat, subject: object, pending: set[str]) -> Outcome:
-        findings = self._folder.findings.values()
-        written = {finding.signature for finding in findings if finding.status in ("known", "unsettled")}
-        bugs, seat.programs = list(self._bugs.values()), seat.programs + 1
-        step = await seat.ask(tasks.examine, subject, bugs, self._summary.active, written, self._seconds_left)
-        while isinstance(step, FindingFiles):
-            # First, so that a resumed run knows which program the finding came from.
-            self._save()
-            self._folder.add(step)
-            for signatures in (pending, self._in_hand):
-                signatures.add(step.finding.signature)
-            step = await seat.ask(tasks.carry_on)
-        return step
+    async def _call(self, worker: WorkerHandle, task: Callable[..., Outcome], argument: object) -> Outcome:
+        written = {finding.signature for finding in self._folder.having("known", "unsettled")}
+        context = tasks.Context(list(self._bugs.values()), written, self._summary.active, self._seconds_left)
+        try:
+            return await worker.call(task, context, argument)
+        except WorkerLost:
+            self._summary.lost_workers += 1
+            return await worker.call(task, context._replace(seconds_left=self._seconds_left), argument)
 
     def _log(self, name: str, error: Exception) -> None:
         self._errors_in_a_row += 1
@@ -267,9 +276,9 @@ class Campaign:
 
     def _record(self, outcome: Outcome, cpu_before: float) -> None:
         folder = self._folder
-        for dossier in outcome.dossiers:
-            if folder.add(dossier):
-                self._announce(folder.findings[dossier.finding.signature], cpu_before)
+        for files in outcome.dossiers:
+            if folder.add(files):
+                self._announce(folder.findings[files.finding.signature], cpu_before)
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
             count(self._summary.hits, folder.findings[signature].id)
@@ -284,7 +293,7 @@ class Campaign:
         self._listener.found(finding, self._folder.place(finding))
 
     def _cpu_seconds(self) -> float:
-        return self._cpu_before + time.process_time() + sum(seat.cpu_seconds for seat in self._seats)
+        return self._cpu_before + time.process_time() + sum(worker.cpu_seconds for worker in self._workers)
 
     def _save(self) -> None:
         self._summary.cpu_seconds = round(self._cpu_seconds(), 1)

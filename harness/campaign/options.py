@@ -15,11 +15,13 @@ from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
 from ..errors import CannotRun
 from ..run.compiler_settings import beyond, lacking, misfit
 from ..run.jax_process import JAX
-from ..run.pipelines import BACKEND_NAME, BackendConfig, Pipeline, config_for, need_triton, pipeline_config
+from ..run.pipelines import BACKEND_NAME, BackendConfig, Pipeline, need_triton, pipeline_config
 from ..run.processes import Launcher
 from ..run.target import Build, Target
 from ..run.user_ops import load_ops
 from ..store.known_file import Known, load
+
+Paths = Sequence[str]
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -37,9 +39,7 @@ class Options(msgspec.Struct, frozen=True):
     def relevant_known(self) -> list[Known]:
         """The entries at a stage that these pipelines have."""
         tops = [self.top(name) for name in self.pipelines]
-        return [
-            k for k in self.known if any(config_for(k.entry.stage, k.entry.needs_compiled_autograd, t) for t in tops)
-        ]
+        return [known for known in self.known if any(map(known.entry.config_in, tops))]
 
 
 def interpreter(name: str | None) -> str:
@@ -51,7 +51,7 @@ def interpreter(name: str | None) -> str:
 
 
 def make_target(
-    python: str | None, device: str | None, preloads: Sequence[str], triton: bool, ops: Sequence[str] = ()
+    python: str | None = None, device: str | None = None, preloads: Paths = (), triton: bool = False, ops: Paths = ()
 ) -> Target:
     """Also registers the ops."""
     for path in (*preloads, *ops):
@@ -103,11 +103,12 @@ class Launchers:
         self._options = options
         self.main = Launcher(options.target)
         self.baseline = Launcher(replace(options.target, python=options.baseline)) if options.baseline else None
+        self._both = [self.main, self.baseline] if self.baseline else [self.main]
 
     def ready(self) -> Build:
         """Raises CannotRun if JAX does not work, or either PyTorch is unfit for the options."""
         JAX.release()
-        for launcher in filter(None, (self.main, self.baseline)):
+        for launcher in self._both:
             for pipeline in self._options.pipelines:
                 if unfit := misfit(pipeline, launcher.build):
                     raise CannotRun(unfit)
@@ -120,8 +121,8 @@ class Launchers:
     @property
     def lacking(self) -> set[str]:
         """What either PyTorch cannot run."""
-        return {name for launcher in filter(None, (self.main, self.baseline)) for name in lacking(launcher.build)}
+        return {name for launcher in self._both for name in lacking(launcher.build)}
 
     def close(self) -> None:
-        for launcher in filter(None, (self.main, self.baseline)):
+        for launcher in self._both:
             launcher.close()

@@ -1,4 +1,4 @@
-"""The workers of a campaign. Each seat holds one process at a time, and keeps account of the CPU time of them all."""
+"""The workers of a campaign. Each is a process here or on Ray, which is replaced if it dies."""
 
 import asyncio
 import contextlib
@@ -48,9 +48,11 @@ class LocalHost:
         self._pool.join()
 
 
-class Seat:
-    def __init__(self, hire: Callable[[], Host], options: Options, number: int) -> None:
-        self._hire, self._host = hire, hire()
+class WorkerHandle:
+    """It holds one process at a time, and keeps account of the CPU time of them all."""
+
+    def __init__(self, spawn: Callable[[], Host], options: Options, number: int) -> None:
+        self._spawn, self._host = spawn, spawn()
         self._options = replace(options, target=replace(options.target, slot=number))
         self._earlier_seconds = self._seconds = 0.0
         # Those that the current process has examined.
@@ -60,8 +62,8 @@ class Seat:
     def cpu_seconds(self) -> float:
         return self._earlier_seconds + self._seconds
 
-    async def ask(self, task: Callable[..., Any], *args: Any) -> Any:
-        """After WorkerLost, the seat holds a new process."""
+    async def call(self, task: Callable[..., Any], *args: Any) -> Any:
+        """After WorkerLost, this holds a new process."""
         try:
             answer, seconds = await self._host.perform(task, self._options, *args)
         except WorkerLost:
@@ -70,25 +72,24 @@ class Seat:
         self._seconds = max(self._seconds, seconds)
         return answer
 
-    async def insist(self, task: Callable[..., Any], *args: Any) -> Any:
-        """For a task that any process can do."""
+    async def call_with_retry(self, task: Callable[..., Any], *args: Any) -> Any:
         with contextlib.suppress(WorkerLost):
-            return await self.ask(task, *args)
+            return await self.call(task, *args)
         try:
-            return await self.ask(task, *args)
+            return await self.call(task, *args)
         except WorkerLost as error:
             raise CannotRun(f"twice in a row, {error}") from error
 
     def renew(self) -> None:
         self._host.close()
-        self._host = self._hire()
+        self._host = self._spawn()
         self._earlier_seconds, self._seconds, self.programs = self.cpu_seconds, 0.0, 0
 
     def close(self) -> None:
         self._host.close()
 
 
-def hiring(
+def worker_pool(
     ray: str | None, options: Options, workers: int | None
 ) -> AbstractContextManager[tuple[Callable[[], Host], int]]:
     """What starts a worker, and how many to start."""

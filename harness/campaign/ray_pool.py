@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.metadata
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -24,30 +25,25 @@ _PLACING_SECONDS = 600
 
 class _Actor:
     def __init__(self, preloads: dict[str, bytes], release: str, drivers_python: str) -> None:
-        self._preloads, self._release, self._drivers_python = preloads, release, drivers_python
-        self._copies: dict[str, str] | None = None
+        self._release, self._drivers_python = release, drivers_python
+        self._folder = tempfile.TemporaryDirectory(prefix="preloads-")
+        self._copies: dict[str, str] = {}
+        for number, (path, content) in enumerate(preloads.items()):
+            copy = Path(self._folder.name, str(number), Path(path).name)
+            copy.parent.mkdir()
+            copy.write_bytes(content)
+            self._copies[path] = str(copy)
 
     def perform(self, task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, float]:
         if (release := importlib.metadata.version("gradsift")) != self._release:
             raise CannotRun(f"a Ray node has gradsift {release}, and this machine has {self._release}")
-        target = replace(options.target, copies=self._copied())
+        target = replace(options.target, copies=self._copies)
         if target.python == self._drivers_python:
             target = replace(target, python=sys.executable)
         return tasks.timed(task, replace(options, target=target), *args)
 
     def placed(self) -> None:
         pass
-
-    def _copied(self) -> dict[str, str]:
-        if self._copies is None:
-            self._folder = tempfile.TemporaryDirectory(prefix="preloads-")
-            self._copies = {}
-            for number, (path, content) in enumerate(self._preloads.items()):
-                copy = Path(self._folder.name, str(number), Path(path).name)
-                copy.parent.mkdir()
-                copy.write_bytes(content)
-                self._copies[path] = str(copy)
-        return self._copies
 
 
 class _RayHost:
@@ -96,11 +92,11 @@ def on_ray(address: str, options: Options, workers: int | None) -> Iterator[tupl
         cpus, gpus = (int(ray.available_resources().get(name, 0)) for name in ("CPU", "GPU"))
         if options.target.device == "cuda" and not gpus:
             raise CannotRun("--device cuda: the Ray cluster has no free GPU")
-        gpus *= options.target.device != "cpu"
+        gpus = 0 if options.target.device == "cpu" else gpus
         workers = workers or min(cpus, gpus or cpus)
         if not 0 < workers <= cpus:
             raise CannotRun(f"the Ray cluster has {cpus} free CPUs, and each of {workers or 'the'} workers needs one")
-        share = 1 / -(-workers // gpus) if gpus else 0
+        share = 1 / math.ceil(workers / gpus) if gpus else 0
         actor: Any = ray.remote(num_cpus=1, num_gpus=share)(_Actor)
         preloads = {path: Path(path).read_bytes() for path in options.target.preloads}
         release = importlib.metadata.version("gradsift")

@@ -19,7 +19,8 @@ from ..run.target import Build, Target
 from ..store.finding import GONE, SHOWS, Finding, FindingFiles
 from ..store.folder import Folder, store
 from ..triage.flakiness import FLAKY_TRIES
-from ..triage.investigation import Investigator, Result
+from ..triage.investigation import Investigation, Result
+from ..triage.runner import Runners
 
 
 def _history(finding: Finding) -> list[Case]:
@@ -67,24 +68,24 @@ def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str
 
 def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
     with closing(Launcher(replace(target, backend=finding.backend))) as launcher:
-        bench = Checker(launcher)
-        mismatch = rerun(bench, finding)
+        checker = Checker(launcher)
+        mismatch = rerun(checker, finding)
         if not isinstance(mismatch, Mismatch):
             hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
-        bench.restart()
+        checker.restart()
         case = Case(finding.program, finding.config)
-        result = Investigator(bench, None, seconds=seconds).investigate(case, mismatch, _history(finding), [])
+        result = Investigation(Runners(checker, Checker(launcher)), mismatch, _history(finding), [], seconds).run(case)
         assert isinstance(result, Result)
         pipeline = "triton_cpu" if case.config.kernels == "triton_cpu" else finding.pipeline
-        dossier = write_up(bench, result, result.bug, pipeline)
+        written = write_up(checker, result, pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
     if finding.status in ("known", "preexisting"):
         kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}
     elif place.resolve().parent.name == "findings":
         # A folder holds one finding for each signature, so to take another's would hide one of the two.
-        twin = Folder(place.resolve().parents[1]).findings.get(dossier.finding.signature)
+        twin = Folder(place.resolve().parents[1]).findings.get(written.finding.signature)
         kept |= {"signature": finding.signature} if twin else {}
-    shrunk = replace(dossier.finding, **kept)
-    store(place, FindingFiles(shrunk, dossier.files))
+    shrunk = replace(written.finding, **kept)
+    store(place, FindingFiles(shrunk, written.files))
     return shrunk

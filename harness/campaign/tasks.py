@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
 from ...strategies.ir.program import Program
-from ..run.pipelines import Pipeline
 from ..run.processes import ONE_THREAD, cpu_seconds
 from ..run.target import Build
-from ..store.finding import Finding, FindingFiles
+from ..store.finding import Finding
 from ..store.summary import Outcome
 from ..triage.bug import Bug
 from .options import Launchers, Options
@@ -25,7 +25,18 @@ if TYPE_CHECKING:
     from .worker import Worker
 
 _workers: list[Worker] = []
-_under_way: list[Iterator[FindingFiles | Outcome]] = []
+
+# Pickled field by field, a program comes back with its defaults spelt out in its JSON, and misses every cache.
+copyreg.pickle(Program, lambda program: (Program.from_json, (program.to_json(),)))
+
+
+class Context(NamedTuple):
+    """What the campaign has learnt so far, and how long it will go on."""
+
+    bugs: list[Bug]
+    written: set[str]
+    active: dict[str, bool]
+    seconds_left: float
 
 
 def end_with_parent() -> None:
@@ -49,7 +60,7 @@ def timed(task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, 
 
 def _worker(options: Options) -> Worker:
     if not _workers:
-        # Started first, so that the subject imports its torch while this process imports its own.
+        # Started first, so that the process under test imports its torch while this one imports its own.
         launchers = Launchers(options)
         os.environ.update(ONE_THREAD)
         from .worker import Worker
@@ -71,29 +82,20 @@ def recheck(options: Options, finding: Finding) -> Bug | str:
     return _worker(options).recheck(finding)
 
 
-def examine(
-    options: Options,
-    subject: tuple[int, int] | tuple[Program, Pipeline],
-    bugs: list[Bug],
-    active: dict[str, bool],
-    written: set[str],
-    seconds_left: float,
-) -> FindingFiles | Outcome:
-    """Of a seed and an index, or a program. Stops at each pending finding, to `carry_on` once that is stored."""
-    worker, deadline = _worker(options), time.time() + seconds_left
-    worker.witnesses.active |= active
+def check(options: Options, context: Context, source: tuple[int, int] | Finding) -> Outcome:
+    """The program of a seed and an index, or that of a pending finding."""
+    worker, deadline = _worker(options), time.time() + context.seconds_left
+    worker.witnesses.active |= context.active
+    if isinstance(source, Finding):
+        return worker.check(source.program, source.pipeline, context.bugs, context.written, deadline)
     from ...strategies.generate.seeded import seeded_program
 
-    match subject:
-        case int(seed), int(index):
-            pipeline = options.pipelines[index % len(options.pipelines)]
-            if (drawn := seeded_program(seed, index, worker.selection(pipeline))) is None:
-                return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
-            _under_way[:] = [worker.examining(worker.steer(drawn), pipeline, bugs, written, deadline)]
-        case Program() as program, str(pipeline):
-            _under_way[:] = [worker.examining(program, pipeline, bugs, written, deadline)]
-    return carry_on(options)
+    seed, index = source
+    pipeline = options.pipelines[index % len(options.pipelines)]
+    if (program := seeded_program(seed, index, worker.selection(pipeline))) is None:
+        return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
+    return worker.check(worker.steer(program), pipeline, context.bugs, context.written, deadline)
 
 
-def carry_on(_: Options) -> FindingFiles | Outcome:
-    return next(_under_way[0])
+def minimize(options: Options, context: Context, outcome: Outcome) -> Outcome:
+    return _worker(options).minimize(outcome, context.written, time.time() + context.seconds_left)

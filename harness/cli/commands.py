@@ -2,11 +2,13 @@
 
 import math
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ..campaign.flags import FLAGS
 from ..errors import CannotRun
 from ..run.pipelines import PIPELINES, need_triton
 
@@ -16,15 +18,18 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 
 _path = click.argument("path", type=click.Path(path_type=Path))
 _seed = click.option("--seed", type=int, help="[default: a fresh one]")
-_python = click.option("--python", metavar="EXE", help="The interpreter whose torch is tested.  [default: this one]")
-_device = click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
-_preload = click.option(
-    "--preload", "preloads", metavar="FILE", multiple=True, help="Python that the subject runs first."
-)
-_ops = click.option("--ops", metavar="FILE", multiple=True, help="A preload that declares ops of your own to draw.")
-_pipeline = click.option("--pipeline", "pipelines", type=click.Choice(list(PIPELINES)), multiple=True)
-_focus = click.option("--focus", metavar="CONSTRUCT|OP", multiple=True, help="Put it in nearly every program.")
-_exclude = click.option("--exclude", metavar="CONSTRUCT|OP", multiple=True, help="Leave it out.")
+
+
+def _flags(*names: str) -> Callable[[Any], Any]:
+    def decorate(verb: Any) -> Any:
+        for name in reversed(names):
+            flag = FLAGS[name]
+            choices = list(PIPELINES) if name == "pipeline" else flag.choices
+            settings: Any = {"metavar": flag.metavar, "help": flag.help, "multiple": flag.repeats}
+            verb = click.option(f"--{name}", flag.keyword, type=choices and click.Choice(choices), **settings)(verb)
+        return verb
+
+    return decorate
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -41,16 +46,7 @@ def gradsift() -> None:
 @click.option("--max-failures", type=_POSITIVE, metavar="N", help="Stop after this many distinct new findings.")
 @_seed
 @click.option("--workers", type=_POSITIVE, metavar="N", help="[default: one for each core]")
-@_pipeline
-@_focus
-@_exclude
-@_device
-@_python
-@click.option("--baseline", metavar="EXE", help="What also shows on this torch is preexisting, and fails nothing.")
-@_preload
-@_ops
-@click.option("--backend", metavar="NAME", help="Test this registered backend, which builds on the pipeline.")
-@click.option("--known", "known_file", metavar="FILE|none", help="More known findings, or not even the shipped ones.")
+@_flags(*FLAGS)
 @click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster.")
 @click.option("--resume", is_flag=True, help="Carry on with the folder's latest run.")
 @click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR")
@@ -65,13 +61,13 @@ def fuzz(
     out: Path,
     **what: Any,
 ) -> int:
-    """Draw models, compile them, and report what differs from eager and JAX.
+    """Generate models, compile them, and report what differs from eager and JAX.
 
     The pipeline is triton unless others are named. Exits 1 if there is a new finding.
     """
     from ..campaign.campaign import Campaign
     from ..campaign.options import make_options
-    from ..campaign.pool import hiring
+    from ..campaign.pool import worker_pool
     from ..campaign.resume import resumed_options, run_to_resume
     from ..report.console import Display
     from ..store.folder import Folder, locked
@@ -83,11 +79,11 @@ def fuzz(
     bounded = max_time or max_examples or max_failures
     earlier = run_to_resume(Folder(out)) if resume else None
     options = resumed_options(earlier, seed, what) if earlier else make_options(**what)
-    with locked(out) as folder, hiring(ray, options, workers) as (hire, workers), Display() as display:
+    with locked(out) as folder, worker_pool(ray, options, workers) as (spawn, workers), Display() as display:
         if earlier:
             earlier, seed = run_to_resume(folder), earlier.seed
         budget = budget if bounded else earlier.budget if earlier else Budget(_DEFAULT_SECONDS)
-        summary = Campaign(options, budget, _fresh_unless(seed), folder, display, earlier).run(workers, hire)
+        summary = Campaign(options, budget, _fresh_unless(seed), folder, display, earlier).run(workers, spawn)
     if summary.new:
         return 1
     if not summary.checked and not summary.hits:
@@ -102,19 +98,15 @@ def _fresh_unless(seed: int | None) -> int:
 @gradsift.command()
 @_seed
 @click.option("--max-examples", type=_POSITIVE, default=1, show_default=True, metavar="N")
-@_focus
-@_exclude
-@_ops
-def generate(
-    seed: int | None, max_examples: int, focus: tuple[str, ...], exclude: tuple[str, ...], ops: tuple[str, ...]
-) -> None:
+@_flags("focus", "exclude", "ops")
+def generate(seed: int | None, max_examples: int, ops: tuple[str, ...], **chosen: Any) -> None:
     """Print programs as Python."""
     from ...oracles import to_python
     from ...strategies.generate.seeded import seeded_program
     from ..campaign.options import make_selection, make_target
 
-    make_target(None, None, (), False, ops)
-    selection, seed = make_selection(focus, exclude), _fresh_unless(seed)
+    make_target(ops=ops)
+    selection, seed = make_selection(**chosen), _fresh_unless(seed)
     for index in range(max_examples):
         program = seeded_program(seed, index, selection)
         click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
@@ -123,12 +115,8 @@ def generate(
 @gradsift.command()
 @_path
 @click.option("--python", "pythons", metavar="EXE", multiple=True, help="Repeat it to compare builds.")
-@_device
-@_preload
-@_ops
-def replay(
-    path: Path, pythons: tuple[str, ...], device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
-) -> int:
+@_flags("device", "preload", "ops")
+def replay(path: Path, pythons: tuple[str, ...], **where: Any) -> int:
     """Run a finding, or a folder of them, on one or more torch builds. Exits 1 if one still shows."""
     from ..campaign.options import make_target
     from ..store.finding import GONE, SHOWS
@@ -136,7 +124,7 @@ def replay(
 
     findings = list(find_findings(path).values())
     triton = any(finding.uses_triton for finding in findings)
-    targets = [make_target(python, device, preloads, triton, ops) for python in pythons or [None]]
+    targets = [make_target(python, triton=triton, **where) for python in pythons or [None]]
     if not findings:
         click.echo(f"{path} has no findings")
         return 0
@@ -147,7 +135,7 @@ def replay(
         replaying.require_valid(finding)
     columns = [replaying.replay(findings, target) for target in targets]
     click.echo(replay_table(findings, columns))
-    if not (preloads or ops) and (stored := sorted({path for finding in findings for path in finding.preloads})):
+    if not targets[0].preloads and (stored := sorted({path for finding in findings for path in finding.preloads})):
         click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
     if others := {finding.device for finding in findings} - {build.device for build, _ in columns}:
         click.echo(f"Found on a device that was not used now. Pass --device {min(others)} to use it.")
@@ -160,13 +148,8 @@ def replay(
 @gradsift.command()
 @_path
 @click.option("--max-time", type=_SECONDS, default=600, show_default=True, metavar="SECONDS")
-@_python
-@_device
-@_preload
-@_ops
-def shrink(
-    path: Path, max_time: float, python: str | None, device: str | None, preloads: tuple[str, ...], ops: tuple[str, ...]
-) -> None:
+@_flags("python", "device", "preload", "ops")
+def shrink(path: Path, max_time: float, **where: Any) -> None:
     """Carry on shrinking a stored finding, and rewrite it in place."""
     from ..campaign.options import make_target
     from ..report.console import finding_block
@@ -176,7 +159,7 @@ def shrink(
     if path.suffix == ".json" and path.is_file() and path.name != "finding.json":
         # The folder of a renamed file is the user's own.
         place /= finding.id
-    target = make_target(python, device, preloads, need_triton([finding.pipeline]), ops)
+    target = make_target(triton=need_triton([finding.pipeline]), **where)
     from ..campaign.replay import require_valid, shrink_further
 
     require_valid(finding)
@@ -186,14 +169,14 @@ def shrink(
 @gradsift.command()
 @_path
 @click.option("--known", "file", type=click.Path(path_type=Path), default="gradsift-known.toml", show_default=True)
-@_ops
+@_flags("ops")
 def accept(path: Path, file: Path, ops: tuple[str, ...]) -> None:
     """Add a finding to your own known-findings file."""
     from ..campaign.options import make_target
     from ..store import known_file
     from ..store.folder import one_finding
 
-    make_target(None, None, (), False, ops)
+    make_target(ops=ops)
     _, finding = one_finding(path)
     added = known_file.accept(finding, file)
     # By itself, that name would switch every entry off.
@@ -224,21 +207,18 @@ def merge(paths: tuple[Path, ...], out: Path) -> None:
     distinct = {require_results(path).resolve(): path for path in paths}
     sources = [Folder(path) for place, path in distinct.items() if place != out.resolve()]
     with locked(out) as folder:
-        merge.merge([*sources, *[folder] * (out.resolve() in distinct)], folder)
+        merge.merge([*sources, folder] if out.resolve() in distinct else sources, folder)
         write_reports(folder)
     click.echo(f"{len(folder.findings)} distinct findings of {len(distinct)} folders; see {out / 'report.html'}")
 
 
 @gradsift.command()
-@_pipeline
-@_python
-@_device
-@_preload
-def doctor(pipelines: tuple[Any, ...], python: str | None, device: str | None, preloads: tuple[str, ...]) -> int:
+@_flags("pipeline", "python", "device", "preload")
+def doctor(pipelines: tuple[Any, ...], **where: Any) -> int:
     """Check that each pipeline, or those named, works here."""
     from ..campaign.options import make_target
 
-    target = make_target(python, device, preloads, need_triton(pipelines or PIPELINES))
+    target = make_target(triton=need_triton(pipelines or PIPELINES), **where)
     from .doctor import examine
 
     healthy = True

@@ -53,10 +53,8 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
             if pipeline == "triton":
                 yield "triton: Triton's real compiler builds the kernels", _problem(checker, _BUILT, pipeline)
             if pipeline in ("triton", "triton_cpu"):
-                yield (
-                    f"{pipeline}: runtime scalars keep float64 precision",
-                    _problem(checker, _RUNTIME_SCALAR, pipeline),
-                )
+                problem = _problem(checker, _RUNTIME_SCALAR, pipeline)
+                yield f"{pipeline}: runtime scalars keep float64 precision", problem
 
 
 def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..campaign.flags import FLAGS
 from ..errors import CannotRun, failed_import
 
 if TYPE_CHECKING:
@@ -18,18 +19,6 @@ if TYPE_CHECKING:
     from ..campaign.options import Options
     from .session import LiveSession
 
-_FLAGS = {
-    "python": "python",
-    "device": "device",
-    "preload": "preloads",
-    "pipeline": "pipelines",
-    "baseline": "baseline",
-    "known": "known_file",
-    "focus": "focus",
-    "exclude": "exclude",
-    "ops": "ops",
-    "backend": "backend",
-}
 _HEADER = pytest.StashKey[list[str]]()
 _SESSION: pytest.StashKey[LiveSession] = pytest.StashKey()
 _PROPERTY = "gradsift finding"
@@ -37,17 +26,9 @@ _PROPERTY = "gradsift finding"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("gradsift", "differential tests of torch.compile; see `gradsift fuzz --help`").addoption
-    add("--gradsift-python", metavar="EXE", help="the interpreter whose torch is tested")
-    add("--gradsift-baseline", metavar="EXE", help="what also shows on this torch fails nothing")
-    add("--gradsift-device", choices=["cpu", "cuda"])
-    pipelines = ["triton", "triton_cpu", "cpp", "aot", "cudagraphs", "torchscript"]
-    add("--gradsift-pipeline", action="append", choices=pipelines)
-    add("--gradsift-preload", action="append", metavar="FILE", help="Python that the subject runs first")
-    add("--gradsift-known", metavar="FILE|none", help="more known findings, or not even the shipped ones")
-    add("--gradsift-focus", action="append", metavar="CONSTRUCT|OP", help="put it in nearly every program")
-    add("--gradsift-exclude", action="append", metavar="CONSTRUCT|OP", help="leave it out")
-    add("--gradsift-ops", action="append", metavar="FILE", help="a preload that declares ops of your own to draw")
-    add("--gradsift-backend", metavar="NAME", help="test this registered backend")
+    for name, flag in FLAGS.items():
+        action = "append" if flag.repeats else "store"
+        add(f"--gradsift-{name}", action=action, metavar=flag.metavar, help=flag.help, choices=flag.choices)
     add("--gradsift-max-time", type=float, metavar="SECONDS", help="for each property")
     add("--gradsift-seed", type=int, default=0, metavar="N")
     add("--gradsift-max-examples", type=int, default=24, metavar="N", help="programs for each property")
@@ -55,30 +36,36 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("gradsift_header", "name the torch under test even when no option is given", "bool", default=False)
 
 
-def _given(config: pytest.Config) -> dict[str, object]:
-    return {name: value for flag, name in _FLAGS.items() if (value := config.getoption(f"gradsift_{flag}"))}
+def _given(config: pytest.Config) -> dict[str, Any]:
+    return {flag.keyword: value for name, flag in FLAGS.items() if (value := config.getoption(f"gradsift_{name}"))}
 
 
 def _options(config: pytest.Config) -> Options:
     from ..campaign.options import make_options
 
-    return make_options(**_given(config))  # pyright: ignore[reportArgumentType]
+    return make_options(**_given(config))
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "live: a property of the PyTorch under test, not of gradsift")
-    if config.option.gradsift_max_examples < 1:
-        raise pytest.UsageError("gradsift: --gradsift-max-examples must be at least 1")
-    if config.option.gradsift_max_time is not None and not config.option.gradsift_max_time > 0:
-        raise pytest.UsageError("gradsift: --gradsift-max-time must be more than 0")
-    if config.option.gradsift_ops:
-        # Before collection, so that a test module can name them.
-        try:
+    option = config.option
+    try:
+        if option.gradsift_max_examples < 1:
+            raise CannotRun("--gradsift-max-examples must be at least 1")
+        if option.gradsift_max_time is not None and not option.gradsift_max_time > 0:
+            raise CannotRun("--gradsift-max-time must be more than 0")
+        for name in option.gradsift_pipeline or ():
+            from ..run.pipelines import PIPELINES
+
+            if name not in PIPELINES:
+                raise CannotRun(f"--gradsift-pipeline takes one of {', '.join(PIPELINES)}, not {name!r}")
+        if option.gradsift_ops:
+            # Before collection, so that a test module can name them.
             _options(config)
-        except CannotRun as error:
-            raise pytest.UsageError(f"gradsift: {error}") from error
-        except ImportError as error:
-            pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
+    except CannotRun as error:
+        raise pytest.UsageError(f"gradsift: {error}") from error
+    except ImportError as error:
+        pytest.exit(f"gradsift: {failed_import(error)}", returncode=2)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -125,7 +112,7 @@ def _gradsift_session(pytestconfig: pytest.Config) -> Iterator[LiveSession]:
 
 @pytest.fixture(scope="session")
 def gradsift_check(_gradsift_session: LiveSession) -> Callable[[Program | SearchStrategy[Program]], None]:
-    """Call it with a program, or with a strategy to draw them from. It fails the test if one hits a new bug."""
+    """Call it with a program, or with a strategy to generate them. It fails the test if one hits a new bug."""
     return _gradsift_session.check
 
 

@@ -37,20 +37,20 @@ class LiveSession:
         self._worker = Worker(options, self._launchers)
         self._bugs: dict[str, Bug] = {}
         self._findings: list[str] = []
-        # A known bug is in the known-findings file already, with its witness.
+        # A known bug is in the known-findings file already, with its reproducer.
         self._known = {bug.signature for bug in self._worker.witnesses.bugs}
         for known in (known for known in options.relevant_known if not known.shipped):
             self._worker.witnesses.confirm(known.entry.bug)
 
-    def check(self, subject: Program | SearchStrategy[Program]) -> None:
+    def check(self, programs: Program | SearchStrategy[Program]) -> None:
         __tracebackhide__ = True
-        if isinstance(subject, Program):
+        if isinstance(programs, Program):
             for pipeline in dict.fromkeys(self.pipelines):
-                self._examine(subject, pipeline)
+                self._examine(programs, pipeline)
             return
-        if not isinstance(subject, SearchStrategy):
-            raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(subject).__name__}")
-        self._search(subject, range(self._budget.examples or 1), self.pipelines)
+        if not isinstance(programs, SearchStrategy):
+            raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
+        self._search(programs, range(self._budget.examples or 1), self.pipelines)
 
     def check_shard(self, shard: int, shards: int) -> None:
         """One part of the budget, on the programs that the options select."""
@@ -72,7 +72,7 @@ class LiveSession:
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             pytest.fail(f"gradsift checked nothing: {'; '.join(reasons) or 'no program was compiled'}", pytrace=False)
         if stale := [name for name, active in self._worker.witnesses.active.items() if not active]:
-            warnings.warn(f"stale known findings, whose witnesses pass here: {', '.join(stale)}", stacklevel=1)
+            warnings.warn(f"stale known findings, whose reproducers pass here: {', '.join(stale)}", stacklevel=1)
 
     def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
         """Fails the test if the program hits a new bug."""
@@ -86,8 +86,8 @@ class LiveSession:
             return outcome
         # Every xdist worker writes here, so each reads the folder afresh under the lock.
         with locked(self._out, _LOCK_SECONDS) as folder:
-            for dossier in outcome.dossiers:
-                folder.add(dossier)
+            for files in outcome.dossiers:
+                folder.add(files)
             for bug in unknown:
                 folder.hit(bug)
         findings = [folder.findings[bug.signature] for bug in unknown]
@@ -105,4 +105,4 @@ class LiveSession:
     def close(self) -> None:
         with contextlib.closing(self._launchers):
             self._worker.checker.restart()
-            self._worker.bench.restart()
+            self._worker.triage_checker.restart()

@@ -23,9 +23,13 @@ _SET_ASIDE = {
 }
 
 
+def _plural(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def finding_block(finding: Finding, place: Path) -> str:
     label = "regressed" if finding.state == "regressed" else finding.status
-    facts = [finding.kind, f"stage {finding.stage or 'unknown'}", f"{finding.steps} step{'s' * (finding.steps != 1)}"]
+    facts = [finding.kind, f"stage {finding.stage or 'unknown'}", _plural(finding.steps, "step")]
     facts += [finding.culprit] if finding.culprit else []
     facts += [f"showed in {finding.reruns.shown} of {finding.reruns.of} reruns"] if finding.status == "flaky" else []
     facts += ["awaits a GPU"] if finding.interpreted and finding.needs_triton else []
@@ -38,13 +42,11 @@ def finding_block(finding: Finding, place: Path) -> str:
 
 
 def replay_table(findings: Sequence[Finding], columns: Sequence[tuple[Build, list[str]]]) -> str:
-    table = Table(
-        "finding", "status", "stage", *(f"{b.torch} ({b.torch_git[:7]})" for b, _ in columns), "title", box=None
-    )
+    builds = [f"{build.torch} ({build.torch_git[:7]})" for build, _ in columns]
+    table = Table("finding", "status", "stage", *builds, "title", box=None)
     for row, finding in enumerate(findings):
-        table.add_row(
-            finding.id, finding.status, finding.stage, *(answers[row] for _, answers in columns), finding.title
-        )
+        answers = [column[row] for _, column in columns]
+        table.add_row(finding.id, finding.status, finding.stage, *answers, finding.title)
     console = Console(markup=False, highlight=False, emoji=False, width=400)
     with console.capture() as captured:
         console.print(table)
@@ -91,25 +93,24 @@ class Display:
         ]
         if summary.gpu_kernels:
             lines.append(f"  {summary.gpu_kernels} with GPU kernels, {summary.gpu_binaries} of them built to cubins")
-        drawn = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
-        counts = ", ".join(f"{name}\0{number}" for name, number in drawn if not name.startswith("op:"))
-        lines += [
-            textwrap.fill(f"drawn: {counts}", 120, initial_indent="  ", subsequent_indent="    ").replace("\0", " ")
-        ]
+        constructs = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
+        counts = ", ".join(f"{name}\0{number}" for name, number in constructs if not name.startswith("op:"))
+        # No line breaks between a name and its number.
+        lines.append(textwrap.fill(f"  generated: {counts}", 120, subsequent_indent="    ").replace("\0", " "))
         lines += [f"  {summary.ill_conditioned} ill-conditioned"] if summary.ill_conditioned else []
         for kind, label in _SET_ASIDE.items():
             lines += [f"  {number} {label}: {reason}" for reason, number in summary.reasons.get(kind, {}).items()]
         for finding in folder.findings.values():
             if hits := summary.hits.get(finding.id):
                 status = "seen before" if finding.status == "new" and finding.id not in summary.new else finding.status
-                lines.append(f"  {hits} hit{'s' * (hits != 1)} of {finding.id} ({status}): {finding.title}")
+                lines.append(f"  {_plural(hits, 'hit')} of {finding.id} ({status}): {finding.title}")
         lines += [f"  {summary.lost_workers} workers died and were replaced"] if summary.lost_workers else []
         titles = {finding.id: finding.title for finding in folder.findings.values()}
         for label, ids in {"still fails": summary.still_failing, "fixed": summary.fixed}.items():
             lines += [f"  {label}: {each}, {titles[each]}" for each in ids if each in titles]
-        lines += [f"  {len(summary.steering)} known findings were active"] if summary.steering else []
-        lines += [f"  stale here, where their witnesses pass: {', '.join(summary.stale)}"] if summary.stale else []
-        lines.append(f"{len(summary.new)} new finding{'s' * (len(summary.new) != 1)}; results are in {folder.path}")
+        lines += [f"  {len(summary.active_known)} known findings were active"] if summary.active_known else []
+        lines += [f"  stale here, where their reproducers pass: {', '.join(summary.stale)}"] if summary.stale else []
+        lines.append(f"{_plural(len(summary.new), 'new finding')}; results are in {folder.path}")
         lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
         self._console.print("\n".join(lines))
         if summary.internal_errors:

@@ -13,80 +13,117 @@ from ...strategies.ir.program import count_steps
 from ...strategies.tracing.validate import trace
 from ..run import emulation
 from ..run.checker import Case, Checker
-from ..run.pipelines import Pipeline, need_triton, pipeline_config
+from ..run.pipelines import BackendConfig, Pipeline, need_triton, pipeline_config
+from ..run.processes import Launcher
 from ..store.finding import Earlier, Finding, FindingFiles
 from ..store.folder import now
+from ..store.known_file import Entry
 from ..triage.bisect import results_by_config, with_needed_autotune_choice
 from ..triage.bug import Bug, Reruns
 from ..triage.flakiness import FreshProbe
 from ..triage.investigation import Result
+from ..triage.runner import Probe
 from ..triage.shrinking import Shrunk
+from ..triage.triage import Sighting
 from . import issue
-from .repro import first_that_shows, repro_of, variants
+from .repro import Repro, first_that_shows, repro_of, variants
 
 
-def write_up_pending(bench: Checker, case: Case, mismatch: Mismatch, pipeline: Pipeline) -> FindingFiles:
+def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFiles:
+    """Runs it at every stage, and as a script of its own."""
+    case, bug, launcher = result.shrunk.case, result.bug, checker.launcher
+    title = issue.title(msgspec.structs.replace(bug, stage=result.stage), case.program)
+    top = pipeline_config(pipeline, launcher.target.backend)
+    probe = FreshProbe(checker, result.history) if bug.unsteady else checker
+    with checker.impatient_if(bug.symptom):
+        stages = results_by_config(checker, probe, case, bug.symptom, top)
+    result = _also_compiled(probe, result, top)
+    graphs = _graphs(checker, result)
+    result, repro = _with_repro(checker, result, title)
+    finding = _finding(launcher, result, result.bug, repro, pipeline)
+    finding = msgspec.structs.replace(finding, stages=stages, needs_triton=repro.body.case.config.uses_triton)
+    return _files(launcher, finding, result.mismatch, repro, graphs)
+
+
+def write_up_known(checker: Checker, entry: Entry, case: Case, mismatch: Mismatch, pipeline: Pipeline) -> FindingFiles:
+    """Its reproducer has just failed at its stage. To prove that again would cost every run minutes."""
+    bug, launcher = msgspec.structs.replace(entry.bug, symptom=mismatch.symptom), checker.launcher
+    top = pipeline_config(pipeline, launcher.target.backend)
+    result = _also_compiled(checker, Result(Shrunk(case, mismatch.symptom), "known", mismatch), top)
+    repro = _plain_repro(launcher, entry.title or issue.title(bug, case.program), case, result)
+    finding = _finding(launcher, result, bug, repro, pipeline)
+    finding = msgspec.structs.replace(finding, known_as=entry.name, upstream=entry.upstream or None)
+    return _files(launcher, finding, result.mismatch, repro, _graphs(checker, result))
+
+
+def write_up_pending(launcher: Launcher, seen: Sighting, pipeline: Pipeline) -> FindingFiles:
     """As it was seen, with nothing run again."""
-    # Not its JSON, which spells out defaults once the program has been to another process.
+    case, mismatch = seen.case, seen.mismatch
+    # Not its JSON, which may or may not spell out defaults.
     digest = hashlib.sha256(f"{case.program} {mismatch.symptom}".encode()).hexdigest()[:16]
     bug = Bug(f"pending | {digest}", "pending", mismatch.symptom, None, case.config.compiled_autograd, ())
-    result = Result(Shrunk(case, mismatch.symptom, finished=False), "pending", located=False, mismatch=mismatch)
-    return write_up(bench, result, bug, pipeline, title=f"A mismatch ({mismatch.symptom.kind}) that is not yet shrunk")
+    result = Result(Shrunk(case, mismatch.symptom, finished=False), "pending", mismatch, located=False)
+    repro = _plain_repro(launcher, f"A mismatch ({mismatch.symptom.kind}) that is not yet shrunk", case, result)
+    return _files(launcher, _finding(launcher, result, bug, repro, pipeline), mismatch, repro, [])
 
 
-def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **overrides: str | None) -> FindingFiles:
-    case, mismatch, launcher = result.shrunk.case, result.mismatch, bench.launcher
-    assert mismatch is not None
-    failed_to_build = bool(mismatch.failure and mismatch.failure.of_build)
-    stage = "aot" if result.shrunk.in_aot else bug.stage
-    title = overrides.pop("title", None) or issue.title(msgspec.structs.replace(bug, stage=stage), case.program)
-    probe = FreshProbe(bench, result.history) if bug.unsteady else bench
-    # A known finding's witness has just failed at its stage. To prove it again would cost every run minutes.
-    pending, top = result.status == "pending", pipeline_config(pipeline, launcher.target.backend)
-    unproved = pending or result.status == "known"
-    with bench.impatient_if(bug.symptom):
-        stages = (
-            {case.config.label: "shows it"} if unproved else results_by_config(bench, probe, case, bug.symptom, top)
-        )
-    if bug.symptom.in_eager and not pending:
-        # Only a compiled run tells whether compiled code shares eager's mistake.
-        mismatch = probe.shows(Case(case.program, top), bug.symptom) or mismatch
-    has_graphs = case.config.backend and bug.symptom.kind not in ("crash", "hang") and not pending
-    graphs = bench.graphs(case) if has_graphs else []
-    steady = not (unproved or bug.unsteady or failed_to_build)
-    in_repro = with_needed_autotune_choice(bench, case, bug.symptom) if steady else case
-    plain = repro_of(title, in_repro, mismatch, launcher.build, launcher.target.preloads, result.history)
-    scripts = [plain] if result.status == "flaky" else variants(plain)
-    # What was seen once and never again, as after a sticky CUDA error, may meet another error in its script.
-    untried = unproved or (result.status == "flaky" and not result.reruns.shown)
-    working = plain if untried else first_that_shows(launcher, scripts)
-    reruns = result.reruns if untried else Reruns(result.reruns.shown + (working is not None), result.reruns.of + 1)
-    if working is None:
-        # A mismatch is ours until a standalone script shows it.
-        bug = replace(result, status="flaky").bug
-    repro = working or plain
-    finding = Finding(
+def _also_compiled(probe: Probe, result: Result, top: BackendConfig) -> Result:
+    """Only a compiled run tells whether compiled code shares eager's mistake."""
+    case, symptom = result.shrunk.case, result.shrunk.symptom
+    mismatch = symptom.in_eager and probe.shows(Case(case.program, top), symptom)
+    return replace(result, mismatch=mismatch) if mismatch else result
+
+
+def _graphs(checker: Checker, result: Result) -> list[tuple[str, str]]:
+    case, symptom = result.shrunk.case, result.shrunk.symptom
+    return checker.graphs(case) if case.config.backend and symptom.kind not in ("crash", "hang") else []
+
+
+def _failed_to_build(result: Result) -> bool:
+    return bool(result.mismatch.failure and result.mismatch.failure.of_build)
+
+
+def _plain_repro(launcher: Launcher, title: str, case: Case, result: Result) -> Repro:
+    return repro_of(title, case, result.mismatch, launcher.build, launcher.target.preloads, result.history)
+
+
+def _with_repro(checker: Checker, result: Result, title: str) -> tuple[Result, Repro]:
+    """The script counts as one more rerun. A mismatch that no script shows may be ours, so it is flaky."""
+    case, reruns, flaky = result.shrunk.case, result.reruns, result.status == "flaky"
+    if not (result.bug.unsteady or _failed_to_build(result)):
+        case = with_needed_autotune_choice(checker, case, result.shrunk.symptom)
+    plain = _plain_repro(checker.launcher, title, case, result)
+    if flaky and not reruns.shown:
+        # What was seen once and never again, as after a sticky CUDA error, may meet another error in its script.
+        return result, plain
+    if working := first_that_shows(checker.launcher, [plain] if flaky else variants(plain)):
+        return replace(result, reruns=Reruns(reruns.shown + 1, reruns.of + 1)), working
+    return replace(result, reruns=Reruns(reruns.shown, reruns.of + 1), status="flaky"), plain
+
+
+def _finding(launcher: Launcher, result: Result, bug: Bug, repro: Repro, pipeline: Pipeline) -> Finding:
+    case, mismatch, build = result.shrunk.case, result.mismatch, launcher.build
+    return Finding(
         format=1,
         id=hashlib.sha256(bug.signature.encode()).hexdigest()[:10],
         signature=bug.signature,
-        title=title,
+        title=repro.title,
         kind=bug.symptom.kind,
         detail=bug.symptom.detail,
         unsettled=bug.symptom.unsettled,
-        stage=stage,
-        needs_decompositions=stage != bug.stage,
+        stage=result.stage,
+        needs_decompositions=result.shrunk.in_aot,
         status=bug.status,
         first_seen=now(),
         last_seen=now(),
         pipeline=pipeline,
-        device=launcher.build.device,
-        interpreted=launcher.build.interpreted and need_triton([pipeline]),
-        ran_on=emulation.ran_on(launcher.build, repro.body.case.config, failed_to_build),
+        device=build.device,
+        interpreted=build.interpreted and need_triton([pipeline]),
+        ran_on=emulation.ran_on(build, repro.body.case.config, _failed_to_build(result)),
         needs_compiled_autograd=bug.needs_compiled_autograd,
-        needs_triton=repro.body.case.config.uses_triton and not unproved,
         wrong_party=mismatch.wrong_party,
-        torch=launcher.build.torch,
-        torch_git=launcher.build.torch_git,
+        torch=build.torch,
+        torch_git=build.torch_git,
         steps=count_steps(case.program),
         program=case.program,
         source=model_and_caller(case.program, trace(case.program), mismatch.trial),
@@ -94,8 +131,8 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         patterns=bug.patterns,
         observed=mismatch.observation and mismatch.observation.name,
         values=issue.values(mismatch),
-        stages=stages,
-        reruns=reruns,
+        stages={case.config.label: "shows it"},
+        reruns=result.reruns,
         history=tuple(Earlier(*earlier) for earlier in result.history),
         preloads=launcher.target.preloads,
         environment={name: value for name, value in os.environ.items() if name.startswith(("TORCH", "TRITON"))},
@@ -103,11 +140,14 @@ def write_up(bench: Checker, result: Result, bug: Bug, pipeline: Pipeline, **ove
         fully_shrunk=result.shrunk.finished,
         shrink_cpu_seconds=round(result.cpu_seconds, 1),
     )
-    finding = msgspec.structs.replace(finding, **overrides)
-    files = {name: text.encode() for name, text in repro.files().items()}
-    text = issue.report(finding, repro.script(), mismatch.failure and mismatch.failure.traceback, launcher.build)
-    files["report.md"] = text.encode()
-    files |= {f"graphs/{number:02}_{name}.py": graph.encode() for number, (name, graph) in enumerate(graphs, 1)}
-    preloads = map(Path, launcher.target.here(finding.preloads))
-    files |= {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in enumerate(preloads, 1)}
-    return FindingFiles(finding, files)
+
+
+def _files(
+    launcher: Launcher, finding: Finding, mismatch: Mismatch, repro: Repro, graphs: list[tuple[str, str]]
+) -> FindingFiles:
+    report = issue.report(finding, repro.script(), mismatch.failure and mismatch.failure.traceback, launcher.build)
+    texts = {**repro.files(), "report.md": report}
+    texts |= {f"graphs/{number:02}_{name}.py": graph for number, (name, graph) in enumerate(graphs, 1)}
+    preloads = enumerate(map(Path, launcher.target.here(finding.preloads)), 1)
+    files = {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in preloads}
+    return FindingFiles(finding, files | {name: text.encode() for name, text in texts.items()})

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..errors import CannotRun
 from ..run import emulation
-from ..triage.bug import Bug
+from ..triage.bug import Bug, Status
 from .files import read_text, write_atomically
 from .finding import Finding, FindingFiles
 from .summary import Summary
@@ -87,15 +87,15 @@ def one_finding(path: Path) -> tuple[Path, Finding]:
     return next(iter(found.items()))
 
 
-def store(folder: Path, dossier: FindingFiles) -> None:
-    in_use = {Path(preload).resolve() for preload in dossier.finding.preloads}
+def store(folder: Path, written: FindingFiles) -> None:
+    in_use = {Path(preload).resolve() for preload in written.finding.preloads}
     for old in (*folder.glob("graphs/[0-9]*_*"), *folder.glob("preloads/[0-9]*_*"), *folder.glob(emulation.FILE)):
         if old.resolve() not in in_use:
             old.unlink()
-    for name, content in dossier.files.items():
+    for name, content in written.files.items():
         write_atomically(folder / name, content)
     # Last, so that a finding is never without its repro.
-    write_json(folder / "finding.json", dossier.finding)
+    write_json(folder / "finding.json", written.finding)
 
 
 class Folder:
@@ -108,7 +108,10 @@ class Folder:
         self.runs = {summary.run: summary for summary in runs}
         self.latest = _read(path / "summary.json", Summary) if (path / "summary.json").exists() else None
         # Signatures of the `new` findings first seen, or regressed, since this was opened.
-        self.fresh: list[str] = []
+        self._fresh: list[str] = []
+
+    def having(self, *statuses: Status) -> list[Finding]:
+        return [finding for finding in self.findings.values() if finding.status in statuses]
 
     def place(self, finding: Finding) -> Path:
         return self._places.setdefault(finding.signature, self.path / "findings" / finding.id)
@@ -118,24 +121,24 @@ class Folder:
         taken = {finding.id for finding in self.findings.values()}
         return self.free_id(f"{int(wanted, 16) + 1:010x}") if wanted in taken else wanted
 
-    def add(self, dossier: FindingFiles) -> bool:
+    def add(self, written: FindingFiles) -> bool:
         """False if this adds nothing to a stored finding."""
-        finding, old = dossier.finding, self.findings.get(dossier.finding.signature)
+        finding, old = written.finding, self.findings.get(written.finding.signature)
         if old:
-            settled = old.status == finding.status or old.signature in self.fresh
+            settled = old.status == finding.status or old.signature in self._fresh
             if settled and old.state != "fixed":
                 return False
             state = "regressed" if old.state == "fixed" else old.state
             finding = replace(finding, id=old.id, first_seen=old.first_seen, hits=old.hits, state=state)
-        elif draft := self.findings.pop(dossier.supersedes, None):
+        elif draft := self.findings.pop(written.supersedes, None):
             finding = replace(finding, id=draft.id, first_seen=draft.first_seen)
             self._places[finding.signature] = self._places.pop(draft.signature)
         else:
             finding = replace(finding, id=self.free_id(finding.id))
         if finding.status == "new":
-            self.fresh.append(finding.signature)
+            self._fresh.append(finding.signature)
         self.findings[finding.signature] = finding
-        store(self.place(finding), FindingFiles(finding, dossier.files))
+        store(self.place(finding), FindingFiles(finding, written.files))
         return True
 
     def hit(self, bug: Bug) -> None:
@@ -148,7 +151,7 @@ class Folder:
         write_json(self.place(finding) / "finding.json", finding)
 
     def discard(self, pending: Iterable[str], keep_in: Path | None = None) -> None:
-        """Takes out the findings with these signatures that nothing has superseded."""
+        """Removes the findings with these signatures that nothing has superseded."""
         for signature in pending:
             if self.findings.pop(signature, None):
                 place = self._places.pop(signature)

@@ -14,7 +14,7 @@ from ...strategies.constructs.features import PARENTS
 from ...strategies.ir.program import Program
 from ..errors import CannotRun
 from ..minimize.patterns import TRAITS, Pattern
-from ..run.pipelines import PIPELINES, Stage, config_for, pipeline_config
+from ..run.pipelines import PIPELINES, BackendConfig, Stage, config_for, pipeline_config
 from ..triage.bug import Bug
 from .files import read_text, write_atomically
 from .finding import Finding
@@ -40,19 +40,22 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     patterns: tuple[Pattern, ...] = ()
     culprit: str | None = None
     signature: str | None = None
-    # Off for a bug that is much rarer than its pattern, where steering would cost more than it saves.
-    steer: bool = True
-    witness: str
+    # Off for a bug that is much rarer than its pattern, where avoiding that would cost more than it saves.
+    avoid: bool = msgspec.field(default=True, name="steer")
+    reproducer: str = msgspec.field(name="witness")
 
     @property
     def program(self) -> Program:
-        return Program.from_json(self.witness)
+        return Program.from_json(self.reproducer)
 
     @property
     def bug(self) -> Bug:
         name, symptom = self.signature or f"known | {self.name}", Symptom(self.kind, self.detail, self.stage == "eager")
         needs = self.needs_compiled_autograd
         return Bug(name, "known", symptom, self.stage, needs, self.patterns, self.culprit)
+
+    def config_in(self, top: BackendConfig) -> BackendConfig | None:
+        return config_for(self.stage, self.needs_compiled_autograd, top)
 
     def describes(self, symptom: Symptom) -> bool:
         detail_fits = self.detail in symptom.detail if symptom.is_failure else self.detail == symptom.detail
@@ -104,11 +107,11 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if any(known.entry.name == entry.name for known in earlier):
         return "an earlier entry has the same name"
     tops = [*PIPELINES.values(), pipeline_config("aot", "any_backend")]
-    if not any(config_for(entry.stage, entry.needs_compiled_autograd, top) for top in tops):
+    if not any(map(entry.config_in, tops)):
         needs = str(entry.needs_compiled_autograd).lower()
         return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {needs}"
     if not (entry.patterns or entry.culprit or entry.signature):
-        return "it needs patterns, a culprit or a signature, or it would excuse every program"
+        return "it needs patterns, a culprit or a signature, or it would match every program"
     if not all(pattern and all(site.split() for site in pattern) for pattern in entry.patterns):
         return "a pattern is empty"
     for trait in (trait for pattern in entry.patterns for site in pattern for trait in site.split()):
@@ -118,7 +121,7 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     try:
         entry.program  # noqa: B018
     except msgspec.MsgspecError as error:
-        return f"the witness is not a program: {error}"
+        return f"`witness` is not a program: {error}"
     return None
 
 
@@ -129,7 +132,7 @@ def accept(finding: Finding, path: Path) -> bool:
     if finding.status == "pending":
         raise CannotRun(f"finding {finding.id} is not yet shrunk; run `gradsift shrink` on it first")
     if finding.shows_from is None or finding.bug.unsteady:
-        raise CannotRun(f"finding {finding.id} does not show by itself every time, so it has no witness to accept")
+        raise CannotRun(f"finding {finding.id} does not show by itself every time, so it has no reproducer to accept")
     text = read_text(path) if path.exists() else ""
     if any(known.entry.signature == finding.signature for known in _parse(path, text)):
         return False
@@ -143,7 +146,7 @@ def accept(finding: Finding, path: Path) -> bool:
         patterns=tuple(filter(None, finding.patterns)),
         culprit=finding.culprit,
         signature=finding.signature,
-        witness="",
+        reproducer="",
     )
     fields = {name: value for name, value in msgspec.to_builtins(entry).items() if name not in ("patterns", "witness")}
     # JSON's arrays of plain strings are TOML too, and no program holds a quote.

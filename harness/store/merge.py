@@ -13,7 +13,7 @@ from .finding import Finding
 from .folder import Folder, write_json
 from .summary import Summary
 
-_NOT_ADDED = ("format", "seed", "drawn")
+_NOT_ADDED = ("format", "seed", "generated")
 
 
 def merge(sources: Sequence[Folder], out: Folder) -> None:

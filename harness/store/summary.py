@@ -1,18 +1,16 @@
 """What came of one program, and of a whole run."""
 
-import datetime
 import itertools
+from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
-from ..run import emulation
-from ..run.target import Build
 from ..triage.bug import Bug
 from .finding import FindingFiles
 
 if TYPE_CHECKING:
-    from ..campaign.options import Options
+    from ..triage.triage import Unexplained
 
 _FAMILIES = ("view", "write", "checkpoint", "function", "effect")
 # The constructs of which it is counted how often each two meet.
@@ -30,17 +28,24 @@ class Budget(msgspec.Struct, frozen=True):
 
 
 class Outcome(msgspec.Struct):
+    """What has come of one program so far. It is plain data, so any worker can carry on with it."""
+
     steps: int = 0
     checking_seconds: float = 0
-    # Names of the counts in Summary that this program adds to.
+    # The fields of its verdict that are set. Summary counts most of them.
     counted: list[str] = []
     constructs: list[str] = []
     # Why something was set aside, by kind.
     reasons: list[tuple[str, str]] = []
     hits: dict[str, Bug] = {}
     dossiers: list[FindingFiles] = []
-    # By the name of each known finding whose witness has run, whether that failed.
+    # By the name of each known finding whose reproducer has run, whether that failed.
     active: dict[str, bool] = {}
+    # The mismatch to minimize next, and the finding that stands for it until then.
+    unexplained: "Unexplained | None" = None
+    pending: FindingFiles | None = None
+    # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
+    stored_as: dict[str, Bug] = {}
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -79,8 +84,8 @@ class Summary(msgspec.Struct, kw_only=True):
     families: dict[str, int] = {}
     constructs: dict[str, int] = {}
     reasons: dict[str, dict[str, int]] = {}
-    # Of the known findings whose witnesses have run, the names of those that failed and of those that did not.
-    steering: list[str] = []
+    # Of the known findings whose reproducers have run, the names of those that failed and of those that did not.
+    active_known: list[str] = msgspec.field(default_factory=list, name="steering")
     stale: list[str] = []
     # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
     hits: dict[str, int] = {}
@@ -92,47 +97,35 @@ class Summary(msgspec.Struct, kw_only=True):
     lost_workers: int = 0
     # For a folder that was merged, the runs that this one adds up.
     merged: list[str] = []
-    # What `--resume` needs. Indices below `drawn` are done, but for the `unfinished`.
+    # What `--resume` needs. Indices below `generated` are done, but for the `unfinished`.
     started: str = ""
     finished: bool = True
     budget: Budget = Budget()
     search_seconds: float = 0
-    drawn: int = 0
+    generated: int = msgspec.field(default=0, name="drawn")
     unfinished: list[int] = []
     known: str | None = None
     backend: str | None = None
     baseline: str | None = None
     preloads: tuple[str, ...] = ()
 
-    @classmethod
-    def beginning(cls, options: "Options", build: Build, seed: int, budget: Budget) -> "Summary":
-        start = datetime.datetime.now(datetime.UTC)
-        return cls(
-            run=start.strftime("%Y%m%dT%H%M%S.%fZ"),
-            started=start.isoformat(timespec="seconds"),
-            finished=False,
-            torch=build.torch,
-            torch_git=build.torch_git,
-            device=build.device,
-            interpreted=build.interpreted,
-            ran_on=emulation.by_pipeline(build, options.pipelines),
-            seed=seed,
-            budget=budget,
-            pipelines=options.pipelines,
-            focus=options.selection.focus,
-            exclude=options.selection.exclude,
-            known=options.known_file,
-            backend=options.target.backend,
-            baseline=options.baseline,
-            preloads=options.target.preloads,
-        )
-
     def add(self, outcome: Outcome) -> None:
         self.programs += 1
         self.steps += outcome.steps
         self.checking_seconds = round(self.checking_seconds + outcome.checking_seconds, 2)
-        for name in outcome.counted:
-            setattr(self, name, getattr(self, name) + 1)
+        counted = Counter(outcome.counted)
+        self.invalid += counted["invalid"]
+        self.unsupported += counted["unsupported"]
+        self.ill_conditioned += counted["ill_conditioned"]
+        self.unsettled += counted["unsettled"]
+        self.refused += counted["refused"]
+        self.checked += counted["checked"]
+        self.compiled_autograd += counted["compiled_autograd"]
+        self.triton_kernels += counted["triton_kernels"]
+        self.gpu_kernels += counted["gpu_kernels"]
+        self.gpu_binaries += counted["gpu_binaries"]
+        self.jax_checked += counted["jax_checked"]
+        self.fused_attention += counted["fused_attention"]
         for name in outcome.constructs:
             count(self.constructs, name)
         for pair in itertools.combinations([name for name in PAIRED if name in outcome.constructs], 2):
@@ -140,15 +133,16 @@ class Summary(msgspec.Struct, kw_only=True):
         self.families = {name: self.constructs[name] for name in _FAMILIES if name in self.constructs}
         for kind, reason in outcome.reasons:
             count(self.reasons.setdefault(kind, {}), reason)
-        self.witnessed(outcome.active)
+        self.note_active(outcome.active)
 
     @property
     def active(self) -> dict[str, bool]:
-        return {**dict.fromkeys(self.stale, False), **dict.fromkeys(self.steering, True)}
+        return {**dict.fromkeys(self.stale, False), **dict.fromkeys(self.active_known, True)}
 
-    def witnessed(self, active: dict[str, bool]) -> None:
+    def note_active(self, active: dict[str, bool]) -> None:
         every = sorted((active | self.active).items())
-        self.steering, self.stale = ([name for name, fails in every if fails == wanted] for wanted in (True, False))
+        self.active_known = [name for name, fails in every if fails]
+        self.stale = [name for name, fails in every if not fails]
 
 
 def count(counts: dict[str, int], key: str) -> None:

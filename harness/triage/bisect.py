@@ -11,46 +11,54 @@ from ...oracles.judge.verdict import Mismatch, Symptom
 from ...strategies.constructs.features import SYMBOLIC, features
 from ...strategies.ir.program import AUTOTUNE_CHOICES
 from ...strategies.tracing.validate import trace
-from ..run.checker import Case, Checker, Probe
+from ..run.checker import Case
 from ..run.pipelines import DECOMPOSITIONS_ALONE, EAGER, BackendConfig, bisection_order
+from .runner import Probe, Runner
 
 
-def locate(probe: Probe, case: Case, symptom: Symptom) -> BackendConfig | None:
-    """The cheapest config that shows the symptom. None if not even the case's own does."""
-
-    def shows(config: BackendConfig) -> bool:
-        return probe.shows(Case(case.program, config), symptom) is not None
-
-    if symptom.in_eager:
-        return EAGER if shows(EAGER) else None
-    configs = bisection_order(case.config)
-    # One cheap compile says which half of the ladder to climb.
-    middle = [config for config in configs if config.backend == "aot_eager" and not config.own][-1:]
-    if middle and middle[0] != case.config and not shows(middle[0]):
-        configs = configs[configs.index(middle[0]) + 1 :]
-    return next(filter(shows, configs), None)
+def locate(probe: Probe, case: Case, symptom: Symptom) -> Case | None:
+    """The case at the cheapest config that shows the symptom. None if not even its own does."""
+    configs = [EAGER] if symptom.in_eager else bisection_order(case.config)
+    # One cheap compile says which half of the configs to go through.
+    middle = next((each for each in reversed(configs) if each.backend == "aot_eager" and not each.own), None)
+    if middle and middle != case.config and not probe.shows(Case(case.program, middle), symptom):
+        configs = configs[configs.index(middle) + 1 :]
+    cases = (Case(case.program, config) for config in configs)
+    return next((each for each in cases if probe.shows(each, symptom)), None)
 
 
-def first_error(checker: Checker, case: Case) -> tuple[BackendConfig, Mismatch] | None:
-    """Later stages reword an error, so this is the cheapest config that raises at all."""
+def locate_mismatch(runner: Runner, case: Case, mismatch: Mismatch) -> tuple[Case, Mismatch] | None:
+    # No stage rewords a CUDA error, so another error at an earlier one is another bug.
+    if mismatch.symptom.kind == "error" and not (mismatch.failure and mismatch.failure.of_device):
+        return _first_error(runner, case)
+    located = locate(runner, case, mismatch.symptom)
+    return (located, mismatch) if located else None
 
-    def error_at(config: BackendConfig) -> tuple[BackendConfig, Mismatch] | None:
-        mismatches = checker.check(Case(case.program, config), with_jax=False).mismatches
-        return next(((config, mismatch) for mismatch in mismatches if mismatch.symptom.kind == "error"), None)
 
-    dynamo, *above = bisection_order(case.config)
-    first = next(filter(None, map(error_at, above)), None)
+def _first_error(runner: Runner, case: Case) -> tuple[Case, Mismatch] | None:
+    """Later stages reword an error, so this is at the cheapest config that raises at all."""
+
+    def error_in(each: Case) -> tuple[Case, Mismatch] | None:
+        mismatches = runner.check(each, with_jax=False).mismatches
+        return next(((each, mismatch) for mismatch in mismatches if mismatch.symptom.kind == "error"), None)
+
+    dynamo, *above = (Case(case.program, config) for config in bisection_order(case.config))
+    first = next(filter(None, map(error_in, above)), None)
     # Dynamo's own backend has errors that AOTAutograd's tracing never meets.
-    return (error_at(dynamo) if not above or (first and first[0] == above[0]) else None) or first
+    return (error_in(dynamo) if not above or (first and first[0] == above[0]) else None) or first
+
+
+def with_every_part(case: Case) -> Case:
+    return Case(case.program, replace(case.config, disabled=()))
 
 
 def without_part(config: BackendConfig, *parts: str) -> BackendConfig:
     return replace(config, disabled=(*config.disabled, *parts))
 
 
-def is_cured(checker: Checker, case: Case, symptom: Symptom, *parts: str) -> bool:
+def is_cured(runner: Runner, case: Case, symptom: Symptom, *parts: str) -> bool:
     """Switching a part off may break the compiler in another way, which cures nothing."""
-    verdict = checker.check(Case(case.program, without_part(case.config, *parts)), with_jax=False)
+    verdict = runner.check(Case(case.program, without_part(case.config, *parts)), with_jax=False)
     broken = verdict.unsupported or verdict.refused or any(mismatch.failure for mismatch in verdict.mismatches)
     return not broken and verdict.showing(symptom) is None
 
@@ -59,7 +67,7 @@ class _OutOfTime(Exception):
     pass
 
 
-def find_culprit(checker: Checker, case: Case, symptom: Symptom, seconds: float = math.inf) -> str | None:
+def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = math.inf) -> str | None:
     """Through the hooks of `torch._inductor.compiler_bisector`. None unless one part alone proves to blame in time."""
     if case.config.stage not in ("decomposition", "inductor") or symptom.kind in ("crash", "hang"):
         return None
@@ -68,9 +76,9 @@ def find_culprit(checker: Checker, case: Case, symptom: Symptom, seconds: float 
     def cures(*parts: str) -> bool:
         if time.monotonic() > deadline:
             raise _OutOfTime
-        return is_cured(checker, case, symptom, *parts)
+        return is_cured(runner, case, symptom, *parts)
 
-    parts = [part for part in checker.parts(case) if part not in case.config.disabled]
+    parts = [part for part in runner.parts(case) if part not in case.config.disabled]
     # Switching a lowering off reschedules a graph, which may by chance put an effect right.
     by_chance = symptom.kind == "effect" and symptom.detail
     lowerings = [part for part in parts if part.startswith("lowerings:") and not by_chance]
@@ -98,7 +106,7 @@ def _curing_pass(cures: Callable[..., bool], passes: list[str]) -> str | None:
     return _only_cure(cures, passes)
 
 
-def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, culprit: str | None) -> bool:
+def decompositions_are_innocent(runner: Runner, case: Case, symptom: Symptom, culprit: str | None) -> bool:
     """Whether they are right when run eagerly. Then they only hand AOTAutograd a graph that it gets wrong."""
     if case.config.stage != "decomposition" or case.config.compiled_autograd or symptom.is_failure:
         return False
@@ -106,10 +114,10 @@ def decompositions_are_innocent(checker: Checker, case: Case, symptom: Symptom, 
     if not features(case.program, trace(case.program)).isdisjoint([*SYMBOLIC, "random", "thread"]):
         return False
     alone = Case(case.program, DECOMPOSITIONS_ALONE)
-    return not checker.check(alone, with_jax=False).mismatches and (not culprit or culprit in checker.parts(alone))
+    return not runner.check(alone, with_jax=False).mismatches and (not culprit or culprit in runner.parts(alone))
 
 
-def with_needed_autotune_choice(checker: Checker, case: Case, symptom: Symptom) -> Case:
+def with_needed_autotune_choice(runner: Runner, case: Case, symptom: Symptom) -> Case:
     """A GPU runs whichever of a kernel's configs was fastest. If only some show the symptom, this chooses one."""
     program = case.program
     if program.settings.autotune_choice or case.config.kernels != "triton" or symptom.kind == "hang":
@@ -118,18 +126,16 @@ def with_needed_autotune_choice(checker: Checker, case: Case, symptom: Symptom) 
         Case(replace(program, settings=replace(program.settings, autotune_choice=choice)), case.config)
         for choice in range(1, AUTOTUNE_CHOICES + 1)
     ]
-    showing = [choice for choice in choices if checker.shows(choice, symptom)]
+    showing = [choice for choice in choices if runner.shows(choice, symptom)]
     return showing[0] if 0 < len(showing) < len(choices) else case
 
 
-def results_by_config(
-    checker: Checker, probe: Probe, case: Case, symptom: Symptom, top: BackendConfig
-) -> dict[str, str]:
-    """`probe` runs on `checker`, which then knows what else there was to see."""
+def results_by_config(runner: Runner, probe: Probe, case: Case, symptom: Symptom, top: BackendConfig) -> dict[str, str]:
+    """`probe` runs on `runner`, which then knows what else there was to see."""
     results = {}
     for config in [EAGER, *bisection_order(top)] if symptom.in_eager else bisection_order(top):
         shown = probe.shows(Case(case.program, config), symptom)
-        verdict = checker.check(Case(case.program, config), with_jax=symptom.in_eager)
+        verdict = runner.check(Case(case.program, config), with_jax=symptom.in_eager)
         if shown and not (config.backend and shown.wrong_party == "eager"):
             results[config.label] = "shows it"
         elif other := next((m for m in verdict.mismatches if m is not shown), None):

@@ -1,4 +1,4 @@
-"""A bug as triage knows it: enough to recognise it in another program, and to take it out of one."""
+"""A bug as triage knows it: enough to recognise it in another program, and to remove it from one."""
 
 import re
 from collections.abc import Set
@@ -55,11 +55,8 @@ class Bug(msgspec.Struct, frozen=True):
 
     def may_surface_at(self, config: BackendConfig) -> bool:
         """Decomposed, a program gives the same AOTAutograd another graph."""
-        return self.is_at(config) or (self.stage, config.stage, config.compiled_autograd) == (
-            "aot",
-            "decomposition",
-            False,
-        )
+        decomposed = config.stage == "decomposition" and not config.compiled_autograd
+        return self.is_at(config) or (self.stage == "aot" and decomposed)
 
     def also_seen_as(self, patterns: tuple[Pattern, ...]) -> "Bug":
         return replace(self, patterns=tuple(dict.fromkeys([*self.patterns, *patterns])))

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from ...oracles.judge.verdict import Mismatch, Symptom
 from ...strategies.ir.program import Call, Input, Program
 from ..minimize.reducer import Reducer
-from ..run.checker import Case, Checker
+from ..run.checker import Case
 from .bug import Reruns
+from .runner import Runner
 
 _RERUNS = 4
 _RERUNS_FOR_A_RATE = 12
@@ -21,14 +22,14 @@ _PLAINEST = Program(1, (Input("x1", (2,)),), (Call("scale", ("x1",), "t1", {"val
 class FreshProbe:
     """Asks each question in new processes, after `history`, until one shows the symptom or `tries` have not."""
 
-    checker: Checker
+    runner: Runner
     history: Sequence[Case] = ()
     tries: int = 1
 
     def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
         for _ in range(self.tries):
-            self.checker.restart(self.history)
-            if mismatch := self.checker.shows(case, symptom):
+            self.runner.restart(self.history)
+            if mismatch := self.runner.shows(case, symptom):
                 return mismatch
         return None
 
@@ -43,21 +44,19 @@ def count_reruns(probe: FreshProbe, case: Case, symptom: Symptom) -> tuple[Rerun
     return Reruns(sum(map(bool, seen)), len(seen)), next(filter(None, seen), None)
 
 
-def needed_history(checker: Checker, history: Sequence[Case], case: Case, symptom: Symptom) -> list[Case] | None:
-    """The latest part of a subject's history after which the symptom shows, if there is one."""
+def needed_history(runner: Runner, history: Sequence[Case], case: Case, symptom: Symptom) -> list[Case] | None:
+    """The latest part of a process's history after which the symptom shows, if there is one."""
     length = 0
     while length < len(history):
         length = max(1, 4 * length)
-        if FreshProbe(checker, history[-length:]).shows(case, symptom):
+        if FreshProbe(runner, history[-length:]).shows(case, symptom):
             return list(history[-length:])
     return None
 
 
-def shortest_history(
-    checker: Checker, history: list[Case], case: Case, symptom: Symptom, deadline: float
-) -> list[Case]:
+def shortest_history(runner: Runner, history: list[Case], case: Case, symptom: Symptom, deadline: float) -> list[Case]:
     def works(candidate: list[Case]) -> bool:
-        return time.monotonic() < deadline and FreshProbe(checker, candidate).shows(case, symptom) is not None
+        return time.monotonic() < deadline and FreshProbe(runner, candidate).shows(case, symptom) is not None
 
     # If only their number matters, plain programs make every later try cheap.
     if works(plain := [Case(_PLAINEST, earlier.config) for earlier in history]):

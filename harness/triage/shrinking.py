@@ -1,10 +1,9 @@
 """From a program that shows a symptom to the smallest one with the same bug, and what that bug is."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Symptom
 from ...strategies.ir.program import Program, calls
@@ -13,10 +12,11 @@ from ..minimize.passes import exposures, with_plain_shapes
 from ..minimize.pattern_removal import essential_pattern, interchangeable_ops
 from ..minimize.patterns import Pattern, matches, pattern_of, sites
 from ..minimize.reducer import Reducer, valid
-from ..run.checker import Case, Checker, Probe
+from ..run.checker import Case
 from ..run.pipelines import EAGER, bisection_order
-from .bisect import decompositions_are_innocent, find_culprit, is_cured
+from .bisect import decompositions_are_innocent, find_culprit, is_cured, with_every_part
 from .bug import Bug
+from .runner import Probe, Runner
 
 # A program that is not fully shrunk has dozens of lowerings to try, and each costs a slow compile.
 _CULPRIT_SECONDS_IF_UNSHRUNK = 60
@@ -35,84 +35,84 @@ class Shrunk:
     in_aot: bool = False
 
 
+@dataclass(frozen=True)
 class Shrinker:
-    """`allowed` is a further test of each candidate that still shows the symptom."""
+    runner: Runner
+    others: Sequence[Bug]
+    deadline: float
+    # A further test of each candidate that still shows the symptom.
+    allowed: Callable[[Program, Symptom], bool] = lambda *_: True
 
-    def __init__(
-        self,
-        probe: Probe,
-        others: Sequence[Bug],
-        deadline: float,
-        allowed: Callable[[Program, Symptom], bool] = lambda *_: True,
-    ) -> None:
-        self._probe, self._others, self._deadline, self._allowed = probe, others, deadline, allowed
+    def reduce(self, probe: Probe, case: Case, symptom: Symptom) -> Shrunk:
+        """Only makes the program small, which is all that can be done where answers may change."""
+        reducer = self._reducer(probe, case, symptom, self.others)
+        program = reducer.reduce(case.program)
+        pattern = pattern_of(program, trace(program), {call.op for call in calls(program.steps)})
+        return Shrunk(Case(program, case.config), symptom, (pattern,), finished=not reducer.out_of_time)
 
     def shrink(self, case: Case, symptom: Symptom) -> Shrunk:
-        config = case.config
-        reducer = self._reducer(case, symptom, self._others)
-        program = reducer.reduce(case.program)
-        # Lookups of the culprit and the pattern need answers that do not change.
-        if not isinstance(checker := self._probe, Checker) or symptom.kind == "hang" or symptom.unsettled:
-            patterns = (pattern_of(program, trace(program), _ops(program)),)
-            return Shrunk(Case(program, config), symptom, patterns, finished=not reducer.out_of_time)
-        if not reducer.out_of_time and (cause := self._cause(checker, Case(program, config), symptom)):
+        small = self.reduce(self.runner, case, symptom)
+        if symptom.kind == "hang" or symptom.unsettled:
+            return small
+        if small.finished and (cause := self._cause(small.case, symptom)):
             return self.shrink(*cause)
-        specific = pattern_of(program, trace(program), _ops(program))
-        seconds = _CULPRIT_SECONDS_IF_UNSHRUNK if reducer.out_of_time else math.inf
-        culprit = find_culprit(checker, Case(program, config), symptom, seconds)
-        # From here on, arriving at the pattern of an earlier finding is how a duplicate is told.
-        known = [bug for bug in self._others if bug.status == "known"]
-        reducer = self._reducer(Case(program, config), symptom, known, culprit)
-        plainest = reducer.with_plainest_ops(program)
-        if culprit is None and plainest != program:
-            culprit = find_culprit(checker, Case(plainest, config), symptom)
-        essential = essential_pattern(plainest, reducer.keeps_bug)
-        if not essential and not reducer.keeps_bug(with_plain_shapes(plainest)):
-            # An empty pattern would claim every program.
-            essential = ("input odd_shape",)
-        anyhow = frozenset(interchangeable_ops(plainest, reducer.keeps_bug))
-        if symptom.kind == "effect" and symptom.detail:
-            # The effect that went astray is known. What else the program needs only sways scheduling and pruning.
-            essential = specific = tuple(
-                site for site in essential if {"log", "hook"} & set(site.split()) or "settings" in site
-            )
-        patterns = tuple(dict.fromkeys([essential, specific] if essential and plainest != program else [essential]))
-        in_aot = decompositions_are_innocent(checker, Case(plainest, config), symptom, culprit)
-        culprit = None if in_aot else culprit
-        return Shrunk(Case(plainest, config), symptom, patterns, culprit, not reducer.out_of_time, anyhow, in_aot)
+        return self._identify(small)
 
-    def _reducer(self, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None) -> Reducer:
-        configs = (
-            [replace(config, disabled=()) for config in bisection_order(start.config)]
-            if start.config.backend
-            else [EAGER]
-        )
+    def _identify(self, small: Shrunk) -> Shrunk:
+        """Adds the culprit, the plainest ops that will do, and the pattern that the bug needs."""
+        runner, case, symptom = self.runner, small.case, small.symptom
+        seconds = _CULPRIT_SECONDS_IF_UNSHRUNK if time.monotonic() > self.deadline else math.inf
+        culprit = find_culprit(runner, case, symptom, seconds)
+        # From here on, arriving at the pattern of an earlier finding is how a duplicate is told.
+        known = [bug for bug in self.others if bug.status == "known"]
+        reducer = self._reducer(runner, case, symptom, known, culprit)
+        plainest = Case(reducer.with_plainest_ops(case.program), case.config)
+        if culprit is None and plainest != case:
+            culprit = find_culprit(runner, plainest, symptom)
+        patterns = _patterns(small, plainest.program, reducer)
+        any_op = frozenset(interchangeable_ops(plainest.program, reducer.keeps_bug))
+        in_aot = decompositions_are_innocent(runner, plainest, symptom, culprit)
+        return Shrunk(plainest, symptom, patterns, None if in_aot else culprit, not reducer.out_of_time, any_op, in_aot)
+
+    def _reducer(
+        self, probe: Probe, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None
+    ) -> Reducer:
+        """It keeps the culprit, and stays clear of the patterns of those `bugs` that look the same."""
+        configs = bisection_order(with_every_part(start).config) if start.config.backend else [EAGER]
         lookalikes = [bug for bug in bugs if bug.shows_as(symptom) and any(map(bug.is_at, configs))]
         at_start = sites(start.program, trace(start.program))
         avoided = [pattern for bug in lookalikes for pattern in bug.patterns if not matches(pattern, at_start)]
 
         def shows(program: Program) -> bool:
             found, case = sites(program, trace(program)), Case(program, start.config)
-            if any(matches(pattern, found) for pattern in avoided) or not self._probe.shows(case, symptom):
+            if any(matches(pattern, found) for pattern in avoided) or not probe.shows(case, symptom):
                 return False
-            if culprit and isinstance(self._probe, Checker) and not is_cured(self._probe, case, symptom, culprit):
-                return False
-            return self._allowed(program, symptom)
+            return (not culprit or is_cured(self.runner, case, symptom, culprit)) and self.allowed(program, symptom)
 
-        return Reducer(shows, self._deadline)
+        return Reducer(shows, self.deadline)
 
-    def _cause(self, checker: Checker, case: Case, symptom: Symptom) -> tuple[Case, Symptom] | None:
+    def _cause(self, case: Case, symptom: Symptom) -> tuple[Case, Symptom] | None:
         """A wrong gradient, state or log may only follow from a wrong value that nothing returned."""
         if symptom.detail or symptom.kind == "output":
             return None
         for exposed in filter(None, map(valid, exposures(case.program, trace(case.program)))):
-            for mismatch in checker.check(Case(exposed, case.config), with_jax=symptom.in_eager).mismatches:
+            for mismatch in self.runner.check(Case(exposed, case.config), with_jax=symptom.in_eager).mismatches:
                 cause = mismatch.symptom
                 earlier = cause != symptom and cause.can_cause(symptom)
-                if earlier and self._reducer(case, cause, self._others).keeps_bug(exposed):
+                if earlier and self._reducer(self.runner, case, cause, self.others).keeps_bug(exposed):
                     return Case(exposed, case.config), cause
         return None
 
 
-def _ops(program: Program) -> set[str]:
-    return {call.op for call in calls(program.steps)}
+def _patterns(small: Shrunk, plainest: Program, reducer: Reducer) -> tuple[Pattern, ...]:
+    """What the plainest program cannot do without, and then the pattern from before its ops were replaced."""
+    essential = essential_pattern(plainest, reducer.keeps_bug)
+    if not essential and not reducer.keeps_bug(with_plain_shapes(plainest)):
+        # An empty pattern would claim every program.
+        essential = ("input odd_shape",)
+    if small.symptom.kind == "effect" and small.symptom.detail:
+        # The effect that went astray is known. What else the program needs only sways scheduling and pruning.
+        return (tuple(site for site in essential if {"log", "hook"} & set(site.split()) or "settings" in site),)
+    if essential and plainest != small.case.program:
+        return tuple(dict.fromkeys([essential, *small.patterns]))
+    return (essential,)

@@ -121,7 +121,7 @@ def test_a_finding_outlives_kill_9_and_is_followed_through_the_next_nights(start
     assert finding.id in (out / "report.html").read_text()
 
 
-def test_a_run_that_is_interrupted_or_loses_workers_draws_what_an_undisturbed_one_does(start, gradsift, tmp_path):
+def test_a_run_that_is_interrupted_or_loses_workers_generates_what_an_undisturbed_one_does(start, gradsift, tmp_path):
     options = [*QUICK, "--seed=3", "--max-examples=12", "--known=none"]
     assert gradsift("fuzz", *options, "--workers=2", "--out=whole").returncode == 0
 
@@ -177,7 +177,7 @@ def test_a_folder_that_cannot_grow_still_opens(tmp_path):
     assert not list(tmp_path.rglob("*.draft"))
 
 
-def test_a_full_disk_or_a_runaway_subject_is_no_finding(planted, monkeypatch):
+def test_a_full_disk_or_a_runaway_process_is_no_finding(planted, monkeypatch):
     fault = """
 import errno, os, time, torch
 from torch._dynamo.output_graph import OutputGraph
@@ -215,6 +215,6 @@ def test_the_nightly_script_weights_pipelines_and_resumes_a_requeued_job(tmp_pat
     refused(arguments(GRADSIFT_MIX="aot"), "PIPELINE:TURNS")
 
 
-def test_each_night_draws_other_programs_even_in_ci(gradsift):
+def test_each_night_generates_other_programs_even_in_ci(gradsift):
     first, second = (gradsift("generate", "--max-examples=3", env={**os.environ, "CI": "true"}) for _ in range(2))
     assert first.stdout.partition("\n")[2] != second.stdout.partition("\n")[2]

@@ -33,13 +33,17 @@ QUICK = ["--pipeline=aot", "--workers=1", "--known=none", "--device=cpu"]
         (["accept", "."], "holds no finding.json"),
         (["report", "."], "is not an output folder"),
         (["merge", "missing", "--out=out"], "missing is not an output folder"),
-        (["fuzz", "--focus=own_op"], "pass --ops"),
         (["fuzz", "--backend=a b"], "the name that a backend was registered under"),
         (["fuzz", "--backend=mine", "--pipeline=torchscript"], "builds on the triton, cpp or aot pipeline"),
     ],
 )
-def test_bad_input_is_one_line_and_exit_2(gradsift, args, cause):
-    refused(gradsift(*args), cause)
+def test_bad_input_is_one_line_and_exit_2(gradsift_here, args, cause):
+    refused(gradsift_here(*args), cause)
+
+
+def test_a_focus_on_own_ops_needs_some(gradsift):
+    """In a process of its own, since ops stay registered."""
+    refused(gradsift("fuzz", "--focus=own_op"), "pass --ops")
 
 
 def test_an_unfit_machine_is_one_line_and_exit_2(gradsift, tmp_path):
@@ -63,7 +67,7 @@ def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path)
     assert min(summary[count] for count in ("checked", "compiled_autograd", "triton_kernels", "jax_checked")) >= 2
     assert summary["cpu_seconds"] > summary["checking_seconds"] > 0 and summary["steering"]
     assert summary["constructs"]["op:tanh"] == 3 and "hook" not in summary["constructs"]
-    assert "drawn: pointwise 3" in result.stdout
+    assert "generated: pointwise 3" in result.stdout
 
 
 def test_a_stored_finding_replays_shrinks_and_never_runs_its_preload_unasked(gradsift, tmp_path):

@@ -62,6 +62,15 @@ def test_imports():
     assert result.returncode == 0 and "gradsift findings" not in result.stdout, result.stdout
 
 
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("pipeline=tritn", "one of triton,"), ("device=tpu", "tpu"), ("max-examples=0", "at least 1")],
+)
+def test_a_bad_pytest_option_is_a_usage_error(tmp_path, capsys, option, cause):
+    assert pytest.main([str(tmp_path), f"--gradsift-{option}"]) == pytest.ExitCode.USAGE_ERROR
+    assert cause in capsys.readouterr().err
+
+
 def test_own_properties_and_model_pass(python):
     options = ["--gradsift-pipeline=aot", "--gradsift-device=cpu", "--gradsift-max-examples=3"]
     result = python("-m", "pytest", "test_own_property.py", "test_own_model.py", *options)
@@ -76,7 +85,7 @@ def test_a_failing_property_under_xdist_prints_the_minimal_program_and_a_summary
     assert str(only_finding(tmp_path)[1]) in summary and only_finding(tmp_path)[0].steps == 1
 
 
-def test_own_ops_are_drawn_and_jax_finds_a_wrong_backward(python, tmp_path):
+def test_own_ops_are_generated_and_jax_finds_a_wrong_backward(python, tmp_path):
     options = ["fuzz", "--ops=own_ops.py", "--pipeline=aot", *QUICK]
     result = python(*CLI, *options, "--focus=gate", "--focus=centre", "--focus=triple", "--max-examples=3")
     summary = json.loads((tmp_path / "out/summary.json").read_text())

@@ -1,5 +1,7 @@
 """Faults planted in real PyTorch, met in programs written for them."""
 
+import math
+import pickle
 import sys
 
 import pytest
@@ -64,11 +66,11 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [], {bug.signature})
     assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
     assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
-    steered = [informed.steer(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
-    assert 28 <= sum("erf" not in each.to_json() for each in steered) < 40
+    avoiding = [informed.steer(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
+    assert 28 <= sum("erf" not in each.to_json() for each in avoiding) < 40
 
 
-def test_a_known_pattern_that_cannot_be_taken_out_is_recognised_once_shrunk(planted, tmp_path):
+def test_a_known_pattern_that_cannot_be_removed_is_recognised_once_shrunk(planted, tmp_path):
     (tmp_path / "known.toml").write_text(
         f"format = 1\n[[known]]\nname = 'erf'\nkind = 'output'\nstage = 'aot'\nwitness = '{chain('erf').to_json()}'\n"
         "patterns = [['output']]"
@@ -155,10 +157,14 @@ def fault(ops):
     worker = planted(IN_AOT + after_atan)
     for innocent in (chain("sin"), chain("atan", shape=(2,), integers=True), chain("cos")):
         assert not examine(worker, innocent)[0].hits
-    outcome, (finding,) = examine(worker, chain("erf", shape=(2,), integers=True))
-    assert finding.status == "new"
+    checked = worker.check(chain("erf", shape=(2,), integers=True), "aot", [], set(), math.inf)
+    # A worker that has run none of them gets the history with the mismatch.
+    outcome = Worker(worker.options, worker.launchers).minimize(pickle.loads(pickle.dumps(checked)), set(), math.inf)
+    (files,) = outcome.dossiers
+    finding = files.finding
+    assert (finding.status, files.supersedes, outcome.pending) == ("new", checked.pending.finding.signature, None)
     assert [[step.op for step in calls(earlier.program.steps)] for earlier in finding.history] == [["atan"]]
-    assert b".atan()" in outcome.dossiers[0].files["repro.py"]
+    assert b".atan()" in files.files["repro.py"]
 
 
 def test_only_what_the_baseline_lacks_is_new(planted, tmp_path):

@@ -27,10 +27,10 @@ def file(tmp_path):
     return tmp_path / "known.toml"
 
 
-def test_every_shipped_witness_has_its_own_pattern():
+def test_every_shipped_reproducer_has_its_own_pattern():
     for shipped in known_file.load(None):
-        witness = shipped.entry.program
-        assert any(matches(pattern, sites(witness, trace(witness))) for pattern in shipped.entry.patterns), (
+        reproducer = shipped.entry.program
+        assert any(matches(pattern, sites(reproducer, trace(reproducer))) for pattern in shipped.entry.patterns), (
             shipped.origin
         )
 
@@ -77,7 +77,7 @@ def test_a_users_file_is_read_on_top_however_it_was_saved(file):
         ("patterns", "pattern", "entry 1 ('mine'): Object contains unknown field `pattern`"),
         ('[["op:erf"]]', "[]", "entry 1 ('mine'): it needs patterns"),
         ('[["op:erf"]]', "[[]]", "entry 1 ('mine'): a pattern is empty"),
-        ('"outputs"', '"results"', "entry 1 ('mine'): the witness is not a program"),
+        ('"outputs"', '"results"', "entry 1 ('mine'): `witness` is not a program"),
         (
             '"aot"',
             '"compiled_autograd"',

@@ -105,14 +105,16 @@ def test_a_merge_keeps_the_programs_behind_internal_errors(tmp_path):
     assert one_finding(tmp_path / "all/runs/1/internal-errors/aaaaaa")[1].signature == "a"
 
 
-def test_a_released_folder_reports_and_merges(gradsift, tmp_path):
+def test_a_released_folder_reports_and_merges(gradsift_here, tmp_path):
     shutil.copytree(CAMPAIGN, tmp_path / "old")
-    assert gradsift("report", "old").returncode == gradsift("merge", "old", "old/", "--out=all").returncode == 0
+    assert (
+        gradsift_here("report", "old").returncode == gradsift_here("merge", "old", "old/", "--out=all").returncode == 0
+    )
     assert Folder(tmp_path / "all").latest.programs == SUMMARY.programs
     for finding in Folder(CAMPAIGN).findings.values():
         assert Folder(tmp_path / "all").findings[finding.signature] == finding
         assert finding.title in Page(tmp_path / "old" / "report.html").text
-    refused(gradsift("fuzz", "--resume", "--out=all"), "nothing to resume")
+    refused(gradsift_here("fuzz", "--resume", "--out=all"), "nothing to resume")
 
 
 @pytest.mark.parametrize(
@@ -120,11 +122,11 @@ def test_a_released_folder_reports_and_merges(gradsift, tmp_path):
     [(b'{"format": 1, "run"', "is not a summary"), (b'{"format": 2}', "format 2"), (b" " * 2**23 + b"{}", "8 MiB")],
     ids=["cut short", "newer", "oversized"],
 )
-def test_a_bad_summary_is_refused_and_left_as_it_is(gradsift, tmp_path, content, cause):
+def test_a_bad_summary_is_refused_and_left_as_it_is(gradsift_here, tmp_path, content, cause):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "summary.json").write_bytes(content)
     for command in (["fuzz", "--out=out"], ["report", "out"], ["merge", "out", "--out=all"]):
-        refused(gradsift(*command), cause)
+        refused(gradsift_here(*command), cause)
     assert (tmp_path / "out" / "summary.json").read_bytes() == content
 
 

@@ -1,0 +1,250 @@
+"""Triage's decisions, on a fake compiler whose faults are predicates."""
+
+import pickle
+
+import pytest
+from builders import chain
+from fake_runner import TOP, WRONG_OUTPUT, FakeRunner, Fault, error, ops_of, runners
+from msgspec.structs import replace
+
+from gradsift.harness.run.checker import Case
+from gradsift.harness.triage.bug import Bug, Reruns
+from gradsift.harness.triage.investigation import Investigation, Result
+from gradsift.harness.triage.triage import Triage, Unexplained
+from gradsift.oracles.judge.verdict import Symptom
+from gradsift.strategies.ir.program import Schedule
+
+
+def case(*ops, **fields):
+    return Case(chain(*ops, shape=(2,), integers=True, **fields), TOP)
+
+
+def known(op, symptom=WRONG_OUTPUT, stage="aot", culprit=None):
+    return Bug(f"known | {op}", "known", symptom, stage, False, ((f"op:{op}",),), culprit)
+
+
+def recognize(tools, faults, start, bugs=(), history=()):
+    checker = FakeRunner(faults)
+    checker.restart(history)
+    return list(Triage(tools).recognize(start, checker.check(start), history, bugs))
+
+
+def explain(faults, start, bugs=(), history=(), **options):
+    """Each unexplained mismatch goes through pickle to runners that have seen nothing, as on another worker."""
+    found = recognize(runners(*faults, **options), faults, start, bugs, history)
+    while found and isinstance(found[-1], Unexplained):
+        unexplained = pickle.loads(pickle.dumps(found.pop()))
+        found += Triage(runners(*faults, **options)).minimize(unexplained)
+    return found
+
+
+def minimal(result):
+    return ops_of(result.shrunk.case.program)
+
+
+def test_a_correct_program_costs_triage_no_compile():
+    tools = runners(Fault("erf"))
+    assert recognize(tools, [Fault("erf")], case("sin"), [known("sin")]) == []
+    assert tools.warm.compiles == tools.fresh.compiles == 0
+
+
+@pytest.mark.parametrize(
+    ("backend", "compiled_autograd", "stage"),
+    [
+        ("eager", False, "dynamo"),
+        ("aot_eager", False, "aot"),
+        ("aot_eager", True, "compiled_autograd"),
+        ("aot_eager_decomp_partition", False, "decomposition"),
+        ("inductor", False, "inductor"),
+        ("inductor", True, "inductor"),
+    ],
+)
+def test_a_bug_is_shrunk_and_located_at_the_lowest_stage_that_shows_it(backend, compiled_autograd, stage):
+    (result,) = explain([Fault("erf", backend, compiled_autograd=compiled_autograd)], case("sin", "erf", "cos"))
+    assert (result.status, minimal(result), result.reruns) == ("new", ["erf"], Reruns(4, 4))
+    assert (result.bug.stage, result.bug.needs_compiled_autograd) == (stage, compiled_autograd)
+    assert result.bug.patterns == (("op:erf",),)
+
+
+def test_a_fault_that_the_decompositions_alone_lack_is_aotautograds():
+    (result,) = explain([Fault("erf", "aot_eager_decomp_partition")], case("erf"))
+    assert (result.stage, result.bug.stage) == ("aot", "decomposition")
+
+
+def test_two_bugs_in_one_program_are_minimized_one_at_a_time():
+    faults = [Fault("erf"), Fault("atan")]
+    (first,) = recognize(runners(*faults), faults, case("sin", "erf", "atan"))
+    one, second = Triage(runners(*faults)).minimize(first)
+    (other,) = Triage(runners(*faults)).minimize(second)
+    assert sorted([minimal(one), minimal(other)]) == [["atan"], ["erf"]]
+    assert minimal(one)[0] not in ops_of(second.seen.case.program)
+
+
+def test_a_program_gives_at_most_eight_bugs():
+    ops = ["erf", "tanh", "cos", "sigmoid", "square", "abs", "relu", "silu", "softsign"]
+    found = explain([Fault(op, symptom=error(op)) for op in ops], case(*ops), [known(op, error(op)) for op in ops])
+    assert [bug.signature for bug in found] == [f"known | {op}" for op in ops[:8]]
+
+
+def test_a_known_bug_is_recognized_without_a_shrink():
+    tools = runners(Fault("erf"))
+    assert recognize(tools, [Fault("erf")], case("sin", "erf", "cos"), [known("erf")]) == [known("erf")]
+    # Three find the stage, one is without the pattern there, and one checks the rest of the program.
+    assert (tools.warm.compiles, tools.fresh.compiles) == (5, 0)
+
+
+def test_a_known_bug_hides_no_other():
+    found = explain([Fault("erf"), Fault("tanh")], case("erf", "tanh"), [known("erf")])
+    assert (minimal(found[0]), found[0].status, found[1:]) == (["tanh"], "new", [known("erf")])
+
+
+@pytest.mark.parametrize("entry", [known("cos"), known("erf", stage="inductor"), known("erf", Symptom("effect"))])
+def test_a_known_bug_of_another_pattern_stage_or_kind_explains_nothing(entry):
+    (result,) = explain([Fault("erf")], case("erf", "cos"), [entry])
+    assert (result.status, minimal(result)) == ("new", ["erf"])
+
+
+@pytest.mark.parametrize("symptom", [WRONG_OUTPUT, error("no")])
+def test_a_stale_known_entry_explains_nothing(symptom):
+    faults, entry = [Fault("erf", symptom=symptom)], known("erf", symptom)
+    assert explain(faults, case("erf", "cos"), [entry]) == [entry]
+    (result,) = explain(faults, case("erf", "cos"), [entry], confirm=lambda _: False)
+    assert result.status == "new"
+
+
+def test_a_known_error_in_a_program_that_does_not_need_its_pattern_is_new():
+    (result,) = explain([Fault("erf", symptom=error("no"))], case("erf", "cos"), [known("cos", error("no"))])
+    assert (result.status, minimal(result)) == ("new", ["erf"])
+
+
+def test_a_known_pattern_that_cannot_be_removed_is_recognized_once_shrunk():
+    entry = replace(known("erf"), patterns=(("output",),))
+    assert isinstance(recognize(runners(Fault("erf")), [Fault("erf")], case("erf"), [entry])[0], Unexplained)
+    assert explain([Fault("erf")], case("erf"), [entry]) == [entry]
+
+
+@pytest.mark.parametrize("symptom", [WRONG_OUTPUT, error("no")])
+def test_a_bug_that_was_found_is_recognized_in_another_program(symptom):
+    faults = [Fault("erf", symptom=symptom)]
+    (first,) = explain(faults, case("sin", "erf"))
+    assert recognize(runners(*faults), faults, case("tanh", "erf", "cos"), [first.bug]) == [first.bug]
+
+
+def test_a_duplicate_that_shows_only_once_shrunk_teaches_the_bug_its_pattern():
+    (first,) = explain([Fault("erf")], case("erf"))
+    narrow = replace(first.bug, patterns=(("op:cos",),))
+    (again,) = explain([Fault("erf")], case("sin", "erf"), [narrow])
+    assert again == replace(narrow, patterns=(("op:cos",), ("op:erf",)))
+
+
+def test_one_error_with_two_explanations_is_one_bug():
+    faults = [Fault(op, symptom=error(f"Cannot compile. It holds {op}")) for op in ("erf", "tanh")]
+    first, again = explain(faults, case("erf", "tanh"))
+    assert isinstance(again, Bug) and again.signature == first.bug.signature
+
+
+def test_an_error_that_a_later_stage_rewords_is_named_as_it_is_first_raised():
+    faults = [Fault("erf", "inductor", error("wrapped")), Fault("erf", "aot_eager", error("original"))]
+    (result,) = explain(faults, case("erf"))
+    assert (result.bug.stage, result.bug.symptom) == ("aot", error("original"))
+    assert recognize(runners(*faults), faults, case("erf", "cos"), [result.bug]) == [result.bug]
+
+
+def test_a_wrong_output_after_an_optimizer_step_is_the_wrong_gradient_before_it():
+    stepped = Fault("erf", when=lambda case, _: "optimizer_step" in case.program.schedule.actions)
+    faults, entry = [stepped, Fault("erf", symptom=Symptom("gradient"))], known("erf", Symptom("gradient"))
+    assert explain(faults, case("erf", "cos", schedule=Schedule(actions=("optimizer_step",))), [entry]) == [entry]
+
+
+def alone(case, _):
+    return len(case.program.steps) == 1
+
+
+def test_a_shrink_does_not_slide_to_another_bug_of_a_lower_stage():
+    either = Fault("", "inductor", when=lambda case, _: ops_of(case.program).count("erf") + len(case.program.steps) > 2)
+    result = explain([either, Fault("erf", when=alone), Fault("cos", when=alone)], case("cos", "erf", "cos"))[0]
+    assert (result.bug.stage, len(minimal(result))) == ("inductor", 2)
+
+
+def test_a_bug_that_surfaces_late_in_a_large_program_moves_down_to_its_own_stage():
+    (result,) = explain([Fault("erf", "inductor"), Fault("erf", when=alone)], case("sin", "erf"))
+    assert (result.bug.stage, minimal(result)) == ("aot", ["erf"])
+
+
+def test_only_what_the_baseline_lacks_is_new():
+    found = explain([Fault("erf"), Fault("tanh")], case("erf", "tanh"), baseline=[Fault("erf")])
+    assert {result.status: minimal(result) for result in found} == {"preexisting": ["erf"], "new": ["tanh"]}
+
+
+def test_a_shrink_does_not_slide_to_a_bug_of_the_baseline():
+    (result,) = explain([Fault("erf")], case("erf", "cos"), baseline=[Fault("erf", when=alone)])
+    assert (result.status, len(minimal(result))) == ("new", 2)
+
+
+def test_a_preexisting_bug_explains_only_what_the_baseline_shows():
+    old, start = replace(known("erf"), status="preexisting"), case("erf", "cos")
+    assert explain([Fault("erf")], start, [old], baseline=[Fault("erf")]) == [old]
+    assert explain([Fault("erf")], start, [old], baseline=[])[0].status == "new"
+
+
+SOMETIMES = Fault("erf", when=lambda _, runner: runner.process % 3 != 2)
+
+
+def test_a_fault_of_some_processes_is_flaky_with_its_rate_and_is_minimized_once():
+    (result,) = explain([SOMETIMES], case("sin", "erf"))
+    assert (result.status, minimal(result), result.reruns) == ("flaky", ["erf"], Reruns(8, 12))
+    assert explain([SOMETIMES], case("erf", "cos"), [result.bug]) == [result.bug]
+
+
+def test_what_never_shows_again_is_flaky_and_kept_as_it_was_seen():
+    start = case("sin", "erf")
+    (mismatch,) = FakeRunner([Fault("erf")]).check(start).mismatches
+    result = Investigation(runners(), mismatch, [case("cos")]).run(start)
+    assert (result.status, result.bug.stage, result.reruns.shown, result.shrunk.case) == ("flaky", None, 0, start)
+
+
+AFTER_TANH = Fault("erf", when=lambda _, runner: any("tanh" in ops_of(each.program) for each in runner.history))
+
+
+def test_a_stateful_bug_keeps_only_the_earlier_program_that_it_needs():
+    history = [case("sin"), case("cos", "tanh"), case("cos"), case("abs")]
+    (result,) = explain([AFTER_TANH], case("sin", "erf"), history=history)
+    assert (result.status, minimal(result), result.bug.stage) == ("new", ["erf"], "aot")
+    assert [ops_of(earlier.program) for earlier in result.history] == [["tanh"]]
+    assert explain([AFTER_TANH], case("erf", "cos"), [result.bug], history) == [result.bug]
+    assert explain([AFTER_TANH], case("erf"), history=history, baseline=[AFTER_TANH])[0].status == "preexisting"
+
+
+@pytest.mark.parametrize(
+    ("parts", "culprit"),
+    [
+        (("lowerings:erf",), "lowerings:erf"),
+        (("post_grad_passes:",), "post_grad_passes:"),
+        (("lowerings:erf", "post_grad_passes:"), "lowerings:erf"),
+        (("lowerings:erf", "lowerings:tanh"), None),
+        ((), None),
+    ],
+)
+def test_a_culprit_is_the_one_part_without_which_the_bug_is_gone(parts, culprit):
+    (result,) = explain([Fault("erf tanh", "inductor", parts=parts)], case("erf", "tanh"))
+    assert result.bug.culprit == culprit
+
+
+def test_a_part_whose_absence_breaks_the_compiler_is_no_culprit():
+    broken = Fault("erf", "inductor", error("no"), when=lambda case, _: bool(case.config.disabled))
+    (result,) = explain([Fault("erf", "inductor", parts=("lowerings:erf",)), broken], case("erf"))
+    assert result.bug.culprit is None
+
+
+def test_a_culprit_explains_a_program_without_its_pattern_and_hides_no_other_bug():
+    entry = known("cos", stage="inductor", culprit="post_grad_passes:")
+    faults = [Fault("erf", "inductor", parts=(entry.culprit,)), Fault("tanh", "inductor", Symptom("effect", "lost"))]
+    first, second = explain(faults, case("erf", "tanh"), [entry])
+    assert (first, minimal(second), second.shrunk.case.config.disabled) == (entry, ["tanh"], ())
+
+
+def test_a_shrink_that_runs_out_of_time_says_so():
+    start = case("sin", "erf")
+    (mismatch,) = FakeRunner([Fault("erf")]).check(start).mismatches
+    result = Investigation(runners(Fault("erf")), mismatch, seconds=0).run(start)
+    assert isinstance(result, Result) and (minimal(result), result.shrunk.finished) == (["sin", "erf"], False)
