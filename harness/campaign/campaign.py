@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import datetime
 import math
 import time
 import traceback
@@ -26,6 +25,7 @@ from ..triage.bug import Bug
 from . import tasks
 from .options import Options
 from .pool import Host, LocalHost, WorkerHandle, WorkerLost
+from .resume import stored_options
 
 # So many in a row mean that the fault is not in one program.
 _MAX_INTERNAL_ERRORS = 10
@@ -73,7 +73,7 @@ class Campaign:
 
     async def _run(self) -> Summary:
         build, *_ = await asyncio.gather(*(worker.call_with_retry(tasks.start) for worker in self._workers))
-        summary = self._summary = self._resume(self._resumed, build) if self._resumed else self._begin(build)
+        summary = self._summary = self._begin(build)
         summary.budget, summary.known, summary.finished = self._budget, self._options.known_file, False
         summary.ran_on = by_pipeline(build, self._options.pipelines)
         self._cpu_before, self._seconds_before = summary.cpu_seconds, summary.search_seconds
@@ -98,28 +98,11 @@ class Campaign:
         return summary
 
     def _begin(self, build: Build) -> Summary:
-        options, start = self._options, datetime.datetime.now(datetime.UTC)
-        return Summary(
-            run=start.strftime("%Y%m%dT%H%M%S.%fZ"),
-            started=start.isoformat(timespec="seconds"),
-            torch=build.torch,
-            torch_git=build.torch_git,
-            device=build.device,
-            interpreted=build.interpreted,
-            seed=self._seed,
-            pipelines=options.pipelines,
-            focus=options.selection.focus,
-            exclude=options.selection.exclude,
-            backend=options.target.backend,
-            baseline=options.baseline,
-            preloads=options.target.preloads,
-        )
-
-    def _resume(self, resumed: Summary, build: Build) -> Summary:
+        if (resumed := self._resumed) is None:
+            return Summary.beginning(build, seed=self._seed, **stored_options(self._options))
         if (resumed.torch_git, resumed.device) != (build.torch_git, build.device):
-            raise CannotRun(
-                f"the run to resume tested torch {resumed.torch} on {resumed.device}, not {build.describe()}"
-            )
+            tested = f"torch {resumed.torch} on {resumed.device}"
+            raise CannotRun(f"the run to resume tested {tested}, not {build.describe()}")
         # The run may have died between storing a finding and its summary.
         for finding in self._folder.having("new"):
             if finding.first_seen >= resumed.started:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 class Flag(NamedTuple):
     # Its name in `make_options`.
     keyword: str
-    metavar: str | None
+    metavar: str
     help: str
     repeats: bool = False
     choices: tuple[str, ...] | None = None
 
 
 FLAGS = {
-    "pipeline": Flag("pipelines", None, "Which way to compile.", repeats=True),
+    "pipeline": Flag("pipelines", "NAME", "Which way to compile.", repeats=True),
     "focus": Flag("focus", "CONSTRUCT|OP", "Put it in nearly every program.", repeats=True),
     "exclude": Flag("exclude", "CONSTRUCT|OP", "Leave it out.", repeats=True),
-    "device": Flag("device", None, "[default: cuda if there is a GPU]", choices=("cpu", "cuda")),
+    "device": Flag("device", "cpu|cuda", "[default: cuda if there is a GPU]", choices=("cpu", "cuda")),
     "python": Flag("python", "EXE", "The interpreter whose torch is tested.  [default: this one]"),
     "baseline": Flag("baseline", "EXE", "What also shows on this torch is preexisting, and fails nothing."),
     "preload": Flag("preloads", "FILE", "Python that the process under test runs first.", repeats=True),

@@ -24,7 +24,7 @@ from ..triage.runner import Runners
 
 
 def _history(finding: Finding) -> list[Case]:
-    return [Case(earlier.program, earlier.config) for earlier in finding.earlier]
+    return [Case(earlier.program, finding.as_it_ran(earlier.config)) for earlier in finding.history]
 
 
 def require_valid(finding: Finding) -> None:
@@ -67,6 +67,7 @@ def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str
 
 
 def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
+    require_valid(finding)
     with closing(Launcher(replace(target, backend=finding.backend))) as launcher:
         checker = Checker(launcher)
         mismatch = rerun(checker, finding)

@@ -1,11 +1,19 @@
-"""What `--resume` takes from the run that it carries on with."""
+"""What a run stores of its options, and what `--resume` takes from that."""
 
 from typing import Any
 
 from ..errors import CannotRun
 from ..store.folder import Folder
 from ..store.summary import Summary
+from .flags import FLAGS
 from .options import Options, make_options
+
+
+def stored_options(options: Options) -> dict[str, Any]:
+    """By their names in a Summary. A resumed run must have the same."""
+    selection, target = options.selection, options.target
+    what = {"pipelines": options.pipelines, "focus": selection.focus, "exclude": selection.exclude}
+    return what | {"backend": target.backend, "baseline": options.baseline, "preloads": target.preloads}
 
 
 def run_to_resume(folder: Folder) -> Summary | None:
@@ -20,18 +28,11 @@ def resumed_options(run: Summary, seed: int | None, given: dict[str, Any]) -> Op
     stored = {"pipelines": run.pipelines, "focus": run.focus, "exclude": run.exclude}
     stored |= {"known_file": run.known, "backend": run.backend, "device": run.device}
     options = make_options(**{**given, **{name: value for name, value in stored.items() if not given[name]}})
-    same = {
-        "--seed": (run.seed, run.seed if seed is None else seed),
-        "--pipeline": (run.pipelines, options.pipelines),
-        "--focus": (run.focus, options.selection.focus),
-        "--exclude": (run.exclude, options.selection.exclude),
-        "--backend": (run.backend, options.target.backend),
-        "--baseline": (run.baseline, options.baseline),
-        "--preload or --ops": (run.preloads, options.target.preloads),
-    }
-    for flag, (then, now) in same.items():
-        if then != now:
+    flags = {flag.keyword: f"--{name}" for name, flag in FLAGS.items()}
+    flags |= {"seed": "--seed", "preloads": "--preload or --ops"}
+    for name, now in {"seed": run.seed if seed is None else seed, **stored_options(options)}.items():
+        if (then := getattr(run, name)) != now:
             value = " ".join(map(str, then)) if isinstance(then, tuple) else then
-            had = f"no {flag}" if then in ((), None) else f"{flag} {value}"
+            had = f"no {flags[name]}" if then in ((), None) else f"{flags[name]} {value}"
             raise CannotRun(f"the run to resume had {had}; give the same, or leave out --resume")
     return options

@@ -1,5 +1,6 @@
 """The verbs of the `gradsift` command. Each imports what it needs, so that `--help` does not wait for torch."""
 
+import functools
 import math
 import secrets
 from collections.abc import Callable
@@ -14,8 +15,8 @@ from ..run.pipelines import PIPELINES, need_triton
 
 _DEFAULT_SECONDS = 300
 _POSITIVE = click.IntRange(min=1)
-_SECONDS = click.FloatRange(min=0, min_open=True)
 
+_max_time = functools.partial(click.option, "--max-time", type=click.FloatRange(0, min_open=True), metavar="SECONDS")
 _path = click.argument("path", type=click.Path(path_type=Path))
 _seed = click.option("--seed", type=int, help="[default: a fresh one]")
 
@@ -25,8 +26,8 @@ def _flags(*names: str) -> Callable[[Any], Any]:
         for name in reversed(names):
             flag = FLAGS[name]
             choices = list(PIPELINES) if name == "pipeline" else flag.choices
-            settings: Any = {"metavar": flag.metavar, "help": flag.help, "multiple": flag.repeats}
-            verb = click.option(f"--{name}", flag.keyword, type=choices and click.Choice(choices), **settings)(verb)
+            takes: Any = {"type": click.Choice(choices)} if choices else {"metavar": flag.metavar}
+            verb = click.option(f"--{name}", flag.keyword, help=flag.help, multiple=flag.repeats, **takes)(verb)
         return verb
 
     return decorate
@@ -39,9 +40,7 @@ def gradsift() -> None:
 
 
 @gradsift.command()
-@click.option(
-    "--max-time", type=_SECONDS, metavar="SECONDS", help=f"Bounds the search.  [with no bound: {_DEFAULT_SECONDS}]"
-)
+@_max_time(help=f"Bounds the search.  [with no bound: {_DEFAULT_SECONDS}]")
 @click.option("--max-examples", type=_POSITIVE, metavar="N", help="Stop after this many programs.")
 @click.option("--max-failures", type=_POSITIVE, metavar="N", help="Stop after this many distinct new findings.")
 @_seed
@@ -147,7 +146,7 @@ def replay(path: Path, pythons: tuple[str, ...], **where: Any) -> int:
 
 @gradsift.command()
 @_path
-@click.option("--max-time", type=_SECONDS, default=600, show_default=True, metavar="SECONDS")
+@_max_time(default=600, show_default=True)
 @_flags("python", "device", "preload", "ops")
 def shrink(path: Path, max_time: float, **where: Any) -> None:
     """Carry on shrinking a stored finding, and rewrite it in place."""
@@ -160,9 +159,8 @@ def shrink(path: Path, max_time: float, **where: Any) -> None:
         # The folder of a renamed file is the user's own.
         place /= finding.id
     target = make_target(triton=need_triton([finding.pipeline]), **where)
-    from ..campaign.replay import require_valid, shrink_further
+    from ..campaign.replay import shrink_further
 
-    require_valid(finding)
     click.echo(finding_block(shrink_further(place, finding, target, max_time), place))
 
 

@@ -120,7 +120,8 @@ def gradsift_check(_gradsift_session: LiveSession) -> Callable[[Program | Search
 def pytest_runtest_makereport(item: pytest.Item) -> None:
     """A report's properties are what xdist carries back to the terminal."""
     if session := item.config.stash.get(_SESSION, None):
-        item.user_properties += [(_PROPERTY, block) for block in session.take_findings()]
+        item.user_properties += [(_PROPERTY, block) for block in session.findings]
+        session.findings.clear()
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -1,10 +1,10 @@
 """A worker inside a pytest process."""
 
-import contextlib
 import math
 import time
 import warnings
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -36,7 +36,8 @@ class LiveSession:
         self._launchers.ready()
         self._worker = Worker(options, self._launchers)
         self._bugs: dict[str, Bug] = {}
-        self._findings: list[str] = []
+        # Descriptions of those that the current test has met.
+        self.findings: list[str] = []
         # A known bug is in the known-findings file already, with its reproducer.
         self._known = {bug.signature for bug in self._worker.witnesses.bugs}
         for known in (known for known in options.relevant_known if not known.shipped):
@@ -92,17 +93,12 @@ class LiveSession:
                 folder.hit(bug)
         findings = [folder.findings[bug.signature] for bug in unknown]
         blocks = [(finding, finding_block(finding, folder.place(finding))) for finding in findings]
-        self._findings += [block for _, block in blocks]
+        self.findings += [block for _, block in blocks]
         if new := [f"{finding.source}\n{block}" for finding, block in blocks if finding.status == "new"]:
             pytest.fail("\n\n".join(new), pytrace=False)
         return outcome
 
-    def take_findings(self) -> list[str]:
-        """Descriptions of those met since the last call."""
-        taken, self._findings = self._findings, []
-        return taken
-
     def close(self) -> None:
-        with contextlib.closing(self._launchers):
+        with closing(self._launchers):
             self._worker.checker.restart()
             self._worker.triage_checker.restart()

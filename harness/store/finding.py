@@ -82,14 +82,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         unsteady = self.status == "flaky" or bool(self.history)
         return Bug(self.signature, self.status, self.symptom, stage, needs, self.patterns, self.culprit, unsteady)
 
-    def _as_it_ran(self, config: BackendConfig) -> BackendConfig:
+    def as_it_ran(self, config: BackendConfig) -> BackendConfig:
         """Before findings had `ran_on`, the `triton` pipeline without a GPU was what `triton_cpu` is now."""
         for_cpu = config.kernels == "triton" and self.device == "cpu" and not self.ran_on
         return msgspec.structs.replace(config, kernels="triton_cpu") if for_cpu else config
-
-    @property
-    def earlier(self) -> list[Earlier]:
-        return [Earlier(each.program, self._as_it_ran(each.config)) for each in self.history]
 
     @property
     def uses_triton(self) -> bool:
@@ -97,7 +93,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def config(self) -> BackendConfig:
-        top = self._as_it_ran(pipeline_config(self.pipeline, self.backend))
+        top = self.as_it_ran(pipeline_config(self.pipeline, self.backend))
         if self.stage is None:
             return msgspec.structs.replace(top, compiled_autograd=self.needs_compiled_autograd)
         return config_for(self.shows_from, self.needs_compiled_autograd, top) or top

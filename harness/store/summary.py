@@ -1,11 +1,13 @@
 """What came of one program, and of a whole run."""
 
+import datetime
 import itertools
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
+from ..run.target import Build
 from ..triage.bug import Bug
 from .finding import FindingFiles
 
@@ -108,6 +110,13 @@ class Summary(msgspec.Struct, kw_only=True):
     backend: str | None = None
     baseline: str | None = None
     preloads: tuple[str, ...] = ()
+
+    @classmethod
+    def beginning(cls, build: Build, **settings: Any) -> "Summary":
+        start = datetime.datetime.now(datetime.UTC)
+        run, started = start.strftime("%Y%m%dT%H%M%S.%fZ"), start.isoformat(timespec="seconds")
+        tested = {name: getattr(build, name) for name in ("torch", "torch_git", "device", "interpreted")}
+        return cls(run=run, started=started, **tested, **settings)
 
     def add(self, outcome: Outcome) -> None:
         self.programs += 1

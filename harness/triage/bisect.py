@@ -63,10 +63,6 @@ def is_cured(runner: Runner, case: Case, symptom: Symptom, *parts: str) -> bool:
     return not broken and verdict.showing(symptom) is None
 
 
-class _OutOfTime(Exception):
-    pass
-
-
 def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = math.inf) -> str | None:
     """Through the hooks of `torch._inductor.compiler_bisector`. None unless one part alone proves to blame in time."""
     if case.config.stage not in ("decomposition", "inductor") or symptom.kind in ("crash", "hang"):
@@ -75,7 +71,7 @@ def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = 
 
     def cures(*parts: str) -> bool:
         if time.monotonic() > deadline:
-            raise _OutOfTime
+            raise TimeoutError
         return is_cured(runner, case, symptom, *parts)
 
     parts = [part for part in runner.parts(case) if part not in case.config.disabled]
@@ -88,7 +84,7 @@ def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = 
             return _only_cure(cures, [part for part in parts if part.startswith("decomposition:")])
         # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
         return _only_cure(cures, lowerings) or _curing_pass(cures, passes)
-    except _OutOfTime:
+    except TimeoutError:
         return None
 
 

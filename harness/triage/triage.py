@@ -40,12 +40,8 @@ class Unexplained(NamedTuple):
 
 
 Found = Result | Bug | Unexplained
-
-
-class _Explained(NamedTuple):
-    bug: Bug
-    # The case without that bug, if there is one.
-    rest: Case | None
+# The bug behind a mismatch, and the case without that bug if there is one.
+_Explained = tuple[Bug, Case | None]
 
 
 class Triage:
@@ -76,8 +72,9 @@ class Triage:
         if isinstance(answer, Unexplained):
             yield answer
         else:
-            yield answer.bug
-            yield from self._go_on(seen, answer.bug, answer.rest)
+            bug, rest = answer
+            yield bug
+            yield from self._go_on(seen, bug, rest)
 
     def _go_on(self, seen: Sighting, bug: Bug, rest: Case | None) -> Iterator[Found]:
         if rest is None or bug.unsteady or seen.number == _MAX_BUGS_PER_PROGRAM:
@@ -102,12 +99,12 @@ class Triage:
         """Tries the cheapest evidence first: the same failure as it was seen, then as its own stage words it."""
         case, bugs = seen.case, self._steady_bugs(seen)
         if bug := self._same_failure(case, seen.mismatch.symptom, bugs):
-            return _Explained(bug, _without(case, bug))
+            return bug, _without(case, bug)
         if (found := locate_mismatch(self._runner, case, seen.mismatch)) is None:
             return Unexplained(seen, case, seen.mismatch)
         located, mismatch = found
         if bug := self._same_failure(located, mismatch.symptom, bugs):
-            return _Explained(bug, _without(case, bug))
+            return bug, _without(case, bug)
         suspects = [bug for bug in bugs if _is_suspect(bug, located, mismatch)]
         return self._try_suspects(seen, located, mismatch, suspects)
 
@@ -138,11 +135,11 @@ class Triage:
             if lighter := self._without_pattern(case, bug):
                 if not self._runner.shows(lighter, mismatch.symptom):
                     rest = without_any(seen.case.program, bug.patterns) or lighter.program
-                    return _Explained(bug, Case(rest, seen.case.config))
+                    return bug, Case(rest, seen.case.config)
                 case = lighter
         for bug in suspects:
             if self._explains_without_pattern(bug, case, mismatch.symptom):
-                return _Explained(bug, _without_faulty_part(Case(case.program, seen.case.config), bug))
+                return bug, _without_faulty_part(Case(case.program, seen.case.config), bug)
         return Unexplained(seen, case, mismatch)
 
     def _without_pattern(self, case: Case, bug: Bug) -> Case | None:
