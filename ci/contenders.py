@@ -81,14 +81,14 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
         # A night pays for each known bug's reproducer once, so they belong to the warm-up.
         generated = (seeded_program(seed, index, worker.selection(pipeline)) for index in range(examples + 1))
         for program in filter(None, generated):
-            worker.steer(program)
+            worker.avoid_known_bugs(program)
         for index in range(examples + 1):
             with score.phase("generate"):
                 program = seeded_program(seed, index, worker.selection(pipeline))
             if program is None:
                 continue
             with score.phase("steer"):
-                program = worker.steer(program)
+                program = worker.avoid_known_bugs(program)
             sent.clear()
             with score.phase("judge"):
                 checked += worker.checker.check(worker.case_for(program, pipeline)).checked

@@ -68,7 +68,7 @@ def harness_seconds(repeats: list[int]) -> list[float]:
         worker = Worker(options, launchers)
         for times in (1, *repeats):
             start = time.process_time()
-            outcome = worker.examine(worker.steer(_repeated(times)), "aot", [], ())
+            outcome = worker.examine(worker.avoid_known_bugs(_repeated(times)), "aot", [], ())
             seconds.append(time.process_time() - start)
             if not {"checked", "jax_checked"} <= set(outcome.counted):
                 raise RuntimeError(f"{5 * times} steps were not checked: {outcome.reasons}")

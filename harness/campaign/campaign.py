@@ -259,7 +259,7 @@ class Campaign:
 
     def _record(self, outcome: Outcome, cpu_before: float) -> None:
         folder = self._folder
-        for files in outcome.dossiers:
+        for files in outcome.write_ups:
             if folder.add(files):
                 self._announce(folder.findings[files.finding.signature], cpu_before)
         for signature, bug in outcome.hits.items():

@@ -75,7 +75,7 @@ def start(options: Options) -> Build:
 
 
 def confirm(options: Options, bug: Bug) -> bool:
-    return _worker(options).witnesses.confirm(bug)
+    return _worker(options).known_bugs.confirm(bug)
 
 
 def recheck(options: Options, finding: Finding) -> Bug | str:
@@ -85,7 +85,7 @@ def recheck(options: Options, finding: Finding) -> Bug | str:
 def check(options: Options, context: Context, source: tuple[int, int] | Finding) -> Outcome:
     """The program of a seed and an index, or that of a pending finding."""
     worker, deadline = _worker(options), time.time() + context.seconds_left
-    worker.witnesses.active |= context.active
+    worker.known_bugs.active |= context.active
     if isinstance(source, Finding):
         return worker.check(source.program, source.pipeline, context.bugs, context.written, deadline)
     from ...strategies.generate.seeded import seeded_program
@@ -94,7 +94,7 @@ def check(options: Options, context: Context, source: tuple[int, int] | Finding)
     pipeline = options.pipelines[index % len(options.pipelines)]
     if (program := seeded_program(seed, index, worker.selection(pipeline))) is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
-    return worker.check(worker.steer(program), pipeline, context.bugs, context.written, deadline)
+    return worker.check(worker.avoid_known_bugs(program), pipeline, context.bugs, context.written, deadline)
 
 
 def minimize(options: Options, context: Context, outcome: Outcome) -> Outcome:

@@ -41,8 +41,8 @@ class Worker:
         # Triage has a process of its own, so that the history of the other holds only generated programs.
         self.checker, self.triage_checker = Checker(launchers.main), Checker(launchers.main)
         self._baseline = launchers.baseline and Checker(launchers.baseline)
-        self.witnesses = KnownBugs(options, self.triage_checker, launchers.lacking)
-        self._runners = Runners(self.triage_checker, Checker(launchers.main), self._baseline, self.witnesses.confirm)
+        self.known_bugs = KnownBugs(options, self.triage_checker, launchers.lacking)
+        self._runners = Runners(self.triage_checker, Checker(launchers.main), self._baseline, self.known_bugs.confirm)
 
     def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
@@ -57,12 +57,12 @@ class Worker:
         answer = rerun(self.triage_checker, finding)
         return answer if isinstance(answer, str) else replace(finding.bug, symptom=answer.symptom)
 
-    def steer(self, program: Program) -> Program:
+    def avoid_known_bugs(self, program: Program) -> Program:
         """Depends only on the program and the active known findings, so that a seed stays repeatable."""
         if random.Random(program.to_json()).random() < _AVOIDING_SHARE:
-            for bug in self.witnesses.avoided:
+            for bug in self.known_bugs.avoided:
                 lighter = without_any(program, bug.patterns)
-                if lighter and self._keeps_the_selection(program, lighter) and self.witnesses.confirm(bug):
+                if lighter and self._keeps_the_selection(program, lighter) and self.known_bugs.confirm(bug):
                     program = lighter
         return program
 
@@ -92,14 +92,14 @@ class Worker:
         outcome = _outcome(program, verdict, cpu_seconds() - start)
         if time.time() < deadline:
             self._note_unsettled(outcome, case, verdict, pipeline, written)
-        bugs = [*self.witnesses.bugs, *(bug for bug in bugs if bug.status != "known")]
+        bugs = [*self.known_bugs.bugs, *(bug for bug in bugs if bug.status != "known")]
         found = Triage(self._runners).recognize(case, verdict, self.checker.history[:-1], bugs)
         return self._note_all(outcome, found, pipeline, written, deadline)
 
     def minimize(self, outcome: Outcome, written: Collection[str], deadline: float) -> Outcome:
         """Turns the pending mismatch into a finding, and goes on to the next. Any worker may have done the check."""
         assert outcome.unexplained and outcome.pending
-        self.witnesses.active |= outcome.active
+        self.known_bugs.active |= outcome.active
         found = Triage(self._runners).minimize(outcome.unexplained)
         return self._note_all(outcome, found, outcome.pending.finding.pipeline, written, deadline)
 
@@ -114,14 +114,14 @@ class Worker:
             if (bug := self._write_up(outcome, each, pipeline) if isinstance(each, Result) else each) is None:
                 break
             if bug.status == "known" and bug.signature not in {*written, *outcome.hits}:
-                outcome.dossiers.append(self.witnesses.write_up(bug))
+                outcome.write_ups.append(self.known_bugs.write_up(bug))
             bug = outcome.stored_as.get(bug.signature, bug)
             outcome.hits[bug.signature] = bug
-            if bug.status == "new" and outcome.dossiers and time.time() > deadline:
+            if bug.status == "new" and outcome.write_ups and time.time() > deadline:
                 break
         if pending is None:
             self._finish_program(outcome)
-        return replace(outcome, unexplained=unexplained, pending=pending, active=dict(self.witnesses.active))
+        return replace(outcome, unexplained=unexplained, pending=pending, active=dict(self.known_bugs.active))
 
     def _write_up(self, outcome: Outcome, result: Result, pipeline: Pipeline) -> Bug | None:
         """None if it is no bug after all."""
@@ -134,7 +134,7 @@ class Worker:
                 return None
             outcome.stored_as[result.bug.signature] = files.finding.bug
         supersedes = outcome.pending.finding.signature if outcome.pending else ""
-        outcome.dossiers.append(replace(files, supersedes=supersedes))
+        outcome.write_ups.append(replace(files, supersedes=supersedes))
         outcome.hits[files.finding.signature] = files.finding.bug
         return files.finding.bug
 

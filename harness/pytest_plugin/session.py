@@ -39,9 +39,9 @@ class LiveSession:
         # Descriptions of those that the current test has met.
         self.findings: list[str] = []
         # A known bug is in the known-findings file already, with its reproducer.
-        self._known = {bug.signature for bug in self._worker.witnesses.bugs}
+        self._known = {bug.signature for bug in self._worker.known_bugs.bugs}
         for known in (known for known in options.relevant_known if not known.shipped):
-            self._worker.witnesses.confirm(known.entry.bug)
+            self._worker.known_bugs.confirm(known.entry.bug)
 
     def check(self, programs: Program | SearchStrategy[Program]) -> None:
         __tracebackhide__ = True
@@ -65,14 +65,14 @@ class LiveSession:
         for index in indices:
             places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
             if program := next(filter(None, (drawn_from(strategy, self._seed, place) for place in places)), None):
-                outcomes.append(self._examine(self._worker.steer(program), turns[index % len(turns)]))
+                outcomes.append(self._examine(self._worker.avoid_known_bugs(program), turns[index % len(turns)]))
             if time.monotonic() > deadline:
                 break
         # One or two programs may all be set aside for good reasons.
         if len(outcomes) not in (1, 2) and not any("checked" in each.counted or each.hits for each in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             pytest.fail(f"gradsift checked nothing: {'; '.join(reasons) or 'no program was compiled'}", pytrace=False)
-        if stale := [name for name, active in self._worker.witnesses.active.items() if not active]:
+        if stale := [name for name, active in self._worker.known_bugs.active.items() if not active]:
             warnings.warn(f"stale known findings, whose reproducers pass here: {', '.join(stale)}", stacklevel=1)
 
     def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
@@ -87,7 +87,7 @@ class LiveSession:
             return outcome
         # Every xdist worker writes here, so each reads the folder afresh under the lock.
         with locked(self._out, _LOCK_SECONDS) as folder:
-            for files in outcome.dossiers:
+            for files in outcome.write_ups:
                 folder.add(files)
             for bug in unknown:
                 folder.hit(bug)

@@ -40,7 +40,7 @@ class Outcome(msgspec.Struct):
     # Why something was set aside, by kind.
     reasons: list[tuple[str, str]] = []
     hits: dict[str, Bug] = {}
-    dossiers: list[FindingFiles] = []
+    write_ups: list[FindingFiles] = []
     # By the name of each known finding whose reproducer has run, whether that failed.
     active: dict[str, bool] = {}
     # The mismatch to minimize next, and the finding that stands for it until then.

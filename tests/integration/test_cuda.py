@@ -90,16 +90,16 @@ def test_cuda_graphs_are_recorded_on_a_gpu_alone(on_device):
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_fault_in_triton_code_is_found_and_its_repro_shows_it(planted, fault):
     worker = planted(FAULTS / f"{fault}.py", pipeline="triton", device=DEVICE)
-    (dossier,) = worker.examine(PLANTED[fault], "triton", [], set()).dossiers
-    assert (dossier.finding.status, dossier.finding.stage, dossier.finding.device) == ("new", "inductor", DEVICE)
+    (write_up,) = worker.examine(PLANTED[fault], "triton", [], set()).write_ups
+    assert (write_up.finding.status, write_up.finding.stage, write_up.finding.device) == ("new", "inductor", DEVICE)
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 def test_a_repro_from_the_emulation_runs_as_it_is_on_a_gpu(planted, tmp_path):
     fault = "triton_minimum_is_maximum"
     worker = planted(FAULTS / f"{fault}.py", pipeline="triton", device="cpu")
-    (dossier,) = worker.examine(PLANTED[fault], "triton", [], set()).dossiers
-    (tmp_path / "repro.py").write_bytes(dossier.files["repro.py"])
+    (write_up,) = worker.examine(PLANTED[fault], "triton", [], set()).write_ups
+    (tmp_path / "repro.py").write_bytes(write_up.files["repro.py"])
     run = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True)
     assert run.returncode == 1 and "cuda:0" in run.stdout, run.stderr
 

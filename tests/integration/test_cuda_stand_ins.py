@@ -107,8 +107,8 @@ def test_a_run_goes_on_after_a_sticky_error_that_shows_once(gradsift, tmp_path):
 )
 def test_an_error_that_breaks_the_device_is_a_finding_and_retires_its_process(planted, fault, stage):
     worker = planted(STICKY + fault)
-    (dossier,) = worker.examine(chain("sin", "erf"), "aot", [], set()).dossiers
-    finding = dossier.finding
+    (write_up,) = worker.examine(chain("sin", "erf"), "aot", [], set()).write_ups
+    finding = write_up.finding
     assert (finding.status, finding.kind, finding.stage, finding.steps) == ("new", "error", stage, 1)
     assert "checked" in worker.examine(chain("sin"), "aot", [], set()).counted
 
@@ -200,12 +200,12 @@ library.impl("hardswish", lambda x: x * (x + 3).clamp(0, 6) * sixth, "CPU")
 
 def test_the_rounded_sixth_of_cuda_is_known_there_and_only_there(planted):
     worker = planted(ROUNDED_SIXTH, pipeline="triton", known_file=None)
-    assert not [bug for bug in worker.witnesses.bugs if "cuda-sixth" in bug.signature]
+    assert not [bug for bug in worker.known_bugs.bugs if "cuda-sixth" in bug.signature]
     entries = [
         replace(k, entry=replace(k.entry, device=None)) for k in known_file.load(None) if k.entry.device == "cuda"
     ]
     as_on_cuda = Worker(Options(worker.options.target, ("triton",), None, tuple(entries)), worker.launchers)
-    written = {bug.signature for bug in as_on_cuda.witnesses.bugs}
+    written = {bug.signature for bug in as_on_cuda.known_bugs.bugs}
     for model in (chain("sin", "hardswish"), chain("by_requires_grad", "hardswish")):
         outcome = as_on_cuda.examine(model, "triton", [], written)
         assert {bug.status for bug in outcome.hits.values()} == {"known"}

@@ -45,9 +45,9 @@ def exit_code(script):
 
 
 def only_finding(worker, model, place):
-    (dossier,) = worker.examine(model, "triton", [], set()).dossiers
-    store(place, dossier)
-    return dossier.finding
+    (write_up,) = worker.examine(model, "triton", [], set()).write_ups
+    store(place, write_up)
+    return write_up.finding
 
 
 def test_kernels_are_an_h100s_with_its_padding(checker):

@@ -100,9 +100,9 @@ def test_repros_for_a_second_call_an_open_question_and_an_eager_checkpoint(plant
     worker = planted(FAULTS / "dynamo_misses_scalar_guard.py", forgets_its_seed)
 
     def only_finding(model):
-        (dossier,) = worker.examine(model, "aot", [], set()).dossiers
-        assert dossier.finding.reruns.shown == dossier.finding.reruns.of
-        return dossier.finding, dossier.files["repro.py"].decode()
+        (write_up,) = worker.examine(model, "aot", [], set()).write_ups
+        assert write_up.finding.reruns.shown == write_up.finding.reruns.of
+        return write_up.finding, write_up.files["repro.py"].decode()
 
     finding, repro = only_finding(SCALED)
     assert (finding.status, finding.stage) == ("new", "dynamo") and "call1(" in repro

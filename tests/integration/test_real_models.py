@@ -40,8 +40,8 @@ def without_momentum(self, module, *args, **kwargs):
     return compile_graph(self, module, *args, **kwargs)
 OutputGraph.call_user_compiler = without_momentum
 """
-    (dossier,) = planted(lost).examine(TIED, "aot", [], set()).dossiers
-    finding = dossier.finding
+    (write_up,) = planted(lost).examine(TIED, "aot", [], set()).write_ups
+    finding = write_up.finding
     assert (finding.status, finding.stage, finding.kind, finding.steps) == ("new", "dynamo", "state", 1)
     assert "momentum" not in finding.source
 

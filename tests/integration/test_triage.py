@@ -39,7 +39,7 @@ AotAutograd.__call__ = faulty
 
 def examine(worker, model, bugs=()):
     outcome = worker.examine(model, worker.options.pipelines[0], list(bugs), set())
-    return outcome, [dossier.finding for dossier in outcome.dossiers]
+    return outcome, [write_up.finding for write_up in outcome.write_ups]
 
 
 def ops_of(finding):
@@ -65,8 +65,8 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     bug = options.known[-1].entry.bug
     outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [], {bug.signature})
     assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
-    assert [ops_of(dossier.finding) for dossier in outcome.dossiers] == [["atan"]]
-    avoiding = [informed.steer(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
+    assert [ops_of(write_up.finding) for write_up in outcome.write_ups] == [["atan"]]
+    avoiding = [informed.avoid_known_bugs(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
     assert 28 <= sum("erf" not in each.to_json() for each in avoiding) < 40
 
 
@@ -160,7 +160,7 @@ def fault(ops):
     checked = worker.check(chain("erf", shape=(2,), integers=True), "aot", [], set(), math.inf)
     # A worker that has run none of them gets the history with the mismatch.
     outcome = Worker(worker.options, worker.launchers).minimize(pickle.loads(pickle.dumps(checked)), set(), math.inf)
-    (files,) = outcome.dossiers
+    (files,) = outcome.write_ups
     finding = files.finding
     assert (finding.status, files.supersedes, outcome.pending) == ("new", checked.pending.finding.signature, None)
     assert [[step.op for step in calls(earlier.program.steps)] for earlier in finding.history] == [["atan"]]
@@ -183,7 +183,7 @@ def test_a_bug_in_triton_code_alone_has_the_emulation_beside_its_repro(planted):
     worker = planted(FAULTS / "triton_minimum_is_maximum.py", pipeline="triton")
     model = program(call("t1 = minimum x1 x2"), outputs="t1", inputs=("x1", "x2"), shape=(2,))
     outcome, (finding,) = examine(worker, model)
-    files = outcome.dossiers[0].files
+    files = outcome.write_ups[0].files
     assert (finding.status, finding.culprit, finding.needs_triton) == ("new", "lowerings:minimum", True)
     assert b"emulate_gpu()" in files["repro.py"] and b"TRITON_INTERPRET" in files["gpu_emulation.py"]
     assert b"No GPU was used, so it awaits confirmation" in files["report.md"]

@@ -32,7 +32,7 @@ def pending(name):
 def minimized(outcome):
     finding = replace(FINDING, signature=f"bug {outcome.pending.finding.id}")
     files = FindingFiles(finding, {}, outcome.pending.finding.signature)
-    return Outcome(hits={**outcome.hits, finding.signature: finding.bug}, dossiers=[*outcome.dossiers, files])
+    return Outcome(hits={**outcome.hits, finding.signature: finding.bug}, write_ups=[*outcome.write_ups, files])
 
 
 def run(path, check, minimize=minimized, workers=1, **budget):
