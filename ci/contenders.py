@@ -104,13 +104,11 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
 @contextmanager
 def _bare_process(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[[Job], None]]:
     with closing(Launchers(make_options(pipelines=[pipeline], device="cpu", preloads=preloads))) as launchers:
-        processes = [launchers.main.new_process()]
+        process = ChildProcess[Job, Any](launchers.main.fork)
 
         def run(job: Job) -> None:
-            try:
-                processes[-1].run({**job, "trials": job["trials"][:1]}, _PATIENCE)
-            except ChildDied:
-                processes.append(launchers.main.new_process())
+            with suppress(ChildDied):
+                process.run({**job, "trials": job["trials"][:1]}, _PATIENCE)
 
         yield run
 

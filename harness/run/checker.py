@@ -26,12 +26,12 @@ from ...strategies.ir.program import Program
 from ...strategies.ir.text import blocks, function
 from ...strategies.removal import materializing, without_checkpoints
 from ...strategies.tracing.validate import is_valid, trace
-from ..under_test.messages import Compile, Job, Phase, Reply
+from ..under_test.messages import BuildJob, BuildReply, Compile, Job, Phase, Reply
 from . import failures
 from .compiler_settings import set_up_for
 from .emulation import is_emulated
 from .jax_process import JAX
-from .kernel_builds import KernelBuilder, with_build_failure
+from .kernel_builds import build_failure, with_build_failure
 from .pipelines import DECOMPOSITIONS_ALONE, BackendConfig
 from .processes import ChildDied, ChildProcess, Launcher
 
@@ -80,8 +80,8 @@ class Checker:
         self._impatient = False
         # The cases that the current process has run, oldest first.
         self.history: list[Case] = []
-        self._process: ChildProcess[Job, Reply] | None = None
-        self._builder = KernelBuilder(launcher)
+        self._process = ChildProcess[Job, Reply](launcher.fork)
+        self._builder = ChildProcess[BuildJob, BuildReply](lambda theirs, log: launcher.builder.fork(theirs, log))
         self._compiled: dict[tuple[str, BackendConfig], Compiled] = {}
         self._verdicts: dict[tuple[str, BackendConfig, bool], Verdict] = {}
 
@@ -107,9 +107,8 @@ class Checker:
         self._verdicts.clear()
 
     def _retire(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process, self.history = None, []
+        self._process.close()
+        self.history = []
 
     def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
         return self.check(case, with_jax=symptom.in_eager).showing(symptom)
@@ -150,7 +149,7 @@ class Checker:
         }
 
     def _judge(self, case: Case, with_jax: bool) -> Verdict:
-        if len(self.history) >= _PROGRAMS_PER_PROCESS or (self._process and self._process.share_of_memory_limit > 0.25):
+        if len(self.history) >= _PROGRAMS_PER_PROCESS or self._process.share_of_memory_limit > 0.25:
             self._retire()
         program, config = case
         facts = trace(program)
@@ -233,18 +232,17 @@ class Checker:
         kernels: dict[str, Phase] = {file: phase for trial in trials for file, phase in trial["kernels"].items()}
         if not kernels:
             return compiled
-        if (failure := self._builder.failure_in(kernels, patience)) is None:
+        if (failure := build_failure(self._builder, {"build": kernels}, patience)) is None:
             return replace(compiled, built=True)
         return replace(compiled, runs=with_build_failure(compiled.runs, failure))
 
     def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None) -> Compiled:
-        if self._process is None:
-            self._process, self.history = self.launcher.new_process(), []
+        # After a death the history has stayed until now: it may have been the cause.
+        if not self._process.is_running:
+            self.history = []
         try:
             reply = self._process.run(job, cpu_limit)
         except ChildDied as death:
-            # The history stays until the next job: it may be the cause.
-            self._process = None
             return Compiled([Run({}, failures.from_death(death))])
         log, emulated = self._process.log, bool(job["compile"] and job["compile"]["emulated"])
         runs = [
@@ -256,7 +254,6 @@ class Checker:
         ]
         if any(run.failure and run.failure.of_device for run in runs):
             self._process.close()
-            self._process = None
         return Compiled(runs, reply)
 
 

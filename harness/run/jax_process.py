@@ -5,10 +5,8 @@ import re
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
 from ...oracles.judge import jax_runtime
 from ...oracles.judge.verdict import JaxFailed
@@ -27,30 +25,26 @@ class JaxProcess:
     def __init__(self) -> None:
         # The files that declare a user's ops, with their JAX meanings.
         self.ops: list[str] = []
-        self._server: tuple[subprocess.Popen[bytes], ChildProcess[JaxJob, JaxReply]] | None = None
+        self._server = ChildProcess[JaxJob, JaxReply](self._start)
+        self._process: subprocess.Popen[bytes] | None = None
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], ChildProcess[JaxJob, JaxReply]]:
-        ours, theirs = socket.socketpair()
-        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.jax_server", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                # A user's op finds its imports where this process does.
-                env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            )
-        return process, ChildProcess(Connection(ours.detach()), log, None)
+    def _start(self, theirs: socket.socket, log: IO[bytes]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.jax_server", str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[theirs.fileno()],
+            # A user's op finds its imports where this process does.
+            env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """A function of `jax_runtime`. After JaxFailed, the next call has a new process."""
-        if self._server and self._server[0].poll() is not None:
+        if self._process and self._process.poll() is not None:
             self.close()
-        self._server = self._server or self._start()
         try:
-            reply = self._server[1].run({"function": function, "args": args, "ops": self.ops}, _LIMIT)
+            reply = self._server.run({"function": function, "args": args, "ops": self.ops}, _LIMIT)
         except ChildDied as death:
             self.close()
             check = _FAILED_CHECK.search(death.log)
@@ -70,10 +64,9 @@ class JaxProcess:
             raise CannotRun(f"JAX does not work here: {str(error).strip().splitlines()[-1]}") from error
 
     def close(self) -> None:
-        if self._server:
-            self._server[1].close()
-            self._server[0].wait()
-        self._server = None
+        self._server.close()
+        if self._process:
+            self._process.wait()
 
 
 JAX = JaxProcess()

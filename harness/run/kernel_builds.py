@@ -3,33 +3,21 @@
 from dataclasses import replace
 
 from ...oracles.judge.verdict import Failure, Run
-from ..under_test.messages import BuildJob, BuildReply, Phase
+from ..under_test.messages import BuildJob, BuildReply
 from . import failures
-from .processes import ChildDied, ChildProcess, Launcher
+from .processes import ChildDied, ChildProcess
 
 # CPU seconds that make a hang.
 _LIMIT = 120
 
 
-class KernelBuilder:
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
-        self._process: ChildProcess[BuildJob, BuildReply] | None = None
-
-    def failure_in(self, kernels: dict[str, Phase], patience: float = 1) -> Failure | None:
-        """Of the first that does not build. `kernels` has their files, each with the phase that launched it."""
-        self._process = self._process or self._launcher.builder.new_process()
-        try:
-            error = self._process.run({"build": kernels}, _LIMIT * patience)["error"]
-        except ChildDied as death:
-            self._process = None
-            return replace(failures.from_death(death), of_build=True)
-        return error and replace(failures.from_exception(error, self._process.log, emulated=True), of_build=True)
-
-    def close(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process = None
+def build_failure(builder: ChildProcess[BuildJob, BuildReply], job: BuildJob, patience: float) -> Failure | None:
+    """Of the first kernel that does not build."""
+    try:
+        error = builder.run(job, _LIMIT * patience)["error"]
+    except ChildDied as death:
+        return replace(failures.from_death(death), of_build=True)
+    return error and replace(failures.from_exception(error, builder.log, emulated=True), of_build=True)
 
 
 def with_build_failure(runs: list[Run], failure: Failure) -> list[Run]:

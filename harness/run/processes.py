@@ -1,13 +1,13 @@
 """Starts child processes, talks to them, and notices when one crashes or hangs."""
 
 import contextlib
-import functools
 import os
 import signal
 import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -61,7 +61,7 @@ class ChildDied(Exception):
 
 
 class Launcher:
-    """Starts importing at once; `build` and `new_process` wait for that."""
+    """Starts importing at once; `build` and `fork` wait for that."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -132,16 +132,14 @@ class Launcher:
             self._build = Build(**reply)
         return self._build
 
-    def new_process(self) -> "ChildProcess[Any, Any]":
+    def fork(self, theirs: socket.socket, log: IO[bytes]) -> object:
+        """Starts a `ChildProcess`."""
         if self._spent or (self._build and self._process.poll() is not None):
             # A launcher that cannot fork has become the last process under test, and ends with it.
             self._start()
         self._spent = not self.build.forks
-        ours, theirs = socket.socketpair()
-        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        with theirs:
-            socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
-        return ChildProcess(Connection(ours.detach()), log, (self._scratch, self._control))
+        socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
+        return self._scratch, self._control
 
     def close(self) -> None:
         if self._builder:
@@ -160,16 +158,23 @@ def _read(log: IO[bytes]) -> str:
 
 
 class ChildProcess(Generic[Sent, Received]):
-    def __init__(self, channel: Connection, log: IO[bytes], lifelines: object) -> None:
-        self._channel, self._log = channel, log
-        # Its launcher's socket and cache folder must last as long as it does.
-        self._lifelines = lifelines
+    """Starts with its first job, and again with the first after it has died or been closed."""
+
+    def __init__(self, start: Callable[[socket.socket, IO[bytes]], object]) -> None:
+        """`start` hands a new process its socket and its log, and returns what must live as long as it does."""
+        self._start_with = start
+        self.is_running = False
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._channel, self._log = Connection(ours.detach()), tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with theirs:
+            self._kept_alive = self._start_with(theirs, self._log)
         try:
-            self._process = psutil.Process(channel.recv())
+            self._process = psutil.Process(self._channel.recv())
         except (EOFError, ConnectionError) as error:
-            raise RuntimeError(f"a subprocess could not start:\n{_read(log)}") from error
-        self._cpu = functools.partial(cpu_seconds, self._process.pid)
-        self._size_at_start = self._size()
+            raise RuntimeError(f"a subprocess could not start:\n{self.log}") from error
+        self._size_at_start, self.is_running = self._size(), True
 
     def _size(self) -> int:
         """Without mapped files: CUDA's libraries are gigabytes of them, loaded as ops first need them."""
@@ -184,11 +189,13 @@ class ChildProcess(Generic[Sent, Received]):
     @property
     def share_of_memory_limit(self) -> float:
         with contextlib.suppress(psutil.NoSuchProcess):
-            return (self._size() - self._size_at_start) / MEMORY_LIMIT
+            return (self._size() - self._size_at_start) / MEMORY_LIMIT if self.is_running else 0
         return 0
 
     def run(self, job: Sent, cpu_limit: float) -> Received:
-        """Raises ChildDied, after which this process is closed."""
+        """Raises ChildDied."""
+        if not self.is_running:
+            self._start()
         self._log.truncate(0)
         try:
             self._channel.send(job)
@@ -206,7 +213,7 @@ class ChildProcess(Generic[Sent, Received]):
         """
         if self._channel.poll(1) and (reply := self._channel.recv()):
             return reply
-        start = progress = last = self._cpu()
+        start = progress = last = cpu_seconds(self._process.pid)
         idle = 0
         while True:
             progressed = self._channel.poll(1)
@@ -215,7 +222,7 @@ class ChildProcess(Generic[Sent, Received]):
             if self.share_of_memory_limit > 1:
                 self.close()
                 raise ChildDied("crash", "", too_large=True)
-            now = self._cpu()
+            now = cpu_seconds(self._process.pid)
             idle = idle + 1 if abs(now - last) < 0.015 and not progressed else 0
             last, progress = now, now if progressed else progress
             if now - progress > cpu_limit or now - start > _TOTAL_FACTOR * cpu_limit or idle > cpu_limit / 2:
@@ -230,6 +237,9 @@ class ChildProcess(Generic[Sent, Received]):
         return ChildDied(kind, log, idle)
 
     def close(self) -> None:
+        if not self.is_running:
+            return
+        self.is_running = False
         with contextlib.suppress(psutil.NoSuchProcess):
             for process in (*self._process.children(recursive=True), self._process):
                 process.kill()

@@ -136,7 +136,7 @@ class _Trial:
                 self.verdict.unsupported = failure.unsupported
             else:
                 self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
-        # After an overflow, what becomes of infinities depends on the order of evaluation.
+        # An infinity can spoil finite values too: compiled code may multiply it by a zero where eager skips it.
         if not _finite(self.eager) or not _finite(self.float64):
             return
         if self.evidence.jax:

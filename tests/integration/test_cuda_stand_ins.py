@@ -17,6 +17,7 @@ from gradsift.harness.campaign.worker import Worker
 from gradsift.harness.report.repro import repro_of, run_script
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
+from gradsift.harness.run.processes import ChildProcess
 from gradsift.harness.store import known_file
 from gradsift.harness.under_test.noise import RoundingNoise
 from gradsift.oracles.render.torch_model import preludes
@@ -229,7 +230,7 @@ def test_loading_libraries_is_not_growth_and_allocating_is(launcher, tmp_path):
     load = (
         f"import mmap, sys\nfile = open({str(tmp_path / 'library')!r}, 'r+b')\nsys.kept = mmap.mmap(file.fileno(), 0)\n"
     )
-    with closing(launcher.new_process()) as process:
+    with closing(ChildProcess(launcher.fork)) as process:
         process.run({**job, "source": f"{load}model = sys.kept.find(b'y')"}, 30)
         assert process.share_of_memory_limit < 0.01
         process.run({**job, "source": "import sys\nmodel = sys.copied = sys.kept[:]"}, 30)
