@@ -37,7 +37,8 @@ class RoundingNoise(DispatchMode):
         if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
             return value
         uniform = torch.rand(value.shape, generator=self._generator, dtype=torch.float64).to(value.device)
-        scale = value.abs().clamp(min=1) if near_zero_too else value
+        # To move the infinities of an attention mask would make them NaN.
+        scale = (value.abs().clamp(min=1) if near_zero_too else value).nan_to_num(posinf=0, neginf=0)
         # A clone keeps the strides, on which later views depend.
         return value.clone().add_((size or self._size) * (2 * uniform - 1) * scale)
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from builders import call, chain, program
 
+from gradsift.harness.under_test.noise import RoundingNoise
 from gradsift.oracles.judge.compare import NONE_AGAINST_ZERO, NONE_NESS, Baseline, compare
 from gradsift.oracles.judge.judge import TIE, Evidence, judge
 from gradsift.oracles.judge.observations import Observation
@@ -62,6 +64,13 @@ def test_noise_is_run_only_for_a_difference_and_is_counted_when_it_explains_one(
     baseline = Baseline(tensor([1]), tensor([1]), "float32", lambda: pytest.fail("noise was run"))
     assert not compare(tensor([1.00001]), baseline, "gradient").is_noise
     assert compared([1.01], [1], noisy=[[1.01]]).is_noise
+
+
+def test_noise_moves_masked_attention_a_little():
+    scores, mask = torch.ones(8, 8, dtype=torch.float64), torch.full((8, 8), -INF, dtype=torch.float64).triu(1)
+    with RoundingNoise(torch.float32, 0):
+        noisy = (scores + mask).softmax(-1)
+    assert 0 < (noisy - (scores + mask).softmax(-1)).abs().max() < 1e-5
 
 
 def test_the_tolerance_is_reported_and_rounded_down():
