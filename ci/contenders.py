@@ -37,9 +37,9 @@ class Score:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """An inner phase's time is its own, but for that of steering and triage."""
+        """An inner phase's time is its own, but for that of avoiding known bugs and of triage."""
         self._book()
-        self._phases.append(self._phases[0] if self._phases[:1] in (["steer"], ["triage"]) else name)
+        self._phases.append(self._phases[0] if self._phases[:1] in (["avoid"], ["triage"]) else name)
         try:
             yield
         finally:
@@ -87,7 +87,7 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
                 program = seeded_program(seed, index, worker.selection(pipeline))
             if program is None:
                 continue
-            with score.phase("steer"):
+            with score.phase("avoid"):
                 program = worker.avoid_known_bugs(program)
             sent.clear()
             with score.phase("judge"):
