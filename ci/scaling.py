@@ -12,7 +12,9 @@ from pathlib import Path
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.run.processes import ONE_THREAD
 from gradsift.harness.store.folder import Folder
-from gradsift.strategies.ir.program import Call, Checkpoint, Input, Program, Step
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.ir.program import Input, Program
+from gradsift.strategies.ir.steps import Call, Step
 
 
 def _seconds_for(*args: str) -> float:

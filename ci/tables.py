@@ -1,58 +1,69 @@
-"""Writes docs/ops.md from the op table and the constructs' rates and conflicts."""
+"""Writes the tables of docs/ops.md and docs/constructs.md from the declarations."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gradsift.harness.run.compiler_settings import beyond
-from gradsift.strategies.constructs.features import CONFLICTS, NAMES
-from gradsift.strategies.generate.swarm import KERNEL_SETTINGS, THEMES, with_needs
+from gradsift.strategies.constructs.construct import Construct
+from gradsift.strategies.constructs.registry import MODULES
 from gradsift.strategies.ops import FAMILIES, OPS, Op
 
-PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
-
-_INTRODUCTION = """\
-# Ops and constructs
-
-`python ci/tables.py` writes this page from the code. [What is drawn](constructs.md) says what the names mean.
-
-## Ops
-
-Of these {total} ops, {differentiable} pass a gradient on; the rest are hooks, effects, marks and `detach`. In brackets
-are the options that an op may be drawn with or without. JAX has no meaning for an op marked \\*.
-"""
+DOCS = Path(__file__).parents[1] / "docs"
+MARK = "<!-- python ci/tables.py writes the rest of this page. -->\n"
 
 
 def is_differentiable(op: Op) -> bool:
     return not op.only_watches and not op.name.startswith("detach") and op.name != "library_op_"
 
 
-def _described(op: Op) -> str:
-    options = f" ({', '.join(op.optional)})" if op.optional else ""
-    return f"`{op.name}`" + "\\*" * (op.jax is None) + options
+def _table(heading: list[str], rows: Iterable[list[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, ["---"] * len(heading), *rows))
 
 
-def _table(*rows: list[str]) -> str:
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
-
-
-def _construct(name: str) -> list[str]:
-    return [
-        f"`{name}`",
-        f"{percent}%" if (percent := (THEMES | KERNEL_SETTINGS).get(name)) else "",
-        ", ".join(with_needs(name)[1:]),
-        ", ".join(other for other in NAMES if other in CONFLICTS[name] and not other.startswith("op:")),
-        ", ".join(each for each in ("torchscript", "cudagraphs") if set(with_needs(name)) & set(beyond(each))),
-    ]
-
-
-def page() -> str:
-    introduction = _INTRODUCTION.format(total=len(OPS), differentiable=sum(map(is_differentiable, OPS.values())))
-    families = ([f"`{name}`", ", ".join(map(_described, ops))] for name, ops in FAMILIES.items() if ops)
-    constructs = (_construct(name) for name in NAMES if not name.startswith("op:"))
-    heading = ["Construct", "Programs built around it", "Drawn with", "Cannot meet", "Not in pipeline"]
-    return "\n".join(
-        [introduction, _table(["Family", "Ops"], *families), "## Constructs\n", _table(heading, *constructs)]
+def _op(op: Op) -> str:
+    return (
+        f"`{op.name}`" + ("" if op.jax is not None else "\\*") + (f" ({', '.join(op.optional)})" if op.optional else "")
     )
 
 
+def _ops() -> list[str]:
+    families = ([f"`{name}`", ", ".join(map(_op, ops))] for name, ops in FAMILIES.items() if ops)
+    count = f"Of these {len(OPS)} ops, {sum(map(is_differentiable, OPS.values()))} pass a gradient on.\n"
+    return [count, _table(["Family", "Ops"], families)]
+
+
+def _sentences(parts: dict[str, Sequence[str] | None]) -> str:
+    return " ".join(form.format(", ".join(names)) for form, names in parts.items() if names)
+
+
+def _construct(each: Construct) -> list[str]:
+    rates = {"Focus: {}%.": each.rate, "Chance: {}%.": each.percent, "Weight: {}.": each.weight}
+    generated = {form: [str(rate)] for form, rate in rates.items() if rate}
+    generated |= {"With {}.": each.needs, "Often with {}.": each.companions}
+    limits = {f"Not with {{}}: {reason}.": names for reason, names in each.conflicts.items()}
+    limits |= {"One of the {}.": [each.group] if each.group else [], "Only with {}.": each.only_families}
+    limits |= {"Not on {}.": each.not_on_pipelines}
+    since = " Since torch {}.{}.".format(*each.since_torch) if each.since_torch != Construct.since_torch else ""
+    return [f"`{each.name}`", each.doc, _sentences(generated), (_sentences(limits) + since).strip()]
+
+
+def _constructs() -> list[str]:
+    parts = []
+    for module in MODULES:
+        heading, *sentences = module.__doc__.removesuffix(".").split(". ")
+        rows = map(_construct, module.CONSTRUCTS)
+        parts += [f"## {heading}\n", *(f"{each}.\n" for each in sentences)]
+        parts.append(_table(["Name", "Is", "Generated", "Limits"], rows))
+    return parts
+
+
+def pages() -> dict[Path, str]:
+    tables = {DOCS / "ops.md": _ops(), DOCS / "constructs.md": _constructs()}
+    return {
+        page: "\n".join([page.read_text(encoding="utf-8").partition(MARK)[0] + MARK, *parts])
+        for page, parts in tables.items()
+    }
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for page, text in pages().items():
+        page.write_text(text, encoding="utf-8")

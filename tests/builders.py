@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
-from gradsift.strategies.generate.swarm import THEMES
-from gradsift.strategies.ir.program import Call, Function, Input, Program
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.generate.swarm import RATED
+from gradsift.strategies.ir.program import Input, Program
+from gradsift.strategies.ir.steps import Call
 from gradsift.strategies.ops import LAYERS
 
 ROOT = Path(__file__).parents[1]
 FAULTS = ROOT / "ci" / "faults"
 # Options that leave small, cheap programs, which meet few of PyTorch's own bugs.
-PLAIN = [f"--exclude={name}" for name in (*THEMES, *LAYERS, "write", "checkpoint", "function", "effect")]
+PLAIN = [
+    f"--exclude={name}"
+    for name in (*(each.name for each in RATED), *LAYERS, "write", "checkpoint", "function", "effect")
+]
 # A finding as the first release stored it, of the fault compiled_autograd_drops_effect and not yet fully shrunk.
 STORED = Path(__file__).parent / "stored" / "format1"
 # And one of Triton code that negates where it should take erf, which that release generated for a CPU.

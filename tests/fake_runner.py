@@ -9,7 +9,7 @@ from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import PIPELINES, bisection_order
 from gradsift.harness.triage.runner import Runners
 from gradsift.oracles.judge.verdict import Failure, Mismatch, Symptom, Verdict
-from gradsift.strategies.ir.program import calls
+from gradsift.strategies.ir.steps import calls
 
 TOP = PIPELINES["cpp"]
 WRONG_OUTPUT = Symptom("output")

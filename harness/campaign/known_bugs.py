@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...oracles.judge.verdict import Mismatch
-from ...strategies.constructs.features import features
+from ...strategies.constructs.registry import features
 from ...strategies.ir.facts import InvalidProgram
 from ...strategies.tracing.validate import trace
 from ..errors import CannotRun

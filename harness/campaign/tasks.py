@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copyreg
 import multiprocessing
 import os
 import threading
@@ -13,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
-from ...strategies.ir.program import Program
 from ..run.processes import ONE_THREAD, cpu_seconds
 from ..run.target import Build
 from ..store.finding import Finding
@@ -25,9 +23,6 @@ if TYPE_CHECKING:
     from .worker import Worker
 
 _workers: list[Worker] = []
-
-# Pickled field by field, a program comes back with its defaults spelt out in its JSON, and misses every cache.
-copyreg.pickle(Program, lambda program: (Program.from_json, (program.to_json(),)))
 
 
 class Context(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Verdict
-from ...strategies.constructs.features import NAMES, features
+from ...strategies.constructs.registry import CONSTRUCTS, features
 from ...strategies.generate.swarm import Selection
 from ...strategies.ir.program import Program, count_steps
 from ...strategies.tracing.validate import trace
@@ -166,6 +166,6 @@ def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Out
         steps=count_steps(program),
         checking_seconds=checking_seconds,
         counted=[name for name, value in vars(verdict).items() if value],
-        constructs=[name for name in NAMES if name in held],
+        constructs=[name for name in CONSTRUCTS if name in held],
         reasons=[(kind, reason) for kind, reason in reasons if reason],
     )

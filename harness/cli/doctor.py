@@ -5,7 +5,8 @@ from contextlib import closing
 from typing import get_args
 
 from ...strategies.ir.edits import with_flags
-from ...strategies.ir.program import Call, Input, Program, Settings
+from ...strategies.ir.program import Input, Program, Settings
+from ...strategies.ir.steps import Call
 from ..run.checker import Case, Checker
 from ..run.compiler_settings import DEVICES, misfit
 from ..run.emulation import by_pipeline

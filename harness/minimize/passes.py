@@ -6,30 +6,21 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from ...strategies.ir.edits import rename, rewrite, swap, with_actions, with_flags
-from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import (
-    Block,
-    Call,
-    Checkpoint,
-    Function,
-    Input,
-    Option,
-    Options,
-    Program,
-    Schedule,
-    Settings,
-    Shape,
-    arguments,
-    calls,
-    count_steps,
-    defined,
-    reads,
-    saved_for_backward,
-    walk,
+from ...strategies.constructs.declared.dtypes import DTYPES
+from ...strategies.constructs.registry import CONSTRUCTS
+from ...strategies.ir.edits import (
+    inlined,
+    rename,
+    rewrite,
+    swap,
+    with_schedule,
+    with_settings,
 )
+from ...strategies.ir.facts import Facts
+from ...strategies.ir.program import DType, Input, Program, Schedule, Settings, count_steps
+from ...strategies.ir.steps import Call, Option, Options, Shape, Wrapper, arguments, calls, reads, walk
 from ...strategies.ops import FAMILY_OF, OPS
-from ...strategies.removal import bypassed, inlined, pruned, visible, without
+from ...strategies.removal import bypassed, pruned, visible, without
 
 Reduction = Callable[[Program, Facts], Iterator[Program]]
 Spelled = tuple[str, Options]
@@ -57,24 +48,21 @@ _PECULIAR = ("random", "metadata")
 SAVING_STAND_INS = {"square", "exp", "mul"}
 _BINARY = {"add", "add_", "tally", "mul"}
 _PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
-_DTYPES = ("float64", "float32", "bfloat16", "float16")
 _ROLES = ("input", "constant", "parameter", "activation", "buffer", "scalar")
 
 
 def size(program: Program) -> tuple[float, ...]:
     """Every accepted candidate lowers this, so reducing ends."""
-    steps = [step for step, _ in walk(program.steps)]
-    functions = [step for step in steps if isinstance(step, Function)]
     every_call = calls(program.steps)
     return (
         count_steps(program),
         sum(len(inside) for _, inside in walk(program.steps)),
         len(program.outputs) + len(program.inputs),
-        sum(_function_size(step) for step in functions),
+        sum(step.complexity() for step, _ in walk(program.steps)),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
         sum(len(call.args) + len(call.options) for call in every_call),
-        sum(step.reentrant + (step.policy != "save_nothing") for step in steps if isinstance(step, Checkpoint)),
-        _DTYPES.index(program.dtype) + len(list(one_setting_fewer(program))),
+        sum(spec.dtype is not None for spec in program.inputs),
+        list(DTYPES).index(program.dtype) + len(one_setting_fewer(program)),
         program.settings.autotune_choice,
         sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
         sum(not spec.size for spec in program.inputs),
@@ -85,39 +73,29 @@ def size(program: Program) -> tuple[float, ...]:
     )
 
 
-def _function_size(step: Function) -> int:
-    """A backward that passes the cotangent on is plainer than one that returns None."""
-    arguments_and_nones = 2 * len(arguments(step)) - len(step.gradients)
-    return len(step.results) + arguments_and_nones + 2 * len(saved_for_backward(step)) + step.stash + len(step.styles)
-
-
 def _option_size(key: str, option: Option) -> float:
     if key == "value":
         return option != 2
     return len(option) if isinstance(option, tuple) else abs(option) if isinstance(option, int) else 0
 
 
-def one_setting_fewer(program: Program) -> Iterator[Program]:
-    schedule, settings = program.schedule, program.settings
-    yield from (with_flags(program, set(settings.flags) - {flag}) for flag in settings.flags)
-    yield from (with_actions(program, set(schedule.actions) - {action}) for action in schedule.actions)
-    if settings.dynamic:
-        yield replace(program, settings=replace(settings, dynamic=False))
-    if settings.autotune_choice:
-        yield replace(program, settings=replace(settings, autotune_choice=0))
-    for field, plain in {"cotangents": "contiguous", "unused": (), "overwritten": None}.items():
-        if getattr(schedule, field) != plain:
-            yield replace(program, schedule=replace(schedule, **{field: plain}))
+def one_setting_fewer(program: Program) -> list[Program]:
+    """Of the settings, or of what the caller does."""
+    removals = [construct.remove(program) for construct in reversed(CONSTRUCTS.values()) if construct.remove]
+    return [fewer for fewer in (*removals, with_schedule(program, cotangents="contiguous")) if fewer != program]
+
+
+def with_dtype(program: Program, dtype: DType) -> Program:
+    return replace(program, dtype=dtype, inputs=tuple(replace(spec, dtype=None) for spec in program.inputs))
 
 
 def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
     inputs = tuple(replace(spec, transposed=False, layout="dense") for spec in program.inputs)
-    yield replace(program, inputs=inputs, dtype="float64", schedule=Schedule(), settings=Settings())
+    yield with_dtype(replace(program, inputs=inputs, schedule=Schedule(), settings=Settings()), "float64")
     yield replace(program, schedule=Schedule(), settings=Settings())
     yield with_usual_sizes(program)
     yield from one_setting_fewer(program)
-    for dtype in _DTYPES[:3]:
-        yield replace(program, dtype=dtype)
+    yield from (with_dtype(program, dtype) for dtype in DTYPES)
 
 
 def without_dead_steps(program: Program, facts: Facts) -> Iterator[Program]:
@@ -152,56 +130,23 @@ def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
         yield prune(replace(program, outputs=(name,)))
     for position in range(len(outputs)):
         yield prune(replace(program, outputs=outputs[:position] + outputs[position + 1 :]))
-    for name in (*visible(program), *(spec.name for spec in program.inputs)):
+    for name in (*visible(program.steps), *(spec.name for spec in program.inputs)):
         yield prune(replace(program, outputs=(name,)))
 
 
 def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
     for step, _ in walk(program.steps):
-        if isinstance(step, Call):
-            continue
-        yield _pruning(program)(inlined(program, step))
-        if isinstance(step, Checkpoint):
-            yield swap(program, step, replace(step, reentrant=False, policy="save_nothing"))
-        if isinstance(step, Checkpoint | Block):
-            yield swap(program, step, *step.steps[:1], replace(step, steps=step.steps[1:]))
-            yield swap(program, step, replace(step, steps=step.steps[:-1]), *step.steps[-1:])
-        else:
-            yield from (pruned(swap(program, step, simpler)) for simpler in _simpler_functions(step))
-            yield from _fewer_results(program, step)
-            # The backward's steps as a model of their own.
-            alone = replace(program, steps=(*step.forward, *step.backward), outputs=tuple(v for _, v in step.gradients))
-            inputs = [Input(g, facts.values[g].shape, seed=program.inputs[0].seed) for g in step.grads]
-            yield pruned(replace(alone, inputs=(*program.inputs, *inputs)))
-
-
-def _simpler_functions(step: Function) -> Iterator[Function]:
-    yield replace(step, stash=False, styles=())
-    yield replace(step, stash=False)
-    for style in step.styles:
-        yield replace(step, styles=tuple(other for other in step.styles if other != style))
-    for arg in arguments(step):
-        yield replace(step, backward=(), gradients=((arg, step.grads[0]),))
-        for value in (*step.grads, *defined(step.backward)):
-            yield replace(step, gradients=((arg, value),))
-    for pair in step.gradients:
-        yield replace(step, gradients=tuple(other for other in step.gradients if other != pair))
-
-
-def _fewer_results(program: Program, step: Function) -> Iterator[Program]:
-    for kept in range(len(step.results) if len(step.results) > 1 else 0):
-        out, grad = step.outs[kept], step.grads[kept]
-        styles = tuple(style for style in step.styles if style != "non_differentiable")
-        one = replace(step, results=(step.results[kept],), outs=(out,), grads=(grad,), styles=styles)
-        single = swap(program, step, one)
-        yield pruned(rename(single, {**dict.fromkeys(step.outs, out), **dict.fromkeys(step.grads, grad)}))
+        yield from map(_pruning(program), inlined(program, step)) if step.bodies() else ()
+        yield from step.simplified(program, facts)
+        if isinstance(step, Wrapper):
+            yield swap(program, step, *step.steps[:1], step.with_bodies(lambda steps: steps[1:]))
+            yield swap(program, step, step.with_bodies(lambda steps: steps[:-1]), *step.steps[-1:])
 
 
 def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
     prune = _pruning(program)
     for step, _ in reversed(list(walk(program.steps))):
-        if isinstance(step, Call | Function):
-            yield from map(prune, bypassed(program, step))
+        yield from map(prune, bypassed(program, step))
         yield prune(swap(program, step))
         yield prune(without(program, facts, [step]))
 
@@ -213,6 +158,7 @@ def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
                 yield rename(program, {spec.name: other.name})
         changes = [
             replace(spec, transposed=False, layout="dense"),
+            replace(spec, dtype=None),
             *(replace(spec, role=role) for role in ("input", "constant")),
         ]
         for changed in changes if spec.is_operand else []:
@@ -238,8 +184,8 @@ def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
     for step, _ in walk(program.steps):
         if isinstance(step, Call):
             kind, operands, out = OPS[step.op].kind, step.args, step.out
-        elif isinstance(step, Function) and len(step.outs) == 1:
-            kind, operands, out = "pure", tuple(arguments(step)), step.outs[0]
+        elif len(step.returns()) == 1:
+            kind, operands, out = "pure", tuple(arguments(step)), step.returns()[0]
         else:
             continue
         for pair in STAND_INS:
@@ -303,7 +249,7 @@ def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
 
 def earlier_autotune_choice(program: Program, facts: Facts) -> Iterator[Program]:
     for choice in range(2, program.settings.autotune_choice):
-        yield replace(program, settings=replace(program.settings, autotune_choice=choice))
+        yield with_settings(program, autotune_choice=choice)
 
 
 def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
@@ -316,7 +262,7 @@ def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
 def exposures(program: Program, facts: Facts) -> Iterator[Program]:
     """The same steps, observed more directly: as outputs, and without effects."""
     quiet = rewrite(program, lambda s: [] if isinstance(s, Call) and OPS[s.op].kind in ("log", "tally") else None)
-    watched = [name for name in reads(program.steps) if name in visible(program)]
+    watched = [name for name in reads(program.steps) if name in visible(program.steps)]
     if not program.schedule.unused:
         yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
 

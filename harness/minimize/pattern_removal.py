@@ -1,41 +1,32 @@
-"""Takes a pattern out of a program while changing as little else as it can."""
+"""Removes a pattern from a program while changing as little else as it can."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from ...strategies.ir.edits import rename, swap, unused_name
+from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
+from ...strategies.constructs.declared.regions.function import Function
+from ...strategies.ir.edits import inlined, rename, swap, unused_name
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import (
-    Block,
-    Call,
-    Checkpoint,
-    Function,
-    Input,
-    Program,
-    arguments,
-    caller_block,
-    caller_steps,
-    calls,
-    model_steps,
-)
+from ...strategies.ir.program import Input, Program, caller_block, caller_steps, model_steps
+from ...strategies.ir.steps import Block, Call, Step, arguments, calls
 from ...strategies.ops import OPS
-from ...strategies.removal import bridged, copies, fresh_names, inlined, pruned, without
+from ...strategies.removal import bridged, copies, fresh_names, pruned, without
 from ...strategies.tracing.validate import trace
-from .passes import SAVING_STAND_INS, one_setting_fewer, stand_ins, with_defaults, with_usual_sizes
+from .passes import SAVING_STAND_INS, one_setting_fewer, stand_ins, with_defaults, with_dtype, with_usual_sizes
 from .patterns import Pattern, Site, matches, matching, pattern_of, sites
 from .reducer import valid
 
 
 @functools.lru_cache(maxsize=8)
 def _sites(stored: str) -> list[Site]:
-    """Steering asks about one program for each known pattern."""
+    """Avoiding known bugs asks about one program for each known pattern."""
     program = Program.from_json(stored)
     return sites(program, trace(program))
 
 
-def take_out(program: Program, pattern: Pattern) -> Program | None:
+def remove_pattern(program: Program, pattern: Pattern) -> Program | None:
     """None if the program does not match, or no valid program is without the pattern."""
     found = _sites(program.to_json())
     if not matches(pattern, found):
@@ -49,14 +40,14 @@ def without_any(program: Program, patterns: Iterable[Pattern]) -> Program | None
     """None if none of them could be taken out."""
     lighter = None
     for pattern in patterns:
-        lighter = take_out(lighter or program, pattern) or lighter
+        lighter = remove_pattern(lighter or program, pattern) or lighter
     return lighter
 
 
 def is_stuck_with(program: Program, patterns: Iterable[Pattern]) -> bool:
     """Whether it holds one of them that cannot be taken out."""
     found = _sites(program.to_json())
-    return any(matches(pattern, found) and take_out(program, pattern) is None for pattern in patterns)
+    return any(matches(pattern, found) and remove_pattern(program, pattern) is None for pattern in patterns)
 
 
 def _without_sites(program: Program, wanted: str) -> Program | None:
@@ -118,17 +109,20 @@ def _edits(program: Program, facts: Facts, site: Site) -> Iterator[Program]:
         case Checkpoint():
             yield swap(program, place, replace(place, reentrant=False))
             yield swap(program, place, replace(place, policy="save_nothing"))
-            yield inlined(program, place)
+            yield from inlined(program, place)
         case Block():
-            yield inlined(program, place)
+            yield from inlined(program, place)
             yield pruned(without(program, facts, [place]))
         case Function():
             yield from _function_edits(program, facts, place)
         case Call():
             yield from _call_edits(program, facts, place)
-        case _:
+        case Step():
+            yield from inlined(program, place)
+            yield bridged(program, facts, place)
+        case "settings":
             yield from one_setting_fewer(program)
-            yield replace(program, dtype="float64")
+            yield with_dtype(program, "float64")
             yield from (replace(program, outputs=(name,)) for name in program.outputs)
 
 
@@ -150,7 +144,7 @@ def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
 
 def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[Program]:
     yield swap(program, step, replace(step, stash=False))
-    yield from (swap(program, step, replace(step, styles=tuple(sorted(set(step.styles) - {s})))) for s in step.styles)
+    yield from (swap(program, step, step.without_style(style)) for style in step.styles)
     steps, results = copies(program, step.results)
     yield swap(program, step, replace(step, forward=(*step.forward, *steps), results=results))
     # Where no cotangent fits, the argument itself has the shape of its gradient.
@@ -164,7 +158,7 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
     ]
     gradients = tuple((arg, call.out or arg) for arg, call in zip(every, scaled, strict=True))
     yield swap(program, step, replace(step, backward=(*step.backward, *scaled), gradients=gradients))
-    yield inlined(program, step)
+    yield from inlined(program, step)
     yield bridged(program, facts, step)
 
 

@@ -9,33 +9,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ...strategies.constructs.features import held
+from ...strategies.constructs.construct import Region, held
+from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
+from ...strategies.constructs.declared.regions.function import Function, Style
+from ...strategies.constructs.registry import CONSTRUCTS, of_kind
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import (
-    SMALL,
-    Action,
-    Block,
-    BlockKind,
-    Call,
-    Checkpoint,
-    DType,
-    Flag,
-    Function,
-    Input,
-    InputLayout,
-    Program,
-    Region,
-    Step,
-    Style,
-    arguments,
-    caller_steps,
-    calls,
-    defined,
-    model_steps,
-    reads,
-    saved_for_backward,
-    walk,
-)
+from ...strategies.ir.program import SMALL, DType, Input, InputLayout, Program, caller_steps, dtypes, model_steps
+from ...strategies.ir.steps import STORED_NAMES, Block, Call, Step, arguments, calls, defined, reads, walk
 from ...strategies.ops import FAMILY_OF, OPS
 from ...strategies.ops.layers.resampling import has_shortcut
 
@@ -59,11 +39,13 @@ TRAITS = frozenset(
     [
         *_OF_PLACES.split(),
         *_TELLING_FAMILIES,
-        *(name for names in (Action, Flag, InputLayout, Style) for name in get_args(names)),
-        *(f"block:{kind}" for kind in get_args(BlockKind)),
+        *(name for name in CONSTRUCTS if name in {*STORED_NAMES["actions"], *STORED_NAMES["flags"]}),
+        *(name for names in (InputLayout, Style) for name in get_args(names)),
+        *(f"block:{kind}" for kind in STORED_NAMES["kind"]),
+        *(name for region in of_kind(Region) for name in (region.name, f"in:{region.name}")),
         *(f"op:{name}" for name in OPS),
         *(f"with:{option}" for op in OPS.values() for option in op.optional),
-        *(f"in:{region}" for region in get_args(Region)),
+        *(f"in:{body}" for body in ("forward", "backward", "before", "after")),
         *(f"dtype:{dtype}" for dtype in get_args(DType)),
         *(f"{prefix}:{trait}" for prefix in ("is", "target") for trait in _OF_VALUES.split()),
     ]
@@ -109,8 +91,8 @@ def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> 
 
 def _needed_memories(program: Program, facts: Facts) -> set[str]:
     """The owners of the memory that an output, an input, a Function or an effect depends on."""
-    functions = [step for step, _ in walk(program.steps) if isinstance(step, Function)]
-    roots = [*program.outputs, *(spec.name for spec in program.inputs), *reads(functions)]
+    regions = [step for step, _ in walk(program.steps) if step.bodies() and step.returns()]
+    roots = [*program.outputs, *(spec.name for spec in program.inputs), *reads(regions)]
     needed = {facts.lineage(name)[-1] for name in roots}
     for call in reversed(list(calls(program.steps))):
         if OPS[call.op].kind not in ("pure", "view", "write") or facts.lineage(call.out or call.args[0])[-1] in needed:
@@ -160,7 +142,7 @@ class _Describer:
                 if "random" in traits and step.out:
                     traits |= held(discarded=self.facts.lineage(step.out)[-1] not in needed)
                 read.update(memories if kind in ("pure", "write") else [])
-            if not (isinstance(step, Block) and step.kind in ("before", "after")):
+            if not (isinstance(step, Block) and step.is_callers):
                 yield Site(step, frozenset(traits))
         for spec in program.inputs:
             if spec.role != "buffer":
@@ -171,7 +153,7 @@ class _Describer:
                 yield Site(spec, frozenset({spec.role, spec.layout, *traits} - {"dense"}))
         traits = held(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
         traits |= held(autotune_choice=program.settings.autotune_choice)
-        traits |= {f"dtype:{program.dtype}", f"cotangents:{program.schedule.cotangents}"}
+        traits |= {*(f"dtype:{dtype}" for dtype in dtypes(program)), f"cotangents:{program.schedule.cotangents}"}
         traits |= {*program.schedule.actions, *program.settings.flags}
         # `build_kernels` only looks. To take it out would hide a bug, and a GPU builds every kernel anyway.
         yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous", "build_kernels"}))
@@ -204,8 +186,8 @@ class _Describer:
 
     def step(self, step: Step) -> set[str]:
         match step:
-            case Checkpoint():
-                return held(checkpoint=True, reentrant=step.reentrant, selective=step.policy != "save_nothing")
+            case Function():
+                return self.function(step)
             case Block():
                 return {f"block:{step.kind}"}
             case Call():
@@ -219,7 +201,10 @@ class _Describer:
                 family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
                 options = {f"with:{key}" for key in step.options if key in OPS[step.op].optional}
                 return {f"op:{step.op}", kind, *options, *target, *inexact, *neutral, *family} - {"pure"}
-        args, saved = arguments(step), saved_for_backward(step)
+        return set(step.constructs(()))
+
+    def function(self, step: Function) -> set[str]:
+        args, saved = arguments(step), step.saved
         lineages = [self.facts.lineage(result) for result in step.results]
         differentiable = [arg for arg in args if self.facts.values[arg].requires_grad]
         return set(step.styles) | held(

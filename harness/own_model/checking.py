@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from ...oracles.judge.compare import TOLERANCE
 from ...oracles.judge.verdict import Symptom
+from ...strategies.constructs.registry import CONSTRUCTS
 from ..errors import ModelMismatch
 from ..report.issue import summary_of
-from ..run.compiler_settings import AS_IN_EAGER, SetUp
+from ..run.compiler_settings import set_up_with
 from ..run.failures import stated_limit
 from ..run.pipelines import BackendConfig, bisection_order, pipeline_config
 from ..under_test import torch_internals
@@ -90,9 +91,8 @@ def _counting(compiler: Callable[..., Any], graphs: list[int], model: Any) -> Ca
 
 def _differences(call: Call, judges: Sequence[Judge], config: BackendConfig, graphs: list[int]) -> list[Difference]:
     """Adds to `graphs` how many each forward compiled."""
-    backend = config.own or config.backend
-    patches = dict.fromkeys(AS_IN_EAGER.values(), "True") if config.decomposes else {}
-    set_up = SetUp(backend, backend, config.compiled_autograd, patches).source()
+    # The model may hold either, and without their settings Inductor differs from eager by design.
+    set_up = set_up_with([CONSTRUCTS["random"], CONSTRUCTS["cast"]], config).source()
     found: list[Difference] = []
     for judge in judges:
         # Compiled afresh, or a difference might come of the calls before, and not show in the bisection.

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis.strategies import SearchStrategy
 
-from ...strategies.constructs.features import features
+from ...strategies.constructs.registry import features
 from ...strategies.generate.seeded import MAX_STEPS, drawn_from
-from ...strategies.generate.whole_program import draw_program
+from ...strategies.generate.whole_program import generate_program
 from ...strategies.ir.program import Program
 from ...strategies.tracing.validate import trace
 from ..campaign.options import Launchers, Options
@@ -57,7 +57,7 @@ class LiveSession:
         """One part of the budget, on the programs that the options select."""
         pipeline = self.pipelines[shard % len(self.pipelines)]
         indices = range(shard, max(shards, self._budget.examples or 1), shards)
-        self._search(draw_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline])
+        self._search(generate_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline])
 
     def _search(self, strategy: SearchStrategy[Program], indices: Iterable[int], pipelines: Iterable[Pipeline]) -> None:
         deadline, turns = time.monotonic() + (self._budget.seconds or math.inf), list(pipelines)

@@ -5,12 +5,16 @@ import re
 import numpy as np
 
 from ...oracles.judge.verdict import Mismatch, Observed, Symptom, Tensor
-from ...strategies.ir.program import Block, Checkpoint, Function, Program, caller_steps, calls, defined, walk
+from ...strategies.constructs.construct import Region
+from ...strategies.constructs.registry import held_by
+from ...strategies.ir.program import Program, dtypes
+from ...strategies.ir.steps import calls
 from ...strategies.ops import OPS
+from ...strategies.tracing.validate import trace
 from ..run import emulation
-from ..run.target import Build
 from ..store.finding import Finding
 from ..triage.bug import Bug
+from .repro import Repro
 
 _WHO = {
     "eager": "Eager PyTorch",
@@ -64,11 +68,10 @@ def title(bug: Bug, program: Program) -> str:
 
 def _ingredients(bug: Bug, program: Program) -> str:
     traits = {trait for site in (bug.patterns[0] if bug.patterns else ()) for trait in site.split()}
-    steps = [step for step, _ in walk(program.steps)]
     ops = [call.op for call in calls(program.steps) if f"op:{call.op}" in traits]
+    constructs = [each for each in held_by(program, trace(program)) if each.phrase]
     phrases = {
-        "a custom autograd.Function": any(isinstance(step, Function) for step in steps),
-        "checkpoint": any(isinstance(step, Checkpoint) for step in steps),
+        **{each.phrase: True for each in constructs if isinstance(each, Region)},
         **{_EFFECTS.get(op, op): True for op in ops[:2]},
         "an in-place write": "write" in traits and not any(OPS[op].kind == "write" for op in ops),
         "a buffer update": "tally" in traits and not any(OPS[op].kind == "tally" for op in ops),
@@ -76,13 +79,10 @@ def _ingredients(bug: Bug, program: Program) -> str:
         "a returned view": "is:view" in traits,
         "dynamic shapes": "dynamic" in traits,
         "one of the autotuner's configs": "autotune_choice" in traits,
-        "a no_grad region": any(isinstance(step, Block) and step.kind == "no_grad" for step in steps),
         "a hook": "hook" in traits and not any(OPS[op].kind == "hook" for op in ops),
-        "aliased inputs": bool(defined(caller_steps(program, "before"))),
-        "an unused output": bool(program.schedule.unused),
-        "an input overwritten before backward": bool(program.schedule.overwritten),
+        **{each.phrase: True for each in constructs},
         **{name: True for name in (*program.schedule.actions, *program.settings.flags) if name in traits},
-        program.dtype: program.dtype != "float64",
+        **{dtype: dtype != "float64" for dtype in sorted(dtypes(program))},
     }
     return (
         " with ".join(filter(None, _split([phrase for phrase, holds in phrases.items() if holds]))) or "a plain model"
@@ -113,7 +113,7 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def report(finding: Finding, repro: str, traceback: str | None, build: Build) -> str:
+def report(finding: Finding, repro: Repro, traceback: str | None) -> str:
     notes = (
         [f"This showed in {finding.reruns.shown} of {finding.reruns.of} fresh processes."] if finding.reruns.of else []
     )
@@ -133,11 +133,11 @@ def report(finding: Finding, repro: str, traceback: str | None, build: Build) ->
     notes.append(f"It showed on {finding.ran_on}.")
     if finding.interpreted and finding.needs_triton:
         notes.append("No GPU was used, so it awaits confirmation on one.")
-    if emulation.is_needed_by(repro):
+    if emulation.FILE in repro.files():
         notes.append(f"It runs as it is on a GPU. Without one it needs `{emulation.FILE}` beside it.")
     if finding.upstream:
         notes.append(f"Upstream: {finding.upstream}")
-    width = max(map(len, PARTIES.values()))
+    build, width = repro.build, max(map(len, PARTIES.values()))
     compared = [f"{label:<{width}}  {finding.values[who]}" for who, label in PARTIES.items() if who in finding.values]
     environment = [
         f"torch {build.torch} ({build.torch_git})",
@@ -150,7 +150,7 @@ def report(finding: Finding, repro: str, traceback: str | None, build: Build) ->
         f"# {finding.title}",
         "### Describe the bug",
         " ".join(notes),
-        _fenced(repro, "python"),
+        _fenced(repro.script(), "python"),
         f"Expected against actual, for `{finding.observed}`:" if finding.observed else "Expected no failure. Actual:",
         _fenced("\n".join(compared)),
         "### Result at each stage",

@@ -16,7 +16,7 @@ from ...oracles.judge.verdict import Mismatch
 from ...oracles.render import jax_model
 from ...oracles.render.torch_model import imports, preludes
 from ...strategies.ir.data import TRIALS
-from ...strategies.ir.text import blocks
+from ...strategies.ir.text import blocks, used_imports
 from ..run import emulation
 from ..run.checker import Case
 from ..run.processes import Launcher
@@ -63,7 +63,8 @@ class Repro:
             self.body.earlier(case, f"earlier{number}_", len(list(repeats)))
             for number, (case, repeats) in enumerate(itertools.groupby(self.history), 1)
         ]
-        body = blocks(*preludes(*(case.program for case in cases)), *earlier, self.body.source())
+        programs = [case.program for case in cases]
+        body = blocks(*preludes(*programs), *earlier, self.body.source())
         needs = self.body.needs
         start, modules = [_CANNOT_RUN], {"os", "sys", *needs.modules}
         if shows := _SHOWS.get(self.body.mismatch.symptom.kind):
@@ -74,7 +75,10 @@ class Repro:
         # The others are imported after `start`, which says what it means if that fails.
         standard = modules & sys.stdlib_module_names
         head = [f"# {' '.join(self.title.split())}", f"import {', '.join(sorted(standard))}", "", *start, ""]
-        head += [*imports(body), *(f"import {module}" for module in sorted(modules - standard))]
+        head += [
+            *used_imports(imports(*programs), body),
+            *(f"import {module}" for module in sorted(modules - standard)),
+        ]
         if needs.jax:
             head += jax_model.IMPORTS
         return "\n".join([*head, "", blocks(self._set_up(cases), body)])

@@ -6,14 +6,16 @@ from ...oracles.judge.compare import NONE_NESS
 from ...oracles.judge.observations import Observation
 from ...oracles.judge.verdict import Failure, Mismatch, Observed, Tensor
 from ...oracles.render import jax_model
-from ...oracles.render.caller import Data, Phase, SpellDatum, rounded, trial_data
+from ...oracles.render.caller import Data, Phase, SpellDatum, data_dtypes, rounded, trial_data
 from ...oracles.render.listing import construction, literal, literals, placed
 from ...oracles.render.torch_caller import emptying_logs, parameters, torch_script
 from ...oracles.render.torch_model import model_source, preludes
-from ...strategies.constructs.features import SYMBOLIC, features
-from ...strategies.ir.program import Program, calls
+from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
+from ...strategies.constructs.registry import features, having
+from ...strategies.ir.program import Program, dtypes
+from ...strategies.ir.steps import calls
 from ...strategies.ir.text import blocks, function, indented
-from ...strategies.removal import without_checkpoints
+from ...strategies.ops import OPS
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
 from ..run.compiler_settings import set_up_for
@@ -93,10 +95,15 @@ class Body:
         return function(name, parameters(program), torch_script(program, trace(program), datum).until("backward"))
 
     def _literals(self, program: Program, data: Data) -> SpellDatum:
-        """Tensors in the program's dtype. On a GPU, a float32 convolution by default rounds them to TF32."""
-        if self.device != CPU and program.dtype == "float32":
-            self.needs.exact_convolutions |= any("conv" in call.op for call in calls(program.steps))
-        return literals(data, program.dtype, self.device)
+        # On a GPU, a float32 convolution by default rounds its operands to TF32.
+        if self.device != CPU and "float32" in dtypes(program):
+            self.needs.exact_convolutions |= any(OPS[call.op].uses_tf32 for call in calls(program.steps))
+        return literals(data, data_dtypes(program, trace(program)), self.device)
+
+    def _in_float64(self) -> tuple[Data, SpellDatum]:
+        """The data as their dtypes round them."""
+        data = rounded(self._data, data_dtypes(self.case.program, trace(self.case.program)))
+        return data, literals(data, dict.fromkeys(data, "float64"), self.device)
 
     @property
     def _data(self) -> Data:
@@ -152,7 +159,7 @@ class Body:
 
     def _death(self, failure: Failure) -> list[str]:
         idle = _IDLE.format(seconds=300 if self.case.config.backend == "inductor" else 60)
-        symbolic = not features(self.case.program, trace(self.case.program)).isdisjoint(SYMBOLIC)
+        symbolic = not features(self.case.program, trace(self.case.program)).isdisjoint(having("symbolic"))
         busy = _BUSY.format(seconds=300 if symbolic else 60)
         timer = [] if failure.kind == "crash" else [idle if failure.site == IDLE else busy]
         self.needs.modules.add("signal")
@@ -160,20 +167,19 @@ class Body:
         return [*timer, "run(model)", *compiled]
 
     def _against_eager(self, observation: Observation) -> list[list[str]]:
-        dtype = self.case.program.dtype
         actual = self._compiled(self.case, "actual = ")
-        if dtype == "float64" or self.mismatch.symptom.detail:
+        if dtypes(self.case.program) == {"float64"} or self.mismatch.symptom.detail:
             ending = ["expected = run(model)", *actual, *self._verdict(observation, "eager", "compiled")]
             return [self._run(observation.phase), ending]
         typed = self._literals(self.case.program, self._data)
-        run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype)", f"dtype=torch.{dtype}")
+        run = self._run(observation.phase, lambda name: f"{typed(name)}.to(dtype=dtype)", "dtype=None")
         ending = ["expected = run(model, dtype=torch.float64)", *actual, 'print("eager:", run(model))']
         return [run, [*ending, *self._verdict(observation, "float64", "compiled", ".double()")]]
 
     def _against_no_checkpoints(self, observation: Observation) -> list[str | list[str]]:
         program = self.case.program
         plain = without_checkpoints(program) or program
-        datum = literals(rounded(self._data, program.dtype), "float64", self.device)
+        _, datum = self._in_float64()
         lines = [*torch_script(plain, trace(plain), datum).until(observation.phase), f"return {observation.torch}"]
         ending = ["expected = plain_run(plain_model)", "actual = run(model)"]
         return [
@@ -185,8 +191,8 @@ class Body:
 
     def _against_jax(self, observation: Observation) -> list[str | list[str]]:
         program = self.case.program
-        data = rounded(self._data, program.dtype)
-        run = self._run(observation.phase, literals(data, "float64", self.device))
+        data, datum = self._in_float64()
+        run = self._run(observation.phase, datum)
         ending = ["actual = run(model)", *self._verdict(observation, "JAX", "eager")]
         if not self.runs_jax:
             return [run, [f"expected = {self._typed(self.mismatch.values['jax'])}", *ending]]
@@ -202,7 +208,7 @@ class Body:
             lines = ["log.clear()", *lines, "jax.effects_barrier()"]
         return [
             run,
-            *(text for text in jax_model.preludes(program, script) if text not in preludes(program)),
+            *(text for text in script.preludes if text not in preludes(program)),
             function("run_jax", [], [*_JAX_SETTINGS, *lines, f"return {value}"]),
             ["expected = run_jax()", *ending],
         ]

@@ -145,7 +145,7 @@ def _finding(launcher: Launcher, result: Result, bug: Bug, repro: Repro, pipelin
 def _files(
     launcher: Launcher, finding: Finding, mismatch: Mismatch, repro: Repro, graphs: list[tuple[str, str]]
 ) -> FindingFiles:
-    report = issue.report(finding, repro.script(), mismatch.failure and mismatch.failure.traceback, launcher.build)
+    report = issue.report(finding, repro, mismatch.failure and mismatch.failure.traceback)
     texts = {**repro.files(), "report.md": report}
     texts |= {f"graphs/{number:02}_{name}.py": graph for number, (name, graph) in enumerate(graphs, 1)}
     preloads = enumerate(map(Path, launcher.target.here(finding.preloads)), 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,18 @@ from ...oracles.judge.jax_oracle import JaxOracle
 from ...oracles.judge.judge import Evidence, judge
 from ...oracles.judge.observations import observations
 from ...oracles.judge.verdict import JaxFailed, Mismatch, Observed, Run, Symptom, Tensor, Verdict
-from ...oracles.render.caller import rounded, trial_data
+from ...oracles.render.caller import data_dtypes, rounded, trial_data
 from ...oracles.render.jax_model import abstention
 from ...oracles.render.torch_caller import torch_script
 from ...oracles.render.torch_model import ALL_IMPORTS, model_source, preludes
-from ...strategies.constructs.features import SYMBOLIC, features
+from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
+from ...strategies.constructs.declared.regions.function import materializing
+from ...strategies.constructs.registry import backward_pass, features, having
 from ...strategies.ir.data import TRIALS
 from ...strategies.ir.edits import with_actions
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program
 from ...strategies.ir.text import blocks, function
-from ...strategies.removal import materializing, without_checkpoints
 from ...strategies.tracing.validate import is_valid, trace
 from ..under_test.messages import BuildJob, BuildReply, Compile, Job, Phase, Reply
 from . import failures
@@ -49,10 +50,6 @@ _PROGRAMS_PER_PROCESS = 150
 class Case(NamedTuple):
     program: Program
     config: BackendConfig
-
-
-class Probe(Protocol):
-    def shows(self, case: Case, symptom: Symptom) -> Mismatch | None: ...
 
 
 @dataclass
@@ -132,7 +129,8 @@ class Checker:
     def _job(self, program: Program, facts: Facts) -> Job:
         script = torch_script(program, facts, lambda name: f"data[{name!r}]")
         watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
-        data = [rounded(trial_data(program, facts, trial), program.dtype) for trial in range(TRIALS)]
+        dtypes = data_dtypes(program, facts)
+        data = [rounded(trial_data(program, facts, trial), dtypes) for trial in range(TRIALS)]
         run = function("run", ["model", "data", "overwrite"], script.yielding(watched))
         return {
             "preludes": [ALL_IMPORTS, *preludes(program)],
@@ -140,7 +138,7 @@ class Checker:
             "trials": [
                 {name: (array.shape, array.ravel().tolist()) for name, array in trial.items()} for trial in data
             ],
-            "dtype": program.dtype,
+            "dtypes": dtypes,
             "device": self.launcher.build.device,
             "compile": None,
             "noise": None,
@@ -179,14 +177,13 @@ class Checker:
         return replace(verdict, jax_abstained=reason, jax_failed=failed)
 
     def _eagerly(self, program: Program, facts: Facts, job: Job) -> Evidence:
-        precise: Job = {**job, "dtype": "float64"}
+        precise: Job = {**job, "dtypes": dict.fromkeys(job["dtypes"], "float64")}
         eager = self._run(job, _LIMIT).runs
-        float64 = eager if program.dtype == "float64" else self._run(precise, _LIMIT).runs
+        float64 = eager if precise == job else self._run(precise, _LIMIT).runs
 
         def noisy(trial: int, dtype: str, drop_checkpoints: bool) -> list[Run]:
             model = (without_checkpoints(program) or program) if drop_checkpoints else program
-            # A dispatch mode does not follow the backward pass to another thread, and its noise is a plain tensor.
-            here = with_actions(model, set(model.schedule.actions) - {"thread", "dtensor", "jagged"})
+            here = with_actions(model, set(model.schedule.actions) - having("no_dispatch_mode"))
             source, trials = self._job(here, trace(here))["source"], [job["trials"][trial]] * NOISE_SAMPLES
             return self._run({**precise, "source": source, "noise": dtype, "trials": trials}, _LIMIT).runs
 
@@ -208,7 +205,7 @@ class Checker:
         interpreted = config.uses_triton and self.launcher.build.interpreted
         emulated, patience = is_emulated(self.launcher.build, config), _IMPATIENT_SHARE if self._impatient else 1
         limit = _LIMIT_WITH_KERNEL_COMPILER if config.backend == "inductor" and not interpreted else _LIMIT
-        limit *= 1 if features(program, trace(program)).isdisjoint(SYMBOLIC) else _SYMBOLIC_FACTOR
+        limit *= 1 if features(program, trace(program)).isdisjoint(having("symbolic")) else _SYMBOLIC_FACTOR
         set_up = set_up_for(program, config)
         how = Compile(
             set_up=set_up.source(),
@@ -259,7 +256,7 @@ class Checker:
 
 def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
     """Everything is compiled in the first trial. A run that fell back to eager has checked nothing."""
-    backward_is_in_model = case.program.schedule.backward_is_in_model
+    backward_is_in_model = backward_pass(case.program).in_model
     first = compiled.reply["trials"][0]["activity"] if compiled.reply["trials"] else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
     verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))

@@ -55,10 +55,6 @@ def by_pipeline(build: Build, pipelines: Iterable[str]) -> dict[str, str]:
     return {name: ran_on(build, PIPELINES[name]) for name in pipelines if need_triton([name])}
 
 
-def is_needed_by(script: str) -> bool:
-    return SET_UP.partition("    emulate_gpu(")[0] in script
-
-
 def source() -> str:
     """The code that a process under test runs, in one file."""
 

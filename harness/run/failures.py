@@ -5,9 +5,10 @@ import tempfile
 from pathlib import PurePath
 
 from ...oracles.judge.verdict import Failure
-from ...strategies.constructs.subclasses import subclass_of
-from ...strategies.ir.program import Program, caller_steps
-from ...strategies.ops import OPS
+from ...strategies.constructs.construct import Subclass
+from ...strategies.constructs.registry import actions, held_by
+from ...strategies.ir.program import Program
+from ...strategies.tracing.validate import trace
 from ..errors import CannotRun
 from ..under_test.messages import Error
 from . import gpu_errors
@@ -50,17 +51,7 @@ def is_specific(site: str) -> bool:
 
 def allowed_refusals(program: Program) -> list[str]:
     """Pieces of the errors with which compiled code may decline what this caller does."""
-    actions = set(program.schedule.actions)
-    writes = program.schedule.overwritten or any(OPS[c.op].kind == "write" for c in caller_steps(program, "after"))
-    refusals = {
-        "does not currently support double backward": "create_graph" in actions,
-        "does not currently support higher order gradients": "create_graph" in actions,
-        "compiled_autograd does not support create_graph": "create_graph" in actions,
-        "compiled with non-empty donated buffers": actions & {"per_output", "retain_graph", "create_graph"},
-        # It may have saved other tensors than eager.
-        "has been modified by an inplace operation": writes,
-    }
-    return [text for text, allowed in refusals.items() if allowed]
+    return list(dict.fromkeys(text for each in held_by(program, trace(program)) for text in each.may_refuse))
 
 
 def without_particulars(message: str) -> str:
@@ -114,7 +105,7 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
 
 def _unsupported(error: Error, compiled: Program | None) -> str | None:
     message = error["message"]
-    if compiled and subclass_of(compiled) and (limit := stated_limit(message)):
+    if compiled and actions(compiled, Subclass) and (limit := stated_limit(message)):
         return f"a subclass: {limit}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', message.strip().partition(chr(10))[0])[:120]}"

@@ -8,7 +8,7 @@ import msgspec
 
 from ...oracles.judge.jax_runtime import shape_of_result
 from ...strategies.constructs.user_ops import TABLE, Declaration, register
-from ...strategies.ir.program import Word
+from ...strategies.ir.steps import Word
 from ..errors import CannotRun
 from ..under_test.preload import preload
 from .jax_process import JAX

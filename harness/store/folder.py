@@ -11,6 +11,7 @@ import filelock
 import msgspec
 from msgspec.structs import replace
 
+from ...strategies.ir.steps import decode_step
 from ..errors import CannotRun
 from ..run import emulation
 from ..triage.bug import Bug, Status
@@ -38,7 +39,7 @@ def _read(path: Path, sort: type[Stored]) -> Stored:
     try:
         if (number := msgspec.json.decode(text, type=_Header).format) > 1:
             raise CannotRun(f"{path} has format {number}, which needs a newer gradsift")
-        return msgspec.json.decode(text, type=sort)
+        return msgspec.json.decode(text, type=sort, dec_hook=decode_step)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise CannotRun(f"{path} is not a {sort.__name__.lower()}: {error}") from error
 

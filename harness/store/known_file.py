@@ -10,7 +10,7 @@ import tomli_w
 from msgspec import Meta
 
 from ...oracles.judge.verdict import Kind, Symptom
-from ...strategies.constructs.features import PARENTS
+from ...strategies.constructs.registry import CONSTRUCTS
 from ...strategies.ir.program import Program
 from ..errors import CannotRun
 from ..minimize.patterns import TRAITS, Pattern
@@ -115,7 +115,7 @@ def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
     if not all(pattern and all(site.split() for site in pattern) for pattern in entry.patterns):
         return "a pattern is empty"
     for trait in (trait for pattern in entry.patterns for site in pattern for trait in site.split()):
-        if trait not in TRAITS and not (trait.startswith("op:") and trait in PARENTS):
+        if trait not in TRAITS and not (trait.startswith("op:") and trait in CONSTRUCTS):
             guess = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(trait, TRAITS, 1))
             return f"there is no trait {trait!r}{guess}"
     try:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Mismatch, Symptom
-from ...strategies.constructs.features import SYMBOLIC, features
-from ...strategies.ir.program import AUTOTUNE_CHOICES
+from ...strategies.constructs.declared.settings import AUTOTUNE_CHOICES
+from ...strategies.constructs.registry import features, having
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
 from ..run.pipelines import DECOMPOSITIONS_ALONE, EAGER, BackendConfig, bisection_order
@@ -106,8 +106,8 @@ def decompositions_are_innocent(runner: Runner, case: Case, symptom: Symptom, cu
     """Whether they are right when run eagerly. Then they only hand AOTAutograd a graph that it gets wrong."""
     if case.config.stage != "decomposition" or case.config.compiled_autograd or symptom.is_failure:
         return False
-    # Eager sizes are numbers, eager draws are not replaced, and a dispatch mode stays on its thread.
-    if not features(case.program, trace(case.program)).isdisjoint([*SYMBOLIC, "random", "thread"]):
+    # Eager sizes are numbers, eager draws are not replaced, and the eager run needs a dispatch mode.
+    if not features(case.program, trace(case.program)).isdisjoint([*having("symbolic", "no_dispatch_mode"), "random"]):
         return False
     alone = Case(case.program, DECOMPOSITIONS_ALONE)
     return not runner.check(alone, with_jax=False).mismatches and (not culprit or culprit in runner.parts(alone))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...oracles.judge.verdict import Mismatch, Symptom
-from ...strategies.ir.program import Call, Input, Program
+from ...strategies.ir.program import Input, Program
+from ...strategies.ir.steps import Call
 from ..minimize.reducer import Reducer
 from ..run.checker import Case
 from .bug import Reruns

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...oracles.judge.verdict import Symptom
-from ...strategies.ir.program import Program, calls
+from ...strategies.ir.program import Program
+from ...strategies.ir.steps import calls
 from ...strategies.tracing.validate import trace
 from ..minimize.passes import exposures, with_plain_shapes
 from ..minimize.pattern_removal import essential_pattern, interchangeable_ops

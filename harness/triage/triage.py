@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
+from ...strategies.constructs.registry import having
 from ...strategies.ir.edits import with_actions
 from ...strategies.tracing.validate import is_valid
 from ..minimize.pattern_removal import without_any
@@ -88,8 +89,8 @@ class Triage:
         """After an optimizer's step, a wrong gradient first shows as a wrong output."""
         (program, config), symptom = seen.case, seen.mismatch.symptom
         actions = set(program.schedule.actions)
-        if "optimizer_step" in actions and (symptom.kind, symptom.detail) == ("output", ""):
-            once = Case(with_actions(program, actions - {"optimizer_step"}), config)
+        if actions & having("trains") and (symptom.kind, symptom.detail) == ("output", ""):
+            once = Case(with_actions(program, actions - having("trains")), config)
             needs_the_step = is_valid(once.program) and not self._runner.shows(once, symptom)
             if needs_the_step and (cause := self._runner.shows(once, replace(symptom, kind="gradient"))):
                 return seen._replace(case=once, mismatch=cause)

@@ -63,9 +63,10 @@ def _describe(error: BaseException, phase: Phase, broke_device: bool = False) ->
 
 
 def tensors_of(data: TrialData, job: Job) -> dict[str, torch.Tensor]:
-    dtype = getattr(torch, job["dtype"])
     return {
-        name: torch.tensor(values, dtype=dtype, device=job["device"]).reshape(shape).clone()
+        name: torch.tensor(values, dtype=getattr(torch, job["dtypes"][name]), device=job["device"])
+        .reshape(shape)
+        .clone()
         for name, (shape, values) in data.items()
     }
 

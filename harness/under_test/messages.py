@@ -36,7 +36,8 @@ class Job(TypedDict):
     # Defines `model` and `run`.
     source: str
     trials: list[TrialData]
-    dtype: str
+    # Of each input and cotangent.
+    dtypes: dict[str, str]
     device: str
     compile: Compile | None
     # The dtype whose rounding every op is to imitate at random.

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...strategies.ir.program import Program, calls
+from ...strategies.constructs.declared.dtypes import DTYPES
+from ...strategies.constructs.registry import having
+from ...strategies.ir.program import Program, dtypes
+from ...strategies.ir.steps import calls
 from ...strategies.ops import OPS
 from .verdict import Kind, Observed, Symptom, Tensor, Tolerance
 
 NONE_AGAINST_ZERO = "None against a zero gradient"
 NONE_NESS = "None-ness"
 
-# The difference allowed from the float64 baseline: relative, and absolute for a tensor whose numbers reach 1.
-TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "bfloat16": 3e-2, "float16": 4e-3}
+TOLERANCE = {str(name): dtype.tolerance for name, dtype in DTYPES.items()}
 # Compiled code may also be this many times as far from the baseline as eager is, or as rounding noise moves it.
 SLACK = 4
 NOISE_SAMPLES = 12
-# Integers up to here leave room for intermediate values that are never observed.
-_EXACT_BELOW = {"float64": 2.0**40, "float32": 2.0**16}
 # A tolerance has three digits, so that a repro can print the very number.
 _THREE_DIGITS = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
 
@@ -85,7 +85,8 @@ def _rounded_down(number: float) -> float:
 
 
 def precision(program: Program) -> str:
-    return "bfloat16" if "autocast" in program.settings.flags else program.dtype
+    """The coarsest dtype that it rounds to."""
+    return "bfloat16" if "autocast" in program.settings.flags else max(dtypes(program), key=TOLERANCE.__getitem__)
 
 
 def numbers(value: Observed) -> np.ndarray:
@@ -129,9 +130,9 @@ def stays_exact(program: Program, eager: dict[str, Observed], reference: dict[st
     for call in calls(program.steps):
         if not OPS[call.op].exact or any(isinstance(option, float) for option in call.options.values()):
             return False
-    if not {"optimizer_step", "create_graph"}.isdisjoint(program.schedule.actions):
+    if not having("rounds").isdisjoint(program.schedule.actions):
         return False
-    limit = _EXACT_BELOW.get(program.dtype, 0)
+    limit = min(DTYPES[dtype].exact_below for dtype in dtypes(program))
     return all(
         not gap(eager[name], value).any() and gap(None, value).max(initial=0) < limit
         for name, value in reference.items()

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import Block, Function, Program, calls, walk
+from ...strategies.ir.program import Program
+from ...strategies.ir.steps import calls, walk
 from ...strategies.ir.text import blocks, function
 from ...strategies.ops import OPS
 from ...strategies.ops.op import spell
 from ..render.caller import Data, cotangent_name, roots
-from ..render.jax_model import IMPORTS, jax_script, preludes
+from ..render.jax_model import IMPORTS, jax_script
 from . import jax_runtime
 from .observations import Observation
 from .verdict import Observed, Tensor
@@ -36,7 +37,7 @@ class JaxOracle:
         traced = [(o.phase, o.name, o.jax) for o in watched if o.jax and o.kind != "effect"]
         script = jax_script(program, facts, lambda name: f"data[{name!r}]")
         run = function("run", ["data"], script.yielding(traced))
-        self._source = blocks(IMPORTS, *preludes(program, script), run)
+        self._source = blocks(IMPORTS, *script.preludes, run)
         self._compiled = True
 
     def distrust_compiler(self) -> bool:
@@ -48,7 +49,7 @@ class JaxOracle:
         return was_compiled
 
     def misfit(self) -> str | None:
-        """An op on shapes that only PyTorch takes. None is drawn so, but steering and shrinking resize operands."""
+        """An op on shapes that only PyTorch takes. None is generated so, but edits to a program resize operands."""
         values = self._facts.values
         buffers = {spec.name for spec in self._program.inputs if not spec.is_operand}
         for call in calls(self._program.steps):
@@ -75,7 +76,7 @@ class JaxOracle:
     @property
     def gradient_is_derivative(self) -> bool:
         program = self._program
-        if any(isinstance(step, Function | Block) for step, _ in walk(program.steps)) or program.schedule.actions:
+        if program.schedule.actions or not all(step.keeps_derivative for step, _ in walk(program.steps)):
             return False
         return not any(OPS[call.op].stops_gradient for call in calls(program.steps))
 

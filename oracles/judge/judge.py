@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
+from ...strategies.constructs.registry import having
 from ...strategies.ir.data import holds_integers
-from ...strategies.ir.program import Call, Program, calls, walk
+from ...strategies.ir.program import Program
+from ...strategies.ir.steps import Call, calls, walk
 from ...strategies.ops import OPS
 from ..render.caller import Data
 from . import compare
@@ -103,7 +105,7 @@ def _set_ties_apart(program: Program, verdict: Verdict) -> None:
         return
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
     for mismatch in list(verdict.mismatches):
-        stepped = "optimizer_step" in program.schedule.actions
+        stepped = having("trains").intersection(program.schedule.actions)
         in_backward = mismatch.observation and (mismatch.observation.phase == "backward" or stepped)
         if in_backward and mismatch.symptom not in without_ties and not mismatch.symptom.detail:
             verdict.mismatches = [other for other in verdict.mismatches if other is not mismatch]

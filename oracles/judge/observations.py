@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...strategies.constructs.features import features
-from ...strategies.constructs.subclasses import SUBCLASSES, Subclass, subclass_of
+from ...strategies.constructs.construct import Subclass
+from ...strategies.constructs.registry import actions, backward_pass, features
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import Call, Program, Region, callers_values, calls, model_arguments, walk
+from ...strategies.ir.program import Program, callers_values, model_arguments
+from ...strategies.ir.steps import Call, Inside, calls, walk
 from ...strategies.ops import OPS
 from ..render.caller import PHASES, Phase, callers_name, gradients, leaf_name, output_names
 from .verdict import Kind
@@ -32,12 +33,12 @@ class Observation:
 def observations(program: Program, facts: Facts) -> list[Observation]:
     """Causes come before their consequences: the first one that differs names the mismatch."""
     found = [*_outputs(program), *_gradients(program, facts), *_state(program, facts), *_effects(program)]
-    if subclass := subclass_of(program):
-        found = [part for observation in found for part in _unwrapped(observation, SUBCLASSES[subclass])]
+    if subclasses := actions(program, Subclass):
+        found = [part for observation in found for part in _unwrapped(observation, subclasses[0])]
     elif all(spec.size for spec in program.inputs):
         # An empty tensor has no address, and any strides.
         found += [*_saved(program, facts), *_layouts(program, facts), *_aliasing(program)]
-    if program.schedule.backward_is_in_model:
+    if backward_pass(program).in_model:
         # Nobody sees the moment between the two passes, or the outputs as autograd has them.
         found = [o for o in found if o.kind == "output" or (o.phase == "backward" and o.kind != "alias")]
     if program.schedule.overwritten:
@@ -74,7 +75,7 @@ def _gradients(program: Program, facts: Facts) -> Iterator[Observation]:
         yield Observation(grad, "gradient", "backward", grad, None)
 
 
-def _recomputed(inside: tuple[Region, ...]) -> bool:
+def _recomputed(inside: Inside) -> bool:
     """Eager runs such an effect again in the backward pass, and compiled code by design does not."""
     return "checkpoint" in inside and "backward" not in inside
 
@@ -102,7 +103,8 @@ def _effects(program: Program) -> Iterator[Observation]:
         if not isinstance(step, Call) or "tag" not in step.options:
             continue
         tag, is_hook = step.options["tag"], OPS[step.op].kind == "hook"
-        hooks += [tag] * is_hook
+        if is_hook:
+            hooks.append(tag)
         phase: Phase = "backward" if "backward" in inside or is_hook else "forward"
         logged = f"[t for tag, t in log if tag == {tag!r}]"
         in_torch = f"[t for tag, t in watched if tag == {tag!r}]" if is_hook else logged

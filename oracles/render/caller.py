@@ -7,11 +7,14 @@ from typing import Literal
 import numpy as np
 import torch
 
-from ...strategies.constructs.earlier_calls import earlier_call
+from ...strategies.constructs.construct import Construct
+from ...strategies.constructs.registry import actions, backward_pass, earlier_call, held_by
 from ...strategies.ir.data import TRIALS, cotangent_data, holds_integers, input_data
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import Input, Program, Shape, callers_values
+from ...strategies.ir.program import Input, Program, callers_values
+from ...strategies.ir.steps import Shape
 from ...strategies.tracing.validate import trace
+from .modules import passed
 
 Phase = Literal["forward", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "backward")
@@ -38,7 +41,6 @@ class Script:
 
 
 EARLIER = "earlier "
-LEARNING_RATE = 0.125
 
 
 def output_names(program: Program) -> list[str]:
@@ -55,27 +57,70 @@ def callers_name(program: Program, name: str) -> str:
     return name if name in callers_values(program) else output_names(program)[program.outputs.index(name)]
 
 
-def roots(program: Program, facts: Facts) -> dict[str, Shape]:
-    """The caller's tensors that get a cotangent."""
+def _root_values(program: Program, facts: Facts) -> dict[str, str]:
     named = [*zip(output_names(program), program.outputs, strict=True), *((x, x) for x in facts.rewritten_inputs)]
     used = [(name, value) for name, value in named if name == value or value not in program.schedule.unused]
-    return {name: facts.values[value].shape for name, value in used if facts.values[value].requires_grad}
+    return {name: value for name, value in used if facts.values[value].requires_grad}
+
+
+def roots(program: Program, facts: Facts) -> dict[str, Shape]:
+    """The caller's tensors that get a cotangent."""
+    return {name: facts.values[value].shape for name, value in _root_values(program, facts).items()}
 
 
 def gradients(program: Program, facts: Facts) -> dict[str, tuple[str, str | None]]:
     """By the tensor that it is of: the caller's expression for each gradient that it asks for, and JAX's."""
     schedule = program.schedule
-    returned = schedule.is_functional or "autograd_grad" in schedule.actions
+    where = backward_pass(program).gradients
+    returned = where != "accumulated"
     asked: dict[str, tuple[str, str | None]] = {
         leaf_name(spec): (f"{spec.name}_grad" if returned else f"{leaf_name(spec)}.grad", f"{spec.name}_grad")
         for spec in program.inputs
         if spec.requires_grad
     }
-    if "autograd_grad" in schedule.actions:
+    if where == "variables":
         inner = [name for name in schedule.unused if name not in callers_values(program)]
         names = [callers_name(program, name) for name in inner if facts.values[name].has_history]
         asked |= {name: (f"{name}_grad", None) for name in names}
     return asked
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What a construct is told when it writes its part of the caller."""
+
+    program: Program
+    facts: Facts
+    # By each tensor that gets a cotangent, the source of that.
+    cotangents: dict[str, str]
+
+    @property
+    def constructs(self) -> list[Construct]:
+        return held_by(self.program, self.facts)
+
+    @property
+    def arguments(self) -> list[str]:
+        return passed(self.program)
+
+    @property
+    def outputs(self) -> list[str]:
+        return output_names(self.program)
+
+    @property
+    def gradients(self) -> dict[str, tuple[str, str | None]]:
+        return gradients(self.program, self.facts)
+
+    @property
+    def loss(self) -> str:
+        return " + ".join(f"({root} * {cotangent}).sum()" for root, cotangent in self.cotangents.items())
+
+    @property
+    def initial_grad(self) -> str | None:
+        wanted = {action.initial_grad for action in actions(self.program)}
+        return next((each for each in ("ones", "zeros") if each in wanted), None)
+
+    def with_named_cotangents(self) -> "Caller":
+        return Caller(self.program, self.facts, {root: f"{root}_cotangent" for root in roots(self.program, self.facts)})
 
 
 def cotangent_name(root: str) -> str:
@@ -83,7 +128,7 @@ def cotangent_name(root: str) -> str:
 
 
 def trial_data(program: Program, facts: Facts, trial: int) -> Data:
-    """Inputs and cotangents as a person would type them, before they are rounded to the program's dtype."""
+    """Inputs and cotangents as a person would type them, before they are rounded to their dtypes."""
     integers = holds_integers(program, trial)
     data = {spec.name: input_data(spec, trial, integers) for spec in program.inputs}
     for position, (root, shape) in enumerate(roots(program, facts).items()):
@@ -96,5 +141,15 @@ def trial_data(program: Program, facts: Facts, trial: int) -> Data:
     return data
 
 
-def rounded(data: Data, dtype: str) -> Data:
-    return {name: torch.from_numpy(array).to(getattr(torch, dtype)).double().numpy() for name, array in data.items()}
+def data_dtypes(program: Program, facts: Facts) -> dict[str, str]:
+    """By the names that `trial_data` has."""
+    names = {spec.name: spec.name for spec in program.inputs}
+    names |= {cotangent_name(root): name for root, name in _root_values(program, facts).items()}
+    dtypes: dict[str, str] = {datum: facts.values[name].dtype for datum, name in names.items()}
+    if earlier := earlier_call(program):
+        dtypes |= {EARLIER + name: dtype for name, dtype in data_dtypes(earlier, trace(earlier)).items()}
+    return dtypes
+
+
+def rounded(data: Data, dtypes: dict[str, str]) -> Data:
+    return {name: torch.from_numpy(data[name]).to(getattr(torch, dtypes[name])).double().numpy() for name in data}

@@ -1,32 +1,23 @@
 """A program's meaning in JAX, as source. It takes from PyTorch only shapes, and which values share memory.
 
 Each name holds its tensor's current value. A write rebinds the autograd base that it goes through, and then every
-alias. A checkpoint is only its steps, so a checkpoint that changes a result is noticed.
+alias.
 """
 
-import itertools
-from collections.abc import Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
-from msgspec.structs import replace
-
+from ...strategies.constructs.registry import actions, allows_gradients, backward_pass
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import (
-    Block,
-    Call,
-    Checkpoint,
-    Function,
-    Program,
-    Step,
-    arguments,
-    calls,
-    saved_for_backward,
-)
-from ...strategies.ir.text import function, tupled
+from ...strategies.ir.program import Program
+from ...strategies.ir.steps import Block, Call, Step, calls
+from ...strategies.ir.text import function, numbering, tupled
 from ...strategies.ops import OPS
 from ...strategies.ops.definitions import sources
 from ...strategies.ops.op import spell
 from ...strategies.tracing.validate import trace
-from .caller import LEARNING_RATE, Script, SpellDatum, cotangent_name, output_names, roots
+from .caller import Caller, Script, SpellDatum, cotangent_name, roots
 
 IMPORTS = ["import jax", "import jax.numpy as jnp", "import numpy as np"]
 
@@ -46,13 +37,18 @@ def hooked(x, hook):
     identity = jax.custom_vjp(lambda x: x)
     identity.defvjp(lambda x: (x, None), lambda _, g: (hook(g),))
     return identity(x)"""
-_HELPERS = {" write(": _WRITE, " revalue(": _REVALUE, " hooked(": _HOOKED}
+
+
+@dataclass(frozen=True)
+class JaxScript(Script):
+    # The definitions that its lines need.
+    preludes: list[str]
 
 
 def abstention(program: Program) -> str | None:
     """Why JAX cannot say what the program means, if it cannot."""
-    if "create_graph" in program.schedule.actions:
-        return "it has no meaning for create_graph"
+    if backward_pass(program).jax is None:
+        return f"it has no meaning for {backward_pass(program).name}"
     for call in calls(program.steps):
         if OPS[call.op].jax is None:
             return f"it has no meaning for {call.op}"
@@ -61,142 +57,136 @@ def abstention(program: Program) -> str | None:
     return None
 
 
-def preludes(program: Program, script: Script) -> list[str]:
-    text, ops = "\n".join(script.forward), [OPS[call.op] for call in calls(program.steps)]
-    needed = [source for op in ops for source in (sources(op.meaning) if op.meaning else op.jax_prelude)]
-    return [*dict.fromkeys(needed), *(source for use, source in _HELPERS.items() if use in text)]
-
-
-def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
-    buffers = [spec.name for spec in program.inputs if spec.role == "buffer"]
+def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> JaxScript:
+    writer = JaxWriter(program, facts)
     inputs = [spec.name for spec in program.inputs if spec.role != "buffer"]
     written = [name for name in inputs if facts.values[name].written]
-    writer = _Writer(program, facts)
-    body = [*writer.hooks_on(inputs), *writer.lines(program.steps, {})]
-    results = [*output_names(program), *written]
-    call = f"({', '.join(results)},), backward = jax.vjp(model, {', '.join(inputs)})"
+    body = [*writer.hooks_on(inputs), *writer.lines(program.steps)]
+    caller = Caller(program, facts, _cotangents(program, facts, datum))
+    results = [*caller.outputs, *written]
+    call = [f"({', '.join(results)},), backward = jax.vjp(model, {', '.join(inputs)})"]
+    backward = _backward(caller, inputs, results)
     forward = [
-        *(f"{name} = jax.new_ref({datum(name)})" for name in buffers),
+        *(f"{name} = jax.new_ref({datum(name)})" for name in writer.buffers),
         *function("model", inputs, [*body, f"return {tupled([*program.outputs, *written])}"]),
         "",
         *(f"{name} = {datum(name)}" for name in inputs),
-        call,
+        *(line for action in actions(program) for line in action.jax_before(caller, call, backward)),
+        *call,
     ]
-    backward = _backward(program, facts, datum, inputs, results)
-    if "optimizer_step" in program.schedule.actions:
-        trained = [spec.name for spec in program.inputs if spec.requires_grad]
-        forward += [*backward, *(f"{x} = {x} - {LEARNING_RATE} * {x}_grad" for x in trained), call]
-    return Script(forward, backward)
+    ops = [OPS[each.op] for each in calls(program.steps)]
+    of_ops = [source for op in ops for source in (sources(op.meaning) if op.meaning else op.jax_prelude)]
+    return JaxScript(forward, backward, list(dict.fromkeys([*of_ops, *writer.helpers])))
 
 
-def _backward(program: Program, facts: Facts, datum: SpellDatum, inputs: list[str], results: list[str]) -> list[str]:
-    actions, cotangents = program.schedule.actions, {}
-    for root, shape in roots(program, facts).items():
-        text = datum(cotangent_name(root))
-        cotangents[root] = f"jnp.full({shape}, {text})" if program.schedule.cotangents == "expanded" else text
-    passes = [{root: text} for root, text in cotangents.items()] if "per_output" in actions else [cotangents]
-    passes *= 2 if "retain_graph" in actions else 1
-    pulled = [f"backward(({', '.join(given.get(x, f'jnp.zeros_like({x})') for x in results)},))" for given in passes]
+def _cotangents(program: Program, facts: Facts, datum: SpellDatum) -> dict[str, str]:
+    form = "jnp.full({shape}, {datum})" if program.schedule.cotangents == "expanded" else "{datum}"
+    shapes = roots(program, facts)
+    return {root: form.format(shape=shape, datum=datum(cotangent_name(root))) for root, shape in shapes.items()}
+
+
+def _backward(caller: Caller, inputs: list[str], results: list[str]) -> list[str]:
+    passes = backward_pass(caller.program).jax
+    assert passes is not None, "JAX abstains"
+    cotangents = [
+        ", ".join(given.get(x, f"jnp.zeros_like({x})") for x in results) for given in passes(caller.cotangents)
+    ]
     grads = [f"{name}_grad" for name in inputs]
-    hooks = [call for call in calls(program.steps) if OPS[call.op].after_accumulation]
-    if len(pulled) == 1 and not hooks and "existing_grad" not in actions:
-        return [f"{tupled(grads)} = {pulled[0]}"]
-    lines = [f"{x}_grad = jnp.{'ones' if 'existing_grad' in actions else 'zeros'}_like({x})" for x in inputs]
-    for pull in pulled:
-        lines.append(f"{tupled(grads)} = map(jnp.add, [{', '.join(grads)}], {pull})")
+    hooks = [call for call in calls(caller.program.steps) if OPS[call.op].after_accumulation]
+    if len(cotangents) == 1 and not hooks and caller.initial_grad != "ones":
+        return [f"{tupled(grads)} = backward(({cotangents[0]},))"]
+    lines = [f"{x}_grad = jnp.{caller.initial_grad or 'zeros'}_like({x})" for x in inputs]
+    for given in cotangents:
+        lines.append(f"{tupled(grads)} = map(jnp.add, [{', '.join(grads)}], backward(({given},)))")
         lines += [f"{hook.args[0]}_grad = {_spelled(hook, f'{hook.args[0]}_grad')}" for hook in hooks]
     return lines
 
 
-class _Writer:
-    """`views` holds the calls, in this scope and in order, whose result shares memory with their operand."""
+@dataclass(frozen=True)
+class JaxWriter:
+    """What a step is handed to write its meaning with."""
 
-    def __init__(self, program: Program, facts: Facts) -> None:
-        self._facts = facts
-        self._buffers = {spec.name for spec in program.inputs if spec.role == "buffer"}
-        self._hooks = [c for c in calls(program.steps) if OPS[c.op].kind == "hook" and not OPS[c.op].after_accumulation]
-        self._functions = itertools.count(1)
+    program: Program
+    facts: Facts
+    # The calls, in this function and in order, whose result shares memory with their operand.
+    views: dict[str, Call] = field(default_factory=dict)
+    no_grad: bool = False
+    # The definitions that the lines so far need.
+    helpers: list[str] = field(default_factory=list)
+    numbered: Callable[[str], str] = field(default_factory=numbering)
 
-    def hooks_on(self, names: Collection[str | None]) -> list[str]:
+    @property
+    def buffers(self) -> list[str]:
+        return [spec.name for spec in self.program.inputs if spec.role == "buffer"]
+
+    def lines(self, steps: Iterable[Step]) -> list[str]:
+        return [line for step in steps for line in step.jax(self)]
+
+    def in_function(self, steps: Iterable[Step]) -> list[str]:
+        """For a body that is a function of its own, and so writes to no view from outside."""
+        return replace(self, views={}, no_grad=False).lines(steps)
+
+    def block(self, block: Block) -> list[str]:
+        return replace(self, no_grad=self.no_grad or not allows_gradients(block.kind)).lines(block.steps)
+
+    def call(self, call: Call) -> list[str]:
+        kind, text = OPS[call.op].kind, _spelled(call)
+        if kind == "write":
+            return self._write(call.args[0], self._revalued(call.args[0], text) if self.no_grad else text)
+        if call.out is None:
+            # A hook is written where its tensor is defined, and a mark means nothing.
+            return [text] if kind in ("log", "tally") else []
+        if self.no_grad and call.out not in self.facts.same_object:
+            text = f"jax.lax.stop_gradient({text})"
+        if self.facts.values[call.out].parent:
+            self.views[call.out] = call
+        return [f"{call.out} = {text}", *self.hooks_on([call.out])]
+
+    def hooks_on(self, names: Collection[str]) -> list[str]:
         """A hook sees every use of its tensor, however late it is set. The first one set runs first."""
-        hooks = [hook for hook in reversed(self._hooks) if hook.args[0] in names]
-        return [f"{hook.args[0]} = hooked({hook.args[0]}, lambda g: {_spelled(hook, 'g')})" for hook in hooks]
-
-    def lines(self, steps: Iterable[Step], views: dict[str, Call], no_grad: bool = False) -> list[str]:
-        lines: list[str] = []
-        for step in steps:
-            match step:
-                case Checkpoint():
-                    lines += self.lines(step.steps, views, no_grad)
-                case Block():
-                    lines += self.lines(step.steps, views, no_grad or step.kind == "no_grad")
-                case Function() if step.outs[0] in self._facts.differentiated:
-                    lines += [*self._custom_vjp(step), *self.hooks_on(step.outs)]
-                case Function():
-                    lines += self.lines(step.forward, {})
-                    pairs = zip(step.outs, step.results, strict=True)
-                    lines += [f"{out} = jax.lax.stop_gradient({result})" for out, result in pairs]
-                    lines += self.hooks_on(step.outs)
-                case Call() if OPS[step.op].kind == "write":
-                    value = f"revalue({step.args[0]}, {_spelled(step)})" if no_grad else _spelled(step)
-                    lines += _write(step.args[0], value, views)
-                case Call() if step.out:
-                    cut = no_grad and step.out not in self._facts.same_object
-                    value = f"jax.lax.stop_gradient({_spelled(step)})" if cut else _spelled(step)
-                    lines += [f"{step.out} = {value}", *self.hooks_on([step.out])]
-                    if self._facts.values[step.out].parent:
-                        views[step.out] = step
-                case Call() if OPS[step.op].kind in ("log", "tally"):
-                    lines.append(_spelled(step))
+        lines = []
+        for hook in reversed(self._hooks):
+            if (name := hook.args[0]) in names:
+                self.helpers.append(_HOOKED)
+                lines.append(f"{name} = hooked({name}, lambda g: {_spelled(hook, 'g')})")
         return lines
 
-    def _custom_vjp(self, step: Function) -> list[str]:
-        name = f"custom{next(self._functions)}"
-        args = [arg for arg in arguments(step) if arg not in self._buffers]
-        saved = "[" + ", ".join(x for x in saved_for_backward(step) if x not in self._buffers) + "]"
-        given = dict(step.gradients)
-        gradients = [given.get(arg, f"jnp.zeros({self._facts.values[arg].shape})") for arg in args]
-        forward = [*self.lines(step.forward, {}), f"return [{', '.join(step.results)}], {saved}"]
-        if step.outs[0] in self._facts.skipped:
-            # The Functions before it still run, on zeros.
-            step, gradients = replace(step, backward=()), [f"jnp.zeros({self._facts.values[x].shape})" for x in args]
-        backward = [f"{saved}, [{', '.join(step.grads)}] = saved, grads", *self.lines(step.backward, {})]
-        return [
-            *function(f"{name}_forward", args, forward),
-            *function(f"{name}_backward", ["saved", "grads"], [*backward, f"return {tupled(gradients)}"]),
-            f"{name} = jax.custom_vjp(lambda *args: {name}_forward(*args)[0])",
-            f"{name}.defvjp({name}_forward, {name}_backward)",
-            f"{tupled(step.outs)} = {name}({', '.join(args)})",
-            *(f"{out} = {same}" for out in step.outs if (same := self._facts.same_object.get(out))),
-            *(f"{out} = jax.lax.stop_gradient({out})" for out in step.outs[-1:] if "non_differentiable" in step.styles),
-        ]
+    @functools.cached_property
+    def _hooks(self) -> list[Call]:
+        return [c for c in calls(self.program.steps) if OPS[c.op].kind == "hook" and not OPS[c.op].after_accumulation]
+
+    def _revalued(self, name: str, value: str) -> str:
+        self.helpers.append(_REVALUE)
+        return f"revalue({name}, {value})"
+
+    def _path(self, name: str) -> list[Call]:
+        """The views that lead from the owner of the memory to `name`."""
+        return [*self._path(self.views[name].args[0]), self.views[name]] if name in self.views else []
+
+    def _written(self, start: str, chain: list[Call], value: str) -> str:
+        if not chain:
+            return value
+        self.helpers.append(_WRITE)
+        view = "v"
+        for link in chain:
+            view = view if OPS[link.op].stops_gradient else _spelled(link, view)
+        return f"write({start}, lambda v: {view}, {value})"
+
+    def _write(self, target: str, value: str) -> list[str]:
+        chain = self._path(target)
+        owner = chain[0].args[0] if chain else target
+        # `detach` starts a new autograd base on the same memory.
+        cut = max((i + 1 for i, link in enumerate(chain) if OPS[link.op].stops_gradient), default=0)
+        base = chain[cut].args[0] if cut < len(chain) else target
+        lines = [f"{base} = {self._written(base, chain[cut:], value)}"]
+        if cut:
+            lines.append(f"{owner} = {self._revalued(owner, self._written(owner, chain[:cut], base))}")
+        for name, view in self.views.items():
+            if name != base and self._path(name)[0].args[0] == owner:
+                detached = OPS[view.op].stops_gradient
+                lines.append(f"{name} = {self._revalued(name, view.args[0]) if detached else _spelled(view)}")
+        return lines
 
 
 def _spelled(call: Call, operand: str | None = None) -> str:
     return spell(OPS[call.op].jax or "", call.args if operand is None else [operand], call.options)
-
-
-def _write(target: str, value: str, views: dict[str, Call]) -> list[str]:
-    def path(name: str) -> list[Call]:
-        """The views that lead from the owner of the memory to `name`."""
-        return [*path(views[name].args[0]), views[name]] if name in views else []
-
-    def written(start: str, chain: list[Call], value: str) -> str:
-        view = "v"
-        for link in chain:
-            view = view if OPS[link.op].stops_gradient else _spelled(link, view)
-        return f"write({start}, lambda v: {view}, {value})" if chain else value
-
-    chain = path(target)
-    owner = chain[0].args[0] if chain else target
-    # `detach` starts a new autograd base on the same memory.
-    cut = max((i + 1 for i, link in enumerate(chain) if OPS[link.op].stops_gradient), default=0)
-    base = chain[cut].args[0] if cut < len(chain) else target
-    lines = [f"{base} = {written(base, chain[cut:], value)}"]
-    if cut:
-        lines.append(f"{owner} = revalue({owner}, {written(owner, chain[:cut], base)})")
-    for name, view in views.items():
-        if name != base and path(name)[0].args[0] == owner:
-            detached = OPS[view.op].stops_gradient
-            lines.append(f"{name} = revalue({name}, {view.args[0]})" if detached else f"{name} = {_spelled(view)}")
-    return lines

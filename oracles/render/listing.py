@@ -1,12 +1,14 @@
 """A whole program as a script for a person to read."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program
-from ...strategies.ir.text import blocks, function
+from ...strategies.ir.text import blocks, function, used_imports
 from ...strategies.tracing.validate import trace
-from .caller import Data, SpellDatum, trial_data
+from .caller import Data, SpellDatum, data_dtypes, trial_data
 from .torch_caller import parameters, torch_script
 from .torch_model import imports, model_source, preludes
 
@@ -29,15 +31,15 @@ def placed(device: str) -> str:
     return f", device={device}" if device else ""
 
 
-def literals(data: Data, dtype: str, device: str = "") -> SpellDatum:
-    return lambda name: f"torch.{construction(data[name], 'tensor')}, dtype=torch.{dtype}{placed(device)})"
+def literals(data: Data, dtypes: Mapping[str, str], device: str = "") -> SpellDatum:
+    return lambda name: f"torch.{construction(data[name], 'tensor')}, dtype=torch.{dtypes[name]}{placed(device)})"
 
 
 def model_and_caller(program: Program, facts: Facts, trial: int = 0) -> str:
-    script = torch_script(program, facts, literals(trial_data(program, facts, trial), program.dtype))
+    script = torch_script(program, facts, literals(trial_data(program, facts, trial), data_dtypes(program, facts)))
     return blocks(model_source(program), function("run", parameters(program), script.until("backward")))
 
 
 def listing(program: Program) -> str:
     body = blocks(*preludes(program), model_and_caller(program, trace(program)), "run(model)")
-    return blocks(imports(body), body)
+    return blocks(used_imports(imports(program), body), body)

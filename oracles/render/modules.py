@@ -3,7 +3,8 @@
 from collections import Counter
 
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import Call, Program, calls, model_arguments, model_steps, reads
+from ...strategies.ir.program import Program, model_arguments, model_steps
+from ...strategies.ir.steps import Call, calls, reads
 from ...strategies.ops import OPS
 
 

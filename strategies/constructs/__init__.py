@@ -1,1 +1,1 @@
-"""One declaration for each construct."""
+"""The constructs: what one declares, the declarations, and the registry that is derived from them."""

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..ir.program import Word
+from ..ir.steps import Word
 from ..ops import FAMILIES, FAMILY_OF, OPS, OWN, Op
 from ..ops.op import Draw
-from .features import CONFLICTS, NAMES, PARENTS
+from .registry import CONSTRUCTS, register_op
 
 TABLE = "GRADSIFT_OPS"
-# The same text finds the functions in a worker, a subject and a repro, none of which need import the file by name.
+# The same text finds the functions in a worker, the process under test and a repro, with no import of the file.
 _LOOK_UP = f'''\
 def declared(op, key):
     import sys
@@ -37,9 +37,9 @@ class Declaration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def register(name: Word, declared: Declaration) -> None:
     """Raises ValueError if the declaration clashes with the tables."""
-    if name in OPS or name in NAMES:
+    if name in OPS or name in CONSTRUCTS:
         raise ValueError("an op or a construct has this name already")
-    if unknown := [construct for construct in declared.lacks if construct not in NAMES]:
+    if unknown := [construct for construct in declared.lacks if construct not in CONSTRUCTS]:
         raise ValueError(f"it lacks {unknown[0]!r}, which is no construct")
 
     def draw(d: Draw) -> None:
@@ -57,10 +57,8 @@ def register(name: Word, declared: Declaration) -> None:
         function=declared.on_cpu,
         torch_prelude=(_LOOK_UP, f'own_{name} = declared("{name}", "torch")'),
         jax_prelude=(_LOOK_UP, f'jax_{name} = declared("{name}", "jax")'),
+        lacks=" ".join(declared.lacks),
     )
     FAMILIES[OWN].append(op)
-    OPS[name], FAMILY_OF[name], feature = op, OWN, f"op:{name}"
-    NAMES.append(feature)
-    PARENTS[feature], CONFLICTS[feature] = OWN, set(declared.lacks)
-    for construct in declared.lacks:
-        CONFLICTS[construct].add(feature)
+    OPS[name], FAMILY_OF[name] = op, OWN
+    register_op(op)

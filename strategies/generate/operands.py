@@ -8,8 +8,11 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from ..constructs.declared.inputs import LAYOUTS
+from ..constructs.registry import having
 from ..ir.facts import InvalidProgram
-from ..ir.program import SMALL, Input, InputLayout, Role, Shape
+from ..ir.program import SMALL, Input, Role
+from ..ir.steps import Shape
 from ..tracing.tracer import Tracer
 from .choices import Choices
 from .swarm import Swarm
@@ -18,20 +21,17 @@ T = TypeVar("T")
 
 # Past this many, a new input is made only when no value fits.
 MAX_INPUTS = 8
-# Enough for Inductor to loop over a reduction, and to split one.
-LARGE_SHAPES = [(9001,), (2, 4500), (3, 1100), (1031, 2), (130, 70), (4500, 2), (2, 3, 1500), (65, 3, 47)]
 SIZES = {2: 5, 3: 5, 4: 3, 1: 2, 5: 2, 7: 1}
 RANKS = {1: 3, 2: 8, 3: 4, 0: 1, 4: 1}
-LAYOUTS: dict[InputLayout, int] = {"strided": 5, "offset": 4, "channels_last": 50}
-_RANK_NEEDED = {"strided": 1, "transposed": 2, "channels_last": 4}
 ROLES: dict[Role, int] = {"input": 4, "parameter": 4, "activation": 2, "constant": 2}
+WRITTEN_ROLES: dict[Role, int] = {"constant": 3, "activation": 2}
 _PICKS = [(read_too, back) for read_too in (False, False, True) for back in (0, 0, 0, 1, 1, 2, 3, 5, 8, 13)]
 
 
 class Pool:
-    """The values of the program being drawn."""
+    """The values of the program being generated."""
 
-    def __init__(self, choices: Choices, swarm: Swarm, tracer: Tracer) -> None:
+    def __init__(self, choices: Choices, swarm: Swarm, tracer: Tracer, data_seed: int) -> None:
         self.choices, self.swarm, self.tracer = choices, swarm, tracer
         # The inputs, and the views of them that the caller passes.
         self.callers: list[str] = []
@@ -40,8 +40,9 @@ class Pool:
         self.inputs: list[Input] = []
         # Values that no step has read yet. Preferring them keeps every step alive.
         self.unread: list[str] = []
+        self.one_shape = bool(swarm.focused(having("one_shape")))
         self._serial = 0
-        self._data_seed = 100 * choices.integer(0, 999)
+        self._data_seed = data_seed
 
     def serial(self) -> int:
         self._serial += 1
@@ -64,11 +65,11 @@ class Pool:
         self.hidden = outer
 
     def new_shape(self, min_rank: int = 0) -> Shape:
-        if "jagged" in self.swarm.focus:
+        if self.one_shape:
             return (
                 self.inputs[0].shape if self.inputs else (self.choices.one_of([3, 2, 5]), self.choices.weighted(SIZES))
             )
-        needed = [_RANK_NEEDED[layout] for layout in self.swarm.focused(_RANK_NEEDED)]
+        needed = [layout.ranks.start for layout in LAYOUTS if layout.name in self.swarm.focus]
         rank = max(self.choices.weighted(RANKS), min_rank, *needed)
         return tuple(min(self.choices.weighted(SIZES), 7 if rank < 4 else 3) for _ in range(rank))
 
@@ -89,15 +90,17 @@ class Pool:
         self.callers.append(spec.name)
         return spec.name
 
-    def _laid_out(self, spec: Input) -> Input:
-        def wanted(layout: str, percent: int) -> bool:
-            fits = len(spec.shape) == 4 if layout == "channels_last" else len(spec.shape) >= _RANK_NEEDED.get(layout, 0)
-            return fits and self.swarm.wants(layout, percent)
+    def new_writable_input(self, shape: Shape) -> str:
+        """Few of the caller's tensors are writable, and those without a gradient take another compiler path."""
+        return self.new_input(shape, self.choices.weighted(WRITTEN_ROLES))
 
-        for layout, percent in LAYOUTS.items():
-            if wanted(layout, percent):
-                return replace(spec, layout=layout)
-        return replace(spec, transposed=wanted("transposed", 15))
+    def _laid_out(self, spec: Input) -> Input:
+        for layout in LAYOUTS:
+            if len(spec.shape) in layout.ranks and self.swarm.wants(layout.name):
+                return (
+                    replace(spec, transposed=True) if layout.name == "transposed" else replace(spec, layout=layout.name)
+                )
+        return spec
 
     def pick(self, names: Sequence[str]) -> str:
         """Counts back from the newest, so that deleting an earlier step leaves the choice as it was."""
@@ -167,7 +170,7 @@ class OperandDraw:
         return pool.shape(self.args[-1])
 
     def broadcastable(self, grow: bool = True) -> None:
-        if "jagged" in self._pool.swarm.focus:
+        if self._pool.one_shape:
             self.operand(self.shape)
             return
 

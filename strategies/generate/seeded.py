@@ -1,4 +1,4 @@
-"""Program number `index` of a campaign: the same for a seed, whoever draws it and whenever."""
+"""Program number `index` of a campaign: the same for a seed, whoever generates it and whenever."""
 
 import math
 import random
@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from ..ir.program import Program
 from ..ops import ARITHMETIC, LAYERS
 from .swarm import EVERYTHING, Selection
-from .whole_program import draw_program
+from .whole_program import generate_program
 
 _BYTES = 8192
 MAX_STEPS = 40
-# By chance alone some op is missing from any few hundred programs. On these rotas, with their turns per program,
-# each layer is drawn in about fifty and each plain op in twenty.
-_ROTAS = [
+# By chance alone some op is missing from any few hundred programs. With so many turns in each program, every
+# layer has had one after about fifty programs, and every plain op after twenty.
+_ROUND_ROBINS = [
     ([op.name for family in families.values() for op in family], turns)
     for families, turns in ((LAYERS, 3), (ARITHMETIC, 4))
 ]
@@ -24,14 +24,14 @@ _ROTAS = [
 
 def _turns(seed: int, index: int) -> tuple[str, ...]:
     due: list[str] = []
-    for names, turns in _ROTAS:
+    for names, turns in _ROUND_ROBINS:
         cycle, place = divmod(index, math.ceil(len(names) / turns))
         due += random.Random(f"{seed} rota {cycle}").sample(names, len(names))[place * turns :][:turns]
     return tuple(due)
 
 
 def drawn_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -> Program | None:
-    """None if the draw was rejected. Under `@given` most examples are near-copies; from random bytes none are."""
+    """None if the draw was rejected. Random bytes drive it, so it depends on no earlier example."""
     drawn: list[Program] = []
 
     @settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -44,8 +44,10 @@ def drawn_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -
 
 
 def seeded_program(
-    seed: int, index: int, selection: Selection = EVERYTHING, max_steps: int = MAX_STEPS, rota: bool = True
+    seed: int, index: int, selection: Selection = EVERYTHING, max_steps: int = MAX_STEPS, schedule_ops: bool = True
 ) -> Program | None:
     return drawn_from(
-        draw_program(max_steps, replace(selection, rota=_turns(seed, index) if rota else ())), seed, index
+        generate_program(max_steps, replace(selection, scheduled_ops=_turns(seed, index) if schedule_ops else ())),
+        seed,
+        index,
     )

@@ -1,181 +1,115 @@
-"""Draws a whole program: its settings, what the caller does, and the model in between."""
+"""Generates a whole program: its settings, what the caller does, and the model in between."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import get_args
+import functools
+from collections.abc import Callable, Iterable
 
 import torch
 from hypothesis import reject
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from ..constructs.features import PARENTS, SYMBOLIC, features
-from ..ir.edits import rewrite, tidy, with_actions, with_flags
+from ..constructs.construct import Setting
+from ..constructs.declared.dtypes import DTYPES
+from ..constructs.registry import CONSTRUCTS, features, having
+from ..ir.edits import rewrite, tidy, with_actions
 from ..ir.facts import InvalidProgram
-from ..ir.program import (
-    AUTOTUNE_CHOICES,
-    Action,
-    Block,
-    DType,
-    Flag,
-    Layout,
-    Program,
-    Role,
-    Schedule,
-    Settings,
-    Step,
-    defined,
-    reads,
-)
+from ..ir.program import CotangentLayout, DType, Input, Program, Role, Schedule
+from ..ir.steps import Block, Step
 from ..ops import FAMILIES, OPS
-from ..ops.op import resized
+from ..tracing.tracer import Tracer
 from ..tracing.validate import is_valid, trace
 from .builder import WEIGHTS, Builder
 from .choices import Choices
-from .operands import LARGE_SHAPES
-from .swarm import KERNEL_SETTINGS, NARROW_FLOATS, Selection, Swarm
+from .operands import Pool
+from .swarm import Selection, Swarm
 
-DTYPES: dict[DType, int] = {"float64": 9, "float32": 8, "bfloat16": 2, "float16": 1}
-COTANGENTS: dict[Layout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
+COTANGENTS: dict[CotangentLayout, int] = {"contiguous": 6, "transposed": 2, "expanded": 2}
 FIRST_ROLES: dict[Role, int] = {"input": 2, "activation": 1}
-_PERCENT_MORE = 86
-# With these a step takes several times as long to compile.
-_COSTLY = (*SYMBOLIC, "eager_forward", "traced_forward")
-_MAX_COSTLY_STEPS = 12
-# Small integers would leave these out, or tell nothing about them.
-_INEXACT = {"autocast", "random", "cast", "large", *(f"op:{op.name}" for op in OPS.values() if not op.exact)}
-_INEXACT |= {name for name, family in FAMILIES.items() if not any(op.exact for op in family)}
+_MAX_SLOW_STEPS = 12
 
 
 @st.composite
-def draw_program(draw: st.DrawFn, max_steps: int, selection: Selection) -> Program:
+def generate_program(
+    draw: st.DrawFn, max_steps: int, selection: Selection, percent_more: int = 86, percent_rated: int = 100
+) -> Program:
+    """The chances that a model goes on after each step, and that rare constructs come into focus by their rates."""
     choices = Choices(draw)
-    swarm = Swarm(choices, selection)
-    dtype: DType = choices.weighted(DTYPES)
-    dtype = dtype if swarm.allows(dtype) else "float64"
-    for favoured in DTYPES:
-        dtype = favoured if favoured in swarm.focus else dtype
-    if dtype != "float64":
-        swarm.use(dtype)
-    integers = choices.chance(20) and dtype in ("float64", "float32") and not swarm.focused(_INEXACT)
+    data_seed = 100 * choices.integer(0, 999)
+    swarm = choices.grouped(lambda: Swarm(choices, selection, percent_rated))
+    dtype = _dtype(choices, swarm)
+    integers = choices.chance(20) and DTYPES[dtype].exact_below > 0 and not any(map(_is_inexact, swarm.focus))
     schedule = Schedule(choices.weighted(COTANGENTS))
-    builder = Builder(
-        choices, swarm, min(max_steps, _MAX_COSTLY_STEPS) if swarm.focused(_COSTLY) else max_steps, integers
-    )
+    if swarm.focused(having("slow", "symbolic")):
+        max_steps = min(max_steps, _MAX_SLOW_STEPS)
+    builder = Builder(Pool(choices, swarm, Tracer(integers, dtype), data_seed), max_steps, percent_more)
     try:
         with torch.enable_grad():
-            steps, outputs = _model_and_caller(builder)
-        settings = Settings(dynamic="dynamic" in swarm.focus)
-        program = Program(
-            1, tuple(builder.pool.inputs), tuple(steps), tuple(outputs), dtype, integers, schedule, settings
-        )
-        if any(builder.pool.requires_grad(name) and not builder.tracer.roots([name]) for name in outputs):
+            steps = _model_and_caller(builder)
+        program = Program(1, tuple(builder.pool.inputs), steps, tuple(builder.outputs), dtype, integers, schedule)
+        if any(builder.pool.requires_grad(name) and not builder.tracer.roots([name]) for name in builder.outputs):
             program = with_actions(program, ["loss"])
         program = tidy(program)
-        # Drawing looks at tensors, which can change what autograd accepts, so replay once untouched.
+        # Generation looks at tensors, which can change what autograd accepts, so replay once untouched.
         trace(program)
     except InvalidProgram:
         reject()
-    return _with_kernel_settings(_scheduled(program, choices, swarm), choices, swarm)
+    return _with_actions_and_settings(program, choices, swarm)
 
 
-def _with_kernel_settings(program: Program, choices: Choices, swarm: Swarm) -> Program:
-    narrow = not features(program, trace(program)).isdisjoint(NARROW_FLOATS)
-    if swarm.wants("build_kernels", 100 if narrow else KERNEL_SETTINGS["build_kernels"]):
-        program = with_flags(program, [*program.settings.flags, "build_kernels"])
-    if swarm.wants("autotune_choice", KERNEL_SETTINGS["autotune_choice"]):
-        choice = choices.integer(1, AUTOTUNE_CHOICES)
-        program = replace(program, settings=replace(program.settings, autotune_choice=choice))
-    return program
+def _dtype(choices: Choices, swarm: Swarm) -> DType:
+    chosen: DType = choices.weighted({name: each.share for name, each in DTYPES.items()})
+    focused: list[DType] = [name for name in DTYPES if name in swarm.focus]
+    dtype = choices.one_of(focused) if focused else chosen
+    return dtype if dtype != "float64" and swarm.wants(dtype, 100) else "float64"
 
 
-def _model_and_caller(builder: Builder) -> tuple[list[Step], list[str]]:
-    choices, swarm, pool = builder.choices, builder.swarm, builder.pool
-    role = "activation" if "input_write" in swarm.focus else choices.weighted(FIRST_ROLES)
-    shape = pool.new_shape(min_rank=int("aliased_inputs" in swarm.focus))
-    first = pool.new_input(choices.one_of(LARGE_SHAPES) if "large" in swarm.focus else shape, role)
-    before = _aliases(builder, first) if "aliased_inputs" in swarm.focus else []
-    steps = builder.write() if "input_write" in swarm.focus else []
-    if "empty" in swarm.focus:
-        shape = pool.shape(first) or (2,)
-        pool.unread.append(pool.new_input(resized(shape, choices.integer(0, len(shape) - 1), 0)))
-        steps += builder.call("pointwise", pool.unread[-1:])
-    if "recompute" in swarm.focus:
-        steps += builder.checkpoint(_PERCENT_MORE)
-    else:
-        steps += builder.body(_PERCENT_MORE, at_least=int(not swarm.focused([*WEIGHTS, *PARENTS])))
-        for _ in swarm.rota:
-            steps += builder.next_due()
-    for feature in swarm.focused([*WEIGHTS, *PARENTS]):
-        steps += builder.insist(feature, [*before, *steps]) if feature not in ("recompute", "input_write") else []
-    if "unused_output" in swarm.focus and choices.chance(50):
-        # A second head, whose input only that output reaches.
-        steps += builder.call("pointwise", [pool.new_input(pool.new_shape(), "input")])
-    outputs = builder.outputs(steps)
-    after = _writes_after(builder, outputs) if "caller_write" in swarm.focus else []
-    if "caller_hook" in swarm.focus:
-        _add_hooks(builder, before, after, outputs)
-    idle = builder.tracer.flow.idle_hooks(builder.tracer.roots([*outputs, *builder.tracer.rewritten_inputs()]))
-    whole = Program(1, (), (Block("before", tuple(before)), *steps, Block("after", tuple(after))), ())
-    return list(rewrite(whole, lambda step: [] if any(step is hook for hook in idle) else None).steps), outputs
+def _is_inexact(name: str) -> bool:
+    ops = [OPS[name.removeprefix("op:")]] if name.startswith("op:") else FAMILIES.get(name)
+    return "inexact" in CONSTRUCTS[name].properties or (ops is not None and not any(op.exact for op in ops))
 
 
-def _aliases(builder: Builder, base: str) -> list[Step]:
-    steps: list[Step] = []
-    with builder.tracer.region("before"):
-        for _ in range(builder.choices.one_of([1, 1, 2])):
-            steps += builder.call("view", [base]) or builder.call("view", [base])
-    builder.pool.callers += defined(steps)
-    builder.pool.unread = [base, *defined(steps)]
-    return steps
+def _model_and_caller(builder: Builder) -> tuple[Step, ...]:
+    focused = builder.swarm.declarations
+
+    def each(hooks: Iterable[Callable[[Builder], None] | None]) -> None:
+        for hook in filter(None, hooks):
+            hook(builder)
+
+    first = Input("x0", role=builder.choices.weighted(FIRST_ROLES), shape=builder.pool.new_shape())
+    for change in filter(None, (construct.first_input for construct in focused)):
+        first = change(builder, first)
+    builder.pool.new_input(first.shape, first.role)
+    # The caller's own steps come first, because the model may write the memory that they view.
+    each(construct.before_body for construct in sorted(focused, key=lambda each: each.variant_of is not None))
+    kinds_of_step = [CONSTRUCTS[name] for name in builder.swarm.focused(CONSTRUCTS)]
+    kinds_of_step = [construct for construct in kinds_of_step if construct.name in WEIGHTS or construct.variant_of]
+    if not builder.has_body:
+        builder.steps += builder.body(builder.percent_more, at_least=0 if kinds_of_step else 1)
+        for _ in builder.swarm.scheduled_ops:
+            builder.steps += builder.next_due()
+    for construct in kinds_of_step:
+        if not (construct.before_body or builder.holds(construct.name)):
+            builder.choices.grouped(functools.partial(builder.ensure, construct.name))
+    each(construct.after_body for construct in focused)
+    builder.choose_outputs()
+    each(construct.after_outputs for construct in focused)
+    idle = builder.tracer.flow.idle_hooks(builder.roots)
+    whole = Program(
+        1, (), (Block("before", tuple(builder.before)), *builder.steps, Block("after", tuple(builder.after))), ()
+    )
+    return rewrite(whole, lambda step: [] if any(step is hook for hook in idle) else None).steps
 
 
-def _writes_after(builder: Builder, outputs: list[str]) -> list[Step]:
-    theirs = [*builder.pool.callers, *outputs]
-    visible = builder.tracer.visible
-    with builder.tracer.region("after"), builder.pool.hiding([name for name in visible if name not in theirs]):
-        attempts = (builder.call("write", [name for name in visible if name in theirs]) for _ in range(3))
-        return next(filter(None, attempts), [])
-
-
-def _add_hooks(builder: Builder, before: list[Step], after: list[Step], outputs: list[str]) -> None:
-    """On the caller's own tensors, or on a value of the model, which then has to return it."""
-    visible, callers = builder.tracer.visible, builder.pool.callers
-    for _ in range(builder.choices.integer(2, 4)):
-        if builder.choices.chance(50) or "inner_backward" in builder.swarm.focus:
-            with builder.tracer.region("before"):
-                before += builder.call("hook", [name for name in visible if name in callers])
-        else:
-            with builder.tracer.region("after"):
-                hooks = builder.call("hook", [name for name in visible if name not in callers])
-            after += hooks
-            outputs += [name for name in reads(hooks) if name not in outputs]
-        builder.pool.unread = []
-
-
-def _scheduled(program: Program, choices: Choices, swarm: Swarm) -> Program:
-    """With each of the favoured actions and settings that the model turned out to allow."""
-
-    def first_valid(candidates: Iterable[Program]) -> Program:
-        return next(filter(is_valid, candidates), program)
-
-    def shuffled(names: list[str]) -> list[str]:
-        start = choices.integer(0, max(len(names) - 1, 0))
-        return [*names[start:], *names[:start]]
-
-    if "unused_output" in swarm.focus:
-        program = first_valid(
-            tidy(replace(program, outputs=outputs, schedule=replace(program.schedule, unused=(name,))))
-            for among in (program.outputs[-1:] * choices.chance(50), defined(program.steps))
-            for name in shuffled([x for x in among if trace(program).values[x].has_history])
-            for outputs in [program.outputs if name in program.outputs else (*program.outputs, name)]
-        )
-    if "overwrite" in swarm.focus:
-        names = shuffled([spec.name for spec in program.inputs])
-        program = first_valid(replace(program, schedule=replace(program.schedule, overwritten=x)) for x in names)
-    for action in (action for action in get_args(Action) if action in swarm.focus):
-        program = first_valid([with_actions(program, [*program.schedule.actions, action])])
-    for flag in (flag for flag in get_args(Flag) if flag in swarm.focus):
-        program = first_valid([with_flags(program, [*program.settings.flags, flag])])
+def _with_actions_and_settings(program: Program, choices: Choices, swarm: Swarm) -> Program:
+    """Each that is wanted, and that the model turned out to allow."""
+    for construct in CONSTRUCTS.values():
+        if construct.add is None:
+            continue
+        wanted = construct.name in swarm.focus
+        if isinstance(construct, Setting) and construct.percent:
+            implied = features(program, trace(program)).intersection(construct.implied_by)
+            wanted = swarm.wants(construct.name, 100 if implied else None)
+        if wanted:
+            program = next(filter(is_valid, construct.add(program, trace(program), choices)), program)
     return program

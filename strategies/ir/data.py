@@ -5,7 +5,8 @@ import random
 
 import numpy as np
 
-from .program import Input, Program, Shape
+from .program import Input, Program
+from .steps import Shape
 
 TRIALS = 3
 
@@ -30,12 +31,3 @@ def input_data(spec: Input, trial: int, integers: bool) -> np.ndarray:
 
 def cotangent_data(position: int, shape: Shape, trial: int, integers: bool) -> np.ndarray:
     return _numbers(f"cotangent {position} {trial}", shape, integers, nonzero=True)
-
-
-def laid_out(spec: Input) -> tuple[str, str]:
-    """Format strings that arrange a new tensor in memory: one for a leaf too, and one that takes a view."""
-    dense = "{}.mT.contiguous().mT" if spec.transposed else "{}"
-    if spec.layout == "channels_last":
-        dense += ".contiguous(memory_format=torch.channels_last)"
-    views = {"strided": "{}.repeat_interleave(2, -1)[..., ::2]", "offset": "{}[None].repeat_interleave(2, 0)[1]"}
-    return dense, views.get(spec.layout, "")

@@ -1,31 +1,13 @@
 """Ways to make one Program from another. The result may be invalid: `trace` says."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from .program import (
-    Action,
-    Block,
-    Call,
-    Checkpoint,
-    Flag,
-    Function,
-    Input,
-    Program,
-    Role,
-    Shape,
-    Step,
-    bodies,
-    caller_block,
-    checkpoint_results,
-    defined,
-    model_steps,
-    reads,
-    walk,
-)
+from .program import DType, Input, Program, Role, caller_block, model_steps
+from .steps import Call, Shape, Step, Wrapper, defined, reads, walk
+from .text import numbering
 
 _PREFIXES: dict[Role, str] = {
     "input": "x",
@@ -43,14 +25,8 @@ def rewrite(program: Program, change: Callable[[Step], Sequence[Step] | None]) -
     def within(steps: Iterable[Step]) -> tuple[Step, ...]:
         result: list[Step] = []
         for step in steps:
-            if (changed := change(step)) is not None:
-                result += changed
-            elif isinstance(step, Checkpoint | Block):
-                result.append(replace(step, steps=within(step.steps)))
-            elif isinstance(step, Function):
-                result.append(replace(step, forward=within(step.forward), backward=within(step.backward)))
-            else:
-                result.append(step)
+            changed = change(step)
+            result += [step.with_bodies(within)] if changed is None else changed
         return tuple(result)
 
     return replace(program, steps=within(program.steps))
@@ -61,32 +37,23 @@ def swap(program: Program, old: Step, *new: Step) -> Program:
 
 
 def rename(program: Program, names: Mapping[str, str]) -> Program:
-    def each(old: Iterable[str]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in old)
+    def new(name: str) -> str:
+        return names.get(name, name)
 
-    def renamed(step: Step) -> Step:
-        match step:
-            case Call():
-                return replace(step, args=each(step.args), out=step.out and names.get(step.out, step.out))
-            case Checkpoint() | Block():
-                return replace(step, steps=tuple(map(renamed, step.steps)))
-            case Function():
-                gradients = {names.get(arg, arg): names.get(value, value) for arg, value in step.gradients}
-                return replace(
-                    step,
-                    forward=tuple(map(renamed, step.forward)),
-                    results=each(step.results),
-                    outs=each(step.outs),
-                    grads=each(step.grads),
-                    backward=tuple(map(renamed, step.backward)),
-                    gradients=tuple(gradients.items()),
-                )
+    def renamed(steps: Iterable[Step]) -> tuple[Step, ...]:
+        return tuple(step.renamed(new).with_bodies(renamed) for step in steps)
 
-    overwritten = program.schedule.overwritten
-    schedule = replace(
-        program.schedule, unused=each(program.schedule.unused), overwritten=overwritten and each([overwritten])[0]
-    )
-    return replace(program, steps=tuple(map(renamed, program.steps)), outputs=each(program.outputs), schedule=schedule)
+    unused, overwritten = program.schedule.unused, program.schedule.overwritten
+    schedule = replace(program.schedule, unused=tuple(map(new, unused)), overwritten=overwritten and new(overwritten))
+    return replace(program, steps=renamed(program.steps), outputs=tuple(map(new, program.outputs)), schedule=schedule)
+
+
+def inlined(program: Program, region: Step) -> list[Program]:
+    """The program with plain steps in the place of a region, in each way that the region offers."""
+    return [
+        rename(swap(program, region, *steps), dict(zip(region.returns(), results, strict=True)))
+        for steps, results in region.inlinings()
+    ]
 
 
 def unused_name(program: Program) -> str:
@@ -94,29 +61,36 @@ def unused_name(program: Program) -> str:
     return f"t{1 + max(int(name.lstrip('xwcsbuftg')) for name in taken)}"
 
 
-def add_input(program: Program, name: str, shape: Shape, role: Role) -> Program:
+def add_input(program: Program, name: str, shape: Shape, role: Role, dtype: DType | None = None) -> Program:
     seed = 1 + max(spec.seed for spec in program.inputs)
-    return replace(program, inputs=(*program.inputs, Input(name, shape, role, seed=seed)))
+    spec = Input(name, shape, role, seed=seed, dtype=None if dtype == program.dtype else dtype)
+    return replace(program, inputs=(*program.inputs, spec))
 
 
-def with_actions(program: Program, actions: Iterable[Action]) -> Program:
-    return replace(program, schedule=replace(program.schedule, actions=tuple(sorted(set(actions)))))
+def with_schedule(program: Program, **fields: object) -> Program:
+    return replace(program, schedule=replace(program.schedule, **fields))
 
 
-def with_flags(program: Program, flags: Iterable[Flag]) -> Program:
-    return replace(program, settings=replace(program.settings, flags=tuple(sorted(set(flags)))))
+def with_settings(program: Program, **fields: object) -> Program:
+    return replace(program, settings=replace(program.settings, **fields))
 
 
-def _is_idle(program: Program, step: Step) -> bool:
-    if isinstance(step, Checkpoint):
-        return not checkpoint_results(program, step)
-    return isinstance(step, Block) and not step.steps
+def with_actions(program: Program, actions: Iterable[str]) -> Program:
+    return with_schedule(program, actions=tuple(sorted(set(actions))))
+
+
+def with_flags(program: Program, flags: Iterable[str]) -> Program:
+    return with_settings(program, flags=tuple(sorted(set(flags))))
+
+
+def _idle_region(program: Program) -> Wrapper | None:
+    return next((step for step, _ in walk(program.steps) if isinstance(step, Wrapper) and step.is_idle(program)), None)
 
 
 def tidy(program: Program) -> Program:
     """Drop what is unused or empty, put the caller's steps in their places, and number names and log tags in order."""
-    while idle := next((step for step, _ in walk(program.steps) if _is_idle(program, step)), None):
-        program = swap(program, idle, *(step for body in bodies(idle).values() for step in body))
+    while idle := _idle_region(program):
+        program = swap(program, idle, *idle.steps)
     before, after = caller_block(program, "before"), caller_block(program, "after")
     used = {*reads(program.steps), *program.outputs}
     schedule = replace(
@@ -126,28 +100,20 @@ def tidy(program: Program) -> Program:
     )
     program = replace(program, steps=(*before, *model_steps(program), *after), schedule=schedule)
     inputs = [spec for spec in program.inputs if spec.name in used]
-    counters: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
-
-    def numbered(prefix: str) -> str:
-        return f"{prefix}{next(counters[prefix])}"
-
+    numbered, tags = numbering(), itertools.count(1)
     names = {spec.name: numbered(_PREFIXES[spec.role]) for spec in inputs}
 
     def number(steps: Iterable[Step]) -> None:
         for step in steps:
-            if isinstance(step, Checkpoint | Block):
-                number(step.steps)
-            elif isinstance(step, Function):
-                number(step.forward)
-                names.update({name: numbered("g") for name in step.grads})
-                number(step.backward)
-                names.update({name: numbered("t") for name in step.outs})
-            elif step.out:
-                names[step.out] = numbered("t")
+            for body, within in step.bodies().items():
+                names.update({name: numbered("g") for name in step.parameters(body)})
+                number(within)
+            names.update({name: numbered("t") for name in step.returns()})
 
     def retag(step: Step) -> list[Step] | None:
-        is_log = isinstance(step, Call) and "tag" in step.options
-        return [replace(step, options={"tag": next(counters["tag"])})] if is_log else None
+        if isinstance(step, Call) and "tag" in step.options:
+            return [replace(step, options={"tag": next(tags)})]
+        return None
 
     number(program.steps)
     # A name that nothing defines must not be taken for one of the new names.

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from .program import Shape
+from .program import DType
+from .steps import Shape
 
 
 class InvalidProgram(ValueError):
@@ -12,6 +13,8 @@ class InvalidProgram(ValueError):
 @dataclass(frozen=True)
 class ValueFacts:
     shape: Shape
+    # Outside autocast.
+    dtype: DType
     requires_grad: bool
     # The value that this one was made from and shares memory with.
     parent: str | None

@@ -1,6 +1,26 @@
 """Small pieces of Python source."""
 
-from collections.abc import Iterable, Sequence
+import ast
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+
+def used_imports(declared: Iterable[str], source: str) -> list[str]:
+    """The declared import statements, less any that binds no name that the source mentions."""
+    used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+
+    def bound(statement: str) -> set[str]:
+        aliases = (node for node in ast.walk(ast.parse(statement)) if isinstance(node, ast.alias))
+        return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+
+    return [statement for statement in dict.fromkeys(declared) if bound(statement) & used]
+
+
+def numbering() -> Callable[[str], str]:
+    """A function that makes new names: given `t` it returns t1, and the next time t2."""
+    counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    return lambda stem: f"{stem}{next(counters[stem])}"
 
 
 def indented(lines: Iterable[str]) -> list[str]:

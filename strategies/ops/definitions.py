@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..ir.program import Option, Options
+from ..ir.steps import Option, Options
 from .op import Draw, Op, Spelling, spell
 
 Array = Any

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from ..ir.program import Option, Options, Region, Role, Shape
+from ..ir.program import Role
+from ..ir.steps import Inside, Option, Options, Shape
 
 T = TypeVar("T")
 
@@ -95,7 +96,7 @@ class Op:
     suits: Shape = ()
     # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
     accepts: Callable[[Any], bool] = lambda _: True
-    fits: Callable[[Sequence[Region]], bool] = lambda _: True
+    fits: Callable[[Inside], bool] = lambda _: True
     # What runs while a program is drawn, if the op needs a prelude or is random. It saves and aliases as the op does.
     stand_in: Spelling | None = None
     # What the stand-in calls by this name.
@@ -118,6 +119,8 @@ class Op:
     after_accumulation: bool = False
     # The gradient is by design not the derivative of the value.
     stops_gradient: bool = False
+    # On a GPU, cuDNN may round its float32 operands to TF32.
+    uses_tf32: bool = False
     # Its calls must keep their order.
     ordered: bool = False
     # Definitions that the spellings need.
@@ -172,7 +175,7 @@ def resized(shape: Shape, dim: int, size: int) -> Shape:
     return tuple(size if axis == dim % len(shape) else old for axis, old in enumerate(shape))
 
 
-def outside_regions(inside: Sequence[Region]) -> bool:
+def outside_regions(inside: Inside) -> bool:
     return set(inside) <= {"before", "after", "saved_hooks"}
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from ..ir.data import input_data, laid_out
+from ..constructs.declared.inputs import laid_out, layouts
+from ..ir.data import input_data
 from ..ir.facts import InvalidProgram
-from ..ir.program import Call, Input, Options
+from ..ir.program import Input
+from ..ir.steps import Call, Options
 from ..ops import Op
 from ..ops.op import Module, spell
 from .memory import address
@@ -93,7 +95,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
 def make_input(spec: Input, integers: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """What the caller starts from, and what it passes on."""
     rank = len(spec.shape)
-    fits = {"strided": rank > 0, "channels_last": rank == 4}.get(spec.layout, True) and rank >= 2 * spec.transposed
+    fits = all(rank in layout.ranks for layout in layouts(spec))
     if spec.size > MAX_ELEMENTS or not fits or (spec.role == "scalar" and rank):
         raise InvalidProgram(f"{spec.name} has over {MAX_ELEMENTS} elements, or the wrong rank for its layout")
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from ..constructs.declared.regions.function import Function
 from ..ir.facts import InvalidProgram
-from ..ir.program import Call, Function, arguments
+from ..ir.steps import Call, arguments
 
 
 def _noise(shape: Sequence[int]) -> torch.Tensor:

@@ -1,4 +1,7 @@
-"""Who shares memory with whom while a program is traced, and the rules that keep writes well defined."""
+"""Who shares memory with whom while a program is traced, and the rules that keep writes well defined.
+
+The tracer's two private names of PyTorch, `_base` and `_cdata`, are here.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ..ir.facts import InvalidProgram
-from ..ir.program import Region, Shape
+from ..ir.program import DType
+from ..ir.steps import Inside, Shape
 
 
 @dataclass
@@ -21,8 +25,10 @@ class Memory:
 
 @dataclass
 class Value:
+    # Always in float64, whatever its `dtype` in the program.
     tensor: torch.Tensor
     memory: Memory
+    dtype: DType
     parent: str | None = None
     # Some elements of it, or of a value it is a view of, are the same element.
     overlapping: bool = False
@@ -34,13 +40,17 @@ class Value:
         # An op may change the tensor's shape in place.
         self.shape = tuple(self.tensor.shape)
 
+    @property
+    def base(self) -> torch.Tensor | None:
+        return self.tensor._base
 
-def has_history(tensor: torch.Tensor) -> bool:
-    try:
-        return tensor.grad_fn is not None or (tensor.requires_grad and tensor._base is None)
-    except RuntimeError:
-        # A view from inside a Function's forward, whose base has been written since.
-        return False
+    @property
+    def has_history(self) -> bool:
+        try:
+            return self.tensor.grad_fn is not None or (self.tensor.requires_grad and self.base is None)
+        except RuntimeError:
+            # A view from inside a Function's forward, whose base has been written since.
+            return False
 
 
 def address(tensor: torch.Tensor) -> int:
@@ -70,7 +80,7 @@ class Buffer:
     # The Function whose backward uses it. It is saved there, so nothing may change it afterwards.
     keeper: object | None = None
 
-    def use(self, writes: bool, inside: list[Region], function: object | None) -> None:
+    def use(self, writes: bool, inside: Inside, function: object | None) -> None:
         """`function` is the outermost Function whose backward this use is in."""
         if self.keeper is not None and self.keeper is not function:
             raise InvalidProgram("a buffer is used after a Function saved it")

@@ -2,63 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
+from ..constructs.declared.dtypes import DTYPES
+from ..constructs.registry import allows_gradients, backward_pass
 from ..ir.facts import Facts, InvalidProgram, ValueFacts
-from ..ir.program import (
-    SMALL,
-    Call,
-    Checkpoint,
-    Function,
-    Input,
-    Program,
-    Region,
-    Role,
-    arguments,
-    calls,
-    defined,
-    saved_for_backward,
-)
-from ..ops import FAMILY_OF, OPS, Op
+from ..ir.program import SMALL, DType, Input, Program, Role
+from ..ir.steps import Call, Step
+from ..ops import OPS, Op
 from ..ops.op import Module
 from .eager import MAX_ELEMENTS, evaluate, make_input, spelled
 from .gradient_flow import Flow
-from .memory import Buffer, Memory, Value, address, has_history, offsets, overlap, overlaps_itself
+from .memory import Buffer, Memory, Value, address, offsets, overlap, overlaps_itself
 
 _MODULES = object()
-_SCOPES = ("checkpoint", "forward", "backward")
 
 
 class Tracer:
-    """A step that raises InvalidProgram leaves the state as it was, so drawing can try another."""
+    """A step that raises InvalidProgram leaves the state as it was, so generation can try another."""
 
-    def __init__(self, integers: bool) -> None:
+    def __init__(self, integers: bool, dtype: DType) -> None:
         self.integers = integers
+        self._dtype: DType = dtype
         self.values: dict[str, Value] = {}
         self.buffers: dict[str, Buffer] = {}
         self.scalars: list[str] = []
         # Names that steps here may read, oldest first. Inputs are visible everywhere.
         self.visible: list[str] = []
-        self.inside: list[Region] = []
+        self.inside: list[str] = []
+        self.depth = 0
         self.flow = Flow()
         # How many elements a result may have. An empty or a large input widens this.
         self.sizes = range(1, SMALL + 1)
         self.roles: dict[str, Role] = {}
         self._inputs: dict[str, object] = {}
         self._callers: list[Value] = []
-        self._same_object: dict[str, str] = {}
+        self.same_object: dict[str, str] = {}
         self._backward_of: object | None = None
 
     @property
-    def depth(self) -> int:
-        return sum(region in _SCOPES for region in self.inside)
+    def grad_enabled(self) -> bool:
+        return torch.is_grad_enabled()
 
     def add_input(self, spec: Input) -> None:
         first, tensor = make_input(spec, self.integers)
-        self._define(spec.name, Value(tensor, Memory(depth=0)))
+        self._define(spec.name, Value(tensor, Memory(depth=0), spec.dtype or self._dtype))
         self.sizes = range(min(spec.size, self.sizes.start), MAX_ELEMENTS if spec.size > SMALL else self.sizes.stop)
         self.roles[spec.name] = spec.role
         self._inputs[spec.name] = tensor.grad_fn
@@ -74,7 +65,7 @@ class Tracer:
 
     def writable(self, name: str) -> bool:
         value = self.values[name]
-        base = value.tensor._base if value.tensor._base is not None else value.tensor
+        base = value.tensor if value.base is None else value.base
         protected_leaf = base.is_leaf and base.requires_grad and "no_grad" not in self.inside
         return value.memory.depth == self.depth and not (value.memory.frozen or value.overlapping or protected_leaf)
 
@@ -85,14 +76,13 @@ class Tracer:
             return False
         if op.consumes:
             # Under no_grad its history would keep the old shape, and a view of it would rebuild its own from the new.
-            others = [self.values[other].tensor for other in self.visible]
             taken = any(value.tensor is theirs.tensor for theirs in self._callers)
-            taken |= any(value.tensor is other._base for other in others)
+            taken |= any(value.tensor is self.values[other].base for other in self.visible)
             return "no_grad" not in self.inside and self.writable(name) and not taken
         if op.kind == "hook":
             # JAX puts a hook where its value is defined, which is right only for one name and one version.
             alone = self._names_of(value.tensor) == [name]
-            return alone and value.hookable and has_history(value.tensor) and not value.memory.written
+            return alone and value.hookable and value.has_history and not value.memory.written
         return op.kind != "write" or self.writable(name)
 
     def call(self, call: Call) -> None:
@@ -104,7 +94,7 @@ class Tracer:
         special = {"buffer": self.buffers, "scalar": self.scalars, None: ()}[op.takes]
         if op.takes and (len(call.args) != 2 or call.args[1] not in special):
             raise InvalidProgram(f"{call.op} needs a {op.takes}")
-        self._require_visible(call.args[:1] if op.takes or op.module else call.args)
+        self.require_visible(call.args[:1] if op.takes or op.module else call.args)
         statistics = self._statistics(op.module, call.args[1:]) if op.module else ()
         if not op.fits(self.inside) or (op.takes == "scalar" and "backward" in self.inside):
             raise InvalidProgram(f"{call.op} cannot stand here")
@@ -152,17 +142,19 @@ class Tracer:
         source = operands[0]
         result = evaluate(op, call, [operand.tensor for operand in operands], saved, self.sizes)
         if address(result) == address(source.tensor):
-            value = Value(result, source.memory, call.args[0], source.overlapping or overlaps_itself(result))
+            value = Value(
+                result, source.memory, source.dtype, call.args[0], source.overlapping or overlaps_itself(result)
+            )
         else:
-            value = Value(result, Memory(self.depth))
+            value = Value(result, Memory(self.depth), self._result_dtype(op, call, operands))
         theirs = op.jax is None and any(value.memory is caller.memory for caller in self._callers)
         if theirs and not set(offsets(result)) <= set(offsets(source.tensor)):
             raise InvalidProgram(f"{op.name} reaches memory that the caller did not pass")
         if op.consumes:
-            self.visible = [name for name in self.visible if name not in self._names_of(result)]
+            self.hide(self._names_of(result))
             value.memory.written = True
         elif result is source.tensor:
-            self._same_object[out] = call.args[0]
+            self.same_object[out] = call.args[0]
         self._define(out, value)
         if "before" in self.inside:
             self._callers.append(value)
@@ -177,117 +169,105 @@ class Tracer:
         if not op.shares_memory and any(source.memory is target.memory for source in sources):
             raise InvalidProgram(f"{call.op} would read the memory that it writes")
         tensors = [source.tensor for source in sources]
+        self._result_dtype(op, call, operands)
         # On a copy first: a write that is refused must leave no trace.
         evaluate(op, call, [target.tensor.clone(), *tensors], set(), self.sizes)
         evaluate(op, call, [target.tensor, *tensors], saved, self.sizes)
         target.memory.written = True
 
+    def _result_dtype(self, op: Op, call: Call, operands: list[Value]) -> DType:
+        """Operands of several dtypes are promoted or refused, which only running the op on them tells."""
+        if len({operand.dtype for operand in operands}) == 1:
+            return operands[0].dtype
+        typed = [operand.tensor.detach().to(getattr(torch, operand.dtype), copy=True) for operand in operands]
+        dtype = evaluate(op, call, typed, set(), self.sizes).dtype
+        return next(name for name in DTYPES if getattr(torch, name) == dtype)
+
+    def replay(self, steps: Iterable[Step], program: Program) -> None:
+        for step in steps:
+            step.replay(self, program)
+
     @contextmanager
-    def region(self, region: Region) -> Iterator[None]:
-        self.inside.append(region)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and region not in ("forward", "backward", "no_grad")):
+    def region(self, body: str, grad_enabled: bool = True, is_function: bool = True) -> Iterator[None]:
+        """A body that is a function of its own may not write what it was handed."""
+        self.inside.append(body)
+        self.depth += is_function
+        with torch.set_grad_enabled(self.grad_enabled and grad_enabled):
             yield
+        self.depth -= is_function
         self.inside.pop()
 
-    def close_checkpoint(self, step: Checkpoint) -> None:
-        if step.policy != "save_nothing" and (step.reentrant or any(map(_mutates, calls(step.steps)))):
-            raise InvalidProgram("a selective checkpoint is not reentrant, and refuses writes to what it has kept")
-        args = [self.values[name] for name in arguments(step) if name not in self.buffers]
-        for arg in args:
-            arg.memory.frozen = True
-        differentiable = torch.is_grad_enabled() and any(arg.tensor.requires_grad for arg in args)
-        for name in set(defined(step.steps)).intersection(self.visible):
-            value = self.values[name]
-            self._hand_out(value)
-            if step.reentrant:
-                # The reentrant form is a Function: views that it returns are read-only, and all results need a
-                # gradient. Compiled, it is not, so a result that would need none by itself cannot be returned.
-                value.memory.frozen |= value.parent is not None or value.tensor._base is not None
-                value.hookable = False
-                if differentiable and not has_history(value.tensor):
-                    self.visible.remove(name)
+    def block(self, kind: str) -> AbstractContextManager[None]:
+        return self.region(kind, allows_gradients(kind), is_function=False)
 
     @contextmanager
     def backward_body(self, grads: Sequence[str], results: Sequence[str]) -> Iterator[None]:
-        self._require_visible(results)
+        self.require_visible(results)
         outer = self._backward_of
         self._backward_of = outer or object()
-        with self.region("backward"):
+        with self.region("backward", grad_enabled=False):
             # The forward's own values are at this depth too, and are as read-only here as the cotangents.
             mutable = [value.memory for value in self.values.values() if not value.memory.frozen]
             for memory in mutable:
                 memory.frozen = True
             for grad, result in zip(grads, results, strict=True):
-                self._define(grad, Value(torch.ones(self.values[result].tensor.shape).double(), Memory(0, frozen=True)))
+                like = self.values[result]
+                self._define(grad, Value(torch.ones(like.tensor.shape).double(), Memory(0, frozen=True), like.dtype))
             yield
             for memory in mutable:
                 memory.frozen = False
         self._backward_of = outer
 
-    def close_function(self, step: Function) -> None:
-        self._require_visible(name for pair in step.gradients for name in pair)
-        args = arguments(step)
-        for arg, gradient in step.gradients:
-            if arg not in args or self.values[arg].shape != self.values[gradient].shape:
-                raise InvalidProgram(f"{gradient} cannot be the gradient of {arg}")
-        for name in saved_for_backward(step):
-            self.values[name].memory.frozen = True
-        results = [self.values[name] for name in step.results]
-        outs = self.flow.apply(step, [value.tensor for value in results], [self.values[name].tensor for name in args])
-        local = set(defined([step]))
-        self.visible = [name for name in self.visible if name not in local]
-        for name, result_name, result, tensor in zip(step.outs, step.results, results, outs, strict=True):
-            # PyTorch forbids writes to a view that a Function made, and to what it is a view of.
-            shared = sum(other.memory is result.memory for other in results) > 1
-            result.memory.frozen |= shared or result.parent is not None or result_name in args
-            result.memory.frozen |= tensor._base is not None
-            self._define(name, Value(tensor, result.memory, result_name, result.overlapping))
-            self._hand_out(result)
-        last = {id(tensor): name for name, tensor in zip(step.outs, outs, strict=True)}
-        self._same_object |= {name: last[id(t)] for name, t in zip(step.outs, outs, strict=True) if last[id(t)] != name}
-
     def rewritten_inputs(self) -> list[str]:
         return [name for name, history in self._inputs.items() if self.values[name].tensor.grad_fn is not history]
 
     def roots(self, names: Iterable[str]) -> list[torch.Tensor]:
-        return [tensor for name in names if has_history(tensor := self.values[name].tensor)]
+        return [self.values[name].tensor for name in names if self.values[name].has_history]
 
     def facts(self, program: Program) -> Facts:
-        self._require_visible(program.outputs)
+        self.require_visible(program.outputs)
         used = self.roots(name for name in program.outputs if name not in program.schedule.unused)
         if not used:
             raise InvalidProgram("no output needs a gradient")
         roots = [*used, *self.roots(self.rewritten_inputs())]
-        for together in [[root] for root in roots] if "per_output" in program.schedule.actions else [roots]:
+        for together in [[root] for root in roots] if backward_pass(program).separate else [roots]:
             if unreached := self.flow.unreached_functions(together):
                 raise InvalidProgram(f"no gradient reaches the Function that gives {unreached[0]}")
             if idle := self.flow.idle_hooks(together):
                 raise InvalidProgram(f"no gradient reaches the hook on {idle[0].args[0]}")
         values = {
-            name: ValueFacts(v.shape, v.tensor.requires_grad, v.parent, v.memory.written, has_history(v.tensor))
+            name: ValueFacts(v.shape, v.dtype, v.tensor.requires_grad, v.parent, v.memory.written, v.has_history)
             for name, v in self.values.items()
         }
         differentiated, skipped = frozenset(self.flow.function_nodes), frozenset(self.flow.skipped)
-        return Facts(values, tuple(self.rewritten_inputs()), differentiated, self._same_object, skipped)
+        return Facts(values, tuple(self.rewritten_inputs()), differentiated, self.same_object, skipped)
 
     def _names_of(self, tensor: torch.Tensor) -> list[str]:
         return [name for name in self.visible if self.values[name].tensor is tensor]
 
-    def _hand_out(self, value: Value) -> None:
+    def hand_out(self, value: Value) -> None:
+        """A region has returned it, so the steps after the region may write it."""
         value.memory.depth = min(value.memory.depth, self.depth)
 
-    def _define(self, name: str, value: Value) -> None:
+    def hide(self, names: Collection[str]) -> None:
+        self.visible = [name for name in self.visible if name not in names]
+
+    def define(self, name: str, tensor: torch.Tensor, dtype: DType) -> Value:
+        """A value with memory of its own."""
+        return self._define(name, Value(tensor, Memory(self.depth), dtype))
+
+    def define_alias(self, name: str, tensor: torch.Tensor, parent: str) -> Value:
+        source = self.values[parent]
+        return self._define(name, Value(tensor, source.memory, source.dtype, parent, source.overlapping))
+
+    def _define(self, name: str, value: Value) -> Value:
         if name in self.values:
             raise InvalidProgram(f"{name} is defined twice")
         self.values[name] = value
         self.visible.append(name)
+        return value
 
-    def _require_visible(self, names: Iterable[str]) -> None:
+    def require_visible(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.visible:
                 raise InvalidProgram(f"{name} is not a tensor that can be used here")
-
-
-def _mutates(call: Call) -> bool:
-    op = OPS[call.op]
-    return op.kind in ("write", "tally") or op.consumes or FAMILY_OF[op.name] == "random"

@@ -21,7 +21,7 @@ QUICK = ["--pipeline=aot", "--workers=1", "--known=none", "--device=cpu"]
         (["fuzz", "--focus=checkpiont"], "no construct or op named 'checkpiont'; did you mean 'checkpoint'?"),
         (
             ["generate", "--focus=reentrant", "--exclude=checkpoint"],
-            "reentrant cannot be drawn while checkpoint is excluded",
+            "reentrant cannot be generated while checkpoint is excluded",
         ),
         (["fuzz", "--nonsense"], "--nonsense"),
         (["fuzz", "--python=/no/such/python"], "no Python interpreter at /no/such/python"),

@@ -9,10 +9,13 @@ import sys
 import pytest
 from builders import FAULTS
 
-from gradsift.strategies.generate.swarm import THEMES
+from gradsift.strategies.generate.swarm import RATED
 
 # Blind, a hunt takes minutes, and meets PyTorch's own bugs first. ci/planted.py does that.
-PLAIN = [f"--exclude={name}" for name in (*THEMES, "write", "checkpoint", "attention", "module", "convolution")]
+PLAIN = [
+    f"--exclude={name}"
+    for name in (*(each.name for each in RATED), "write", "checkpoint", "attention", "module", "convolution")
+]
 CASES = {
     "lowering_wrong_sigmoid": (
         "triton",

@@ -18,7 +18,12 @@ FAULT = ["--preload", FAULTS / "functionalization_skips_copy_back.py"]
 
 def stored(folder):
     files = [folder / "summary.json", *folder.glob("findings/*/finding.json")]
-    return {file.relative_to(folder): json.loads(file.read_text()) for file in files}
+    documents = {file.relative_to(folder): json.loads(file.read_text()) for file in files}
+    for fields in documents.values():
+        if "program" in fields:
+            # With or without its defaults spelt out, it is the same program.
+            fields["program"] = Program.from_json(json.dumps(fields["program"]))
+    return documents
 
 
 def test_its_programs_of_every_construct_open_whole():

@@ -1,20 +1,23 @@
 """Every construct can be asked for, left out, and drawn with a meaning that JAX and eager share."""
 
 import pytest
-from builders import ROOT, WRONG_IN_EAGER, call, function, program
+from builders import WRONG_IN_EAGER, call, function, program
 from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER
 from gradsift.oracles.render.jax_model import abstention
-from gradsift.strategies.constructs.features import NAMES, features
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.constructs.registry import CONSTRUCTS, features
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.facts import InvalidProgram
-from gradsift.strategies.ir.program import Block, Checkpoint, Function, Schedule
+from gradsift.strategies.ir.program import Schedule
+from gradsift.strategies.ir.steps import Block
 from gradsift.strategies.tracing.validate import trace
 
-CONSTRUCTS = [name for name in NAMES if not name.startswith("op:") and name != "own_op"]
+NAMES = [name for name in CONSTRUCTS if not name.startswith("op:") and name != "own_op"]
 
 
 def holding(name, selection, count):
@@ -23,7 +26,7 @@ def holding(name, selection, count):
 
 
 def test_a_focused_construct_is_in_most_programs():
-    shares = {name: len(holding(name, Selection(focus=(name,)), 4)) for name in CONSTRUCTS}
+    shares = {name: len(holding(name, Selection(focus=(name,)), 4)) for name in NAMES}
     assert min(shares.values()) > 0
     assert sum(shares.values()) > 0.85 * 4 * len(shares)
 
@@ -43,8 +46,8 @@ def test_an_excluded_construct_is_never_drawn(excluded):
 
 
 def test_jax_agrees_with_eager_on_every_construct(checker):
-    unseen = set(CONSTRUCTS)
-    for name in CONSTRUCTS:
+    unseen = set(NAMES)
+    for name in NAMES:
         for index in range(12):
             selection = Selection((name,), tuple(f"op:{op}" for op in WRONG_IN_EAGER))
             drawn = seeded_program(1, index + NAMES.index(name), selection) if name in unseen else None
@@ -71,7 +74,7 @@ PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
         (program(call("t1 = neg x1"), call("t2 = squeeze_ t1"), outputs="t1 t2"), "t1 is not a tensor"),
         (program(call("t1 = neg x1"), call("t2 = alias t1"), call("t3 = detach_ t1"), outputs="t2"), "cannot be used"),
         (program(call("hook_scale x1"), outputs="x1"), "wrong operands or options"),
-        (program(call("t1 = dropout x1"), outputs="t1", dtype="float32"), "cannot meet"),
+        (program(call("t1 = dropout x1"), outputs="t1", dtype="float32"), "incompatible: the float64 reference"),
         (
             program(PASSED_ON, call("t2 = sin x1"), outputs="t1 t2", schedule=Schedule(actions=("per_output",))),
             "reaches the Function",
@@ -99,8 +102,3 @@ PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
 def test_what_has_no_settled_meaning_is_refused(undefined, cause):
     with pytest.raises(InvalidProgram, match=cause):
         trace(undefined)
-
-
-def test_the_docs_name_every_construct():
-    page = (ROOT / "docs" / "constructs.md").read_text()
-    assert not [name for name in CONSTRUCTS if f"`{name}`" not in page]

@@ -14,7 +14,8 @@ from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import PIPELINES, BackendConfig
 from gradsift.harness.run.processes import Launcher
 from gradsift.harness.run.target import Target
-from gradsift.strategies.constructs.features import SUBCLASS_NAMES
+from gradsift.strategies.constructs.construct import Subclass
+from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.ir.program import Schedule, Settings
 
 DEVICE = os.environ.get("GRADSIFT_DEVICE", "cuda")
@@ -66,7 +67,7 @@ def test_a_backward_is_compiled_and_its_effect_seen_on_the_devices_thread(plante
     assert (tmp_path / "threads").read_text().splitlines() == ["False True", "True False"]
 
 
-@pytest.mark.parametrize("subclass", SUBCLASS_NAMES)
+@pytest.mark.parametrize("subclass", [each.name for each in of_kind(Subclass)])
 def test_a_subclass_runs_on_the_device(on_device, subclass):
     model = chain("sin", schedule=Schedule(actions=(subclass,)))
     verdict = on_device.check(Case(model, BackendConfig("inductor", False, "triton")))

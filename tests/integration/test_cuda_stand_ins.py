@@ -21,7 +21,7 @@ from gradsift.harness.run.processes import ChildProcess
 from gradsift.harness.store import known_file
 from gradsift.harness.under_test.noise import RoundingNoise
 from gradsift.oracles.render.torch_model import preludes
-from gradsift.strategies.ir.program import Call
+from gradsift.strategies.ir.steps import Call
 from gradsift.strategies.ops import OPS
 
 AOT = BackendConfig("aot_eager")

@@ -15,8 +15,9 @@ from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import PIPELINES
 from gradsift.harness.store.folder import one_finding, store
 from gradsift.harness.triage.bisect import with_needed_autotune_choice
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 from gradsift.strategies.generate.seeded import seeded_program
-from gradsift.strategies.ir.program import Checkpoint, Input, Program, Schedule, Settings
+from gradsift.strategies.ir.program import Input, Program, Schedule, Settings
 
 TRITON = PIPELINES["triton"]
 BUILT = Settings(flags=("build_kernels",))

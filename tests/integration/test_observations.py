@@ -1,7 +1,5 @@
 """Each observation and each thing that the caller does, against faults planted in real PyTorch and without them."""
 
-from typing import get_args
-
 import pytest
 from builders import FAULTS, call, chain, function, program
 from msgspec.structs import replace
@@ -11,7 +9,12 @@ from gradsift.harness.run.compiler_settings import lacking
 from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
 from gradsift.oracles.judge.judge import MATERIALIZED, UNUSED_OUTPUT
 from gradsift.oracles.judge.verdict import Symptom
-from gradsift.strategies.ir.program import Action, Block, Checkpoint, Function, Input, Schedule, Settings
+from gradsift.strategies.constructs.construct import Action
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.constructs.registry import of_kind
+from gradsift.strategies.ir.program import Input, Schedule, Settings
+from gradsift.strategies.ir.steps import Block
 
 AOT = PIPELINES["aot"]
 WHOLE = Checkpoint((call("t1 = sin x1"), call("t2 = gram t1"), call("t3 = sin t2")))
@@ -48,7 +51,7 @@ def test_each_observation_sees_its_fault_and_nothing_without_it(checker, planted
         assert verdict.checked and not verdict.mismatches, name
 
 
-@pytest.mark.parametrize("action", sorted(set(get_args(Action)) - {"create_graph"}))
+@pytest.mark.parametrize("action", sorted({each.name for each in of_kind(Action)} - {"create_graph"}))
 def test_each_schedule_is_compiled_and_judged(checker, action):
     steps = [call("t1 = mul x1 w1"), call("t2 = tanh t1"), call("t3 = sin x1")]
     if action == "new_aliasing":

@@ -1,9 +1,7 @@
 """Every entry of the op table is drawn with each of its options, means in JAX what it does in eager, and compiles."""
 
-import runpy
-
 import pytest
-from builders import ROOT, WRONG_IN_EAGER, call, program
+from builders import WRONG_IN_EAGER, call, program
 from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
@@ -12,7 +10,8 @@ from gradsift.oracles.render.jax_model import abstention
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.facts import InvalidProgram
-from gradsift.strategies.ir.program import Input, calls
+from gradsift.strategies.ir.program import Input
+from gradsift.strategies.ir.steps import calls
 from gradsift.strategies.ops import FAMILIES, OPS
 from gradsift.strategies.tracing.validate import is_valid, trace
 
@@ -23,7 +22,9 @@ GROUPS = [list(FAMILIES)[start::4] for start in range(4)]
 
 def drawn_with(name, index):
     excluded = (*COSTLY, *(f"op:{op}" for op in WRONG_IN_EAGER - {name}))
-    return seeded_program(list(OPS).index(name), index, Selection((f"op:{name}",), excluded), max_steps=4, rota=False)
+    return seeded_program(
+        list(OPS).index(name), index, Selection((f"op:{name}",), excluded), max_steps=4, schedule_ops=False
+    )
 
 
 def uses(model):
@@ -81,7 +82,7 @@ def test_every_op_is_compiled_and_judged(checker, families):
     unseen = [op.name for family in families for op in FAMILIES[family]]
     for index in range(80):
         focus = tuple(f"op:{name}" for name in unseen[:10])
-        model = unseen and seeded_program(2, index, Selection(focus, COSTLY), max_steps=1, rota=False)
+        model = unseen and seeded_program(2, index, Selection(focus, COSTLY), max_steps=1, schedule_ops=False)
         if model and checker.check(Case(model, BackendConfig("aot_eager")), with_jax=False).checked:
             unseen = [name for name in unseen if (name, None) not in uses(model)]
     assert not unseen
@@ -100,7 +101,7 @@ def test_jax_sees_what_eager_gets_wrong(checker):
 
 def test_inductor_rewrites_drawn_attention(checker):
     selection = Selection(("op:written_attention", "float32"), (*COSTLY, "no_pattern_matcher", "traced_forward"))
-    drawn = (seeded_program(0, index, selection, max_steps=1, rota=False) for index in range(12))
+    drawn = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(12))
     assert any(checker.check(Case(model, PIPELINES["triton"]), with_jax=False).fused_attention for model in drawn)
 
 
@@ -122,9 +123,3 @@ STATISTICS = (Input("w1", (3,), "parameter"), Input("buf1", (3,), "buffer"))
 def test_a_layer_with_no_meaning_is_refused(undefined, cause):
     with pytest.raises(InvalidProgram, match=cause):
         trace(undefined)
-
-
-def test_the_table_in_the_docs_is_current():
-    tables = runpy.run_path(str(ROOT / "ci" / "tables.py"))
-    assert sum(map(tables["is_differentiable"], OPS.values())) >= 200
-    assert tables["PAGE"].read_text(encoding="utf-8") == tables["page"](), "run python ci/tables.py"

@@ -8,7 +8,9 @@ from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
 from gradsift.oracles.judge.compare import NONE_AGAINST_ZERO
 from gradsift.oracles.judge.judge import TIE
 from gradsift.oracles.judge.verdict import Symptom
-from gradsift.strategies.ir.program import Checkpoint, Function, Input, Schedule, Settings
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.ir.program import Input, Schedule, Settings
 
 AOT = BackendConfig("aot_eager")
 

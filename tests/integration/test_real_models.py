@@ -6,7 +6,8 @@ from builders import call, chain, program
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import PIPELINES, BackendConfig
 from gradsift.oracles import to_python
-from gradsift.strategies.constructs.features import SUBCLASS_NAMES
+from gradsift.strategies.constructs.construct import Subclass
+from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.ir.program import Input, Schedule
 
 STATE = [Input("w1", (3, 3), "parameter", seed=1), Input("w2", (3,), "parameter", seed=2)]
@@ -46,7 +47,7 @@ OutputGraph.call_user_compiler = without_momentum
     assert "momentum" not in finding.source
 
 
-@pytest.mark.parametrize("subclass", SUBCLASS_NAMES)
+@pytest.mark.parametrize("subclass", [each.name for each in of_kind(Subclass)])
 def test_a_subclass_takes_tangents_that_are_not_contiguous(checker, subclass):
     model = chain("sin", "square", schedule=Schedule("transposed", (subclass,)))
     verdict = checker.check(Case(model, BackendConfig("aot_eager")))

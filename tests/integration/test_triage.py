@@ -2,19 +2,25 @@
 
 import math
 import pickle
+import random
 import sys
 
 import pytest
 from builders import FAULTS, call, chain, program
+from hypothesis import Phase, find, settings
 
 from gradsift.harness.campaign.options import make_options
 from gradsift.harness.campaign.worker import Worker
 from gradsift.harness.minimize.pattern_removal import is_stuck_with
 from gradsift.harness.report.repro import run_script
 from gradsift.harness.run import checker as checking
+from gradsift.harness.run.checker import Case
+from gradsift.harness.run.pipelines import BackendConfig
 from gradsift.harness.store import known_file
 from gradsift.harness.triage.bisect import decompositions_are_innocent, find_culprit
-from gradsift.strategies.ir.program import Schedule, calls
+from gradsift.strategies import programs
+from gradsift.strategies.ir.program import Schedule, count_steps
+from gradsift.strategies.ir.steps import calls
 
 # Runs `fault(ops)` on the names of the ops in each model that AOTAutograd is given, and doubles those it returns.
 IN_AOT = """
@@ -216,3 +222,16 @@ def test_a_culprit_is_named_only_if_the_search_ends_in_time(planted):
     symptom = checker.check(case).mismatches[0].symptom
     assert find_culprit(checker, case, symptom, seconds=0) is None
     assert "leaky_relu" in find_culprit(checker, case, symptom)
+
+
+@pytest.mark.slow
+def test_hypothesis_itself_shrinks_a_planted_fault_to_a_few_steps(planted):
+    checker = planted(FAULTS / "dynamo_drops_keyword.py").checker
+    unmodified = planted().checker
+
+    def is_wrong(example):
+        case = Case(example, BackendConfig("eager"))
+        return checker.check(case, with_jax=False).mismatches and not unmodified.check(case, with_jax=False).mismatches
+
+    search = settings(database=None, deadline=None, max_examples=200, phases=[Phase.generate, Phase.shrink])
+    assert count_steps(find(programs(), is_wrong, settings=search, random=random.Random(0))) <= 4

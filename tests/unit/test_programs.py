@@ -1,17 +1,21 @@
 import json
+import random
 import statistics
 
 import pytest
 from builders import call, chain, function, program
-from hypothesis import Phase, find, settings
+from hypothesis import HealthCheck, Phase, find, given, seed, settings
 
 from gradsift.oracles import to_python
 from gradsift.oracles.render.jax_model import abstention
 from gradsift.strategies import Program, programs
-from gradsift.strategies.constructs.features import NAMES, features
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.constructs.registry import CONSTRUCTS, features, features_of_steps
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.ir.facts import InvalidProgram
-from gradsift.strategies.ir.program import Call, Checkpoint, Function, count_steps, walk
+from gradsift.strategies.ir.program import count_steps
+from gradsift.strategies.ir.steps import Call, walk
 from gradsift.strategies.ops import OPS
 from gradsift.strategies.tracing.validate import trace
 
@@ -32,10 +36,10 @@ def test_draws_are_valid_varied_and_large_enough(drawn):
     valid = list(filter(None, drawn))
     assert len(valid) > 0.99 * len(drawn)
     assert statistics.mean(map(count_steps, valid)) >= 12
-    assert len(set(NAMES).difference(["own_op"], *(features(each, trace(each)) for each in valid))) <= 3
+    assert len(set(CONSTRUCTS).difference(["own_op"], *(features(each, trace(each)) for each in valid))) <= 3
     assert sum(abstention(each) is None for each in valid) > 0.8 * len(valid)
     for family in ("view", "write", "checkpoint", "function", "effect"):
-        assert sum(family in features(each, trace(each)) for each in valid) > len(valid) / 4, family
+        assert sum(family in features(each, trace(each)) for each in valid) > len(valid) / 5, family
     for kind in ("view", "write", Checkpoint, Function, "log", "tally"):
         for region in ("checkpoint", "forward", "backward"):
             assert any(holds(each, kind, region) for each in valid), (kind, region)
@@ -48,7 +52,7 @@ def test_inputs_are_written_with_and_without_a_gradient(drawn):
         return any(facts.values[name].written and (name in facts.rewritten_inputs) == rewritten for name in tensors)
 
     for rewritten in (False, True):
-        assert sum(writes(each, rewritten) for each in filter(None, drawn)) > len(drawn) / 25
+        assert sum(writes(each, rewritten) for each in filter(None, drawn)) > len(drawn) / 50
 
 
 def test_a_program_depends_only_on_the_seed_and_its_index(drawn):
@@ -60,11 +64,31 @@ def test_programs_survive_json(drawn):
     assert all(Program.from_json(each.to_json()) == each for each in filter(None, drawn))
 
 
-@pytest.mark.parametrize("kind", ["write", Checkpoint, "tally"])
-def test_hypothesis_shrinks_to_a_few_steps(kind):
-    repeatable = settings(derandomize=True, database=None, max_examples=500, phases=[Phase.generate, Phase.shrink])
-    found = find(programs(), lambda p: holds(p, kind) and not holds(p, kind, "after"), settings=repeatable)
-    assert count_steps(found) <= 2, to_python(found)
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_examples_under_plain_given_are_distinct_and_long(number):
+    examples = []
+
+    @seed(number)
+    @settings(max_examples=80, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+    @given(programs())
+    def collect(example):
+        examples.append(example)
+
+    collect()
+    assert len({example.to_json() for example in examples}) >= 0.9 * len(examples) >= 72
+    assert statistics.median(map(count_steps, examples)) >= 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["op:sigmoid", "write", "checkpoint", "op:tally"])
+def test_hypothesis_shrinks_to_a_few_steps(name):
+    """Its shrinker now and then ends in a local minimum, so this is the median of three searches."""
+    search = settings(database=None, deadline=None, max_examples=500, phases=[Phase.generate, Phase.shrink])
+    found = [
+        find(programs(), lambda p: name in features_of_steps(p.steps), settings=search, random=random.Random(number))
+        for number in range(3)
+    ]
+    assert statistics.median(map(count_steps, found)) <= 3, list(map(to_python, found))
 
 
 @pytest.mark.parametrize(

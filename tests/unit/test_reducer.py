@@ -5,12 +5,13 @@ import statistics
 import pytest
 from builders import call, chain, function, program
 
-from gradsift.harness.minimize.pattern_removal import essential_pattern, take_out
+from gradsift.harness.minimize.pattern_removal import essential_pattern, remove_pattern
 from gradsift.harness.minimize.patterns import TRAITS, matches, sites
 from gradsift.harness.minimize.reducer import Reducer
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
-from gradsift.strategies.ir.program import Schedule, Settings, calls, count_steps
+from gradsift.strategies.ir.program import Schedule, Settings, count_steps
+from gradsift.strategies.ir.steps import calls
 from gradsift.strategies.tracing.validate import trace
 
 PATTERNS = {
@@ -44,7 +45,7 @@ def test_programs_reduce_to_what_the_bug_needs(drawn, pattern):
 @pytest.mark.parametrize("pattern", PATTERNS, ids="; ".join)
 def test_taking_a_pattern_out_leaves_the_rest(drawn, pattern):
     for each in list(filter(has(pattern), drawn))[:6]:
-        lighter = take_out(each, pattern)
+        lighter = remove_pattern(each, pattern)
         assert not has(pattern)(lighter)
         assert count_steps(lighter) >= count_steps(each) / 2
 

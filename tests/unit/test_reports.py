@@ -13,7 +13,7 @@ from gradsift.harness.report.run_report.graph import draw
 from gradsift.harness.store.finding import FindingFiles
 from gradsift.harness.store.folder import Folder, one_finding
 from gradsift.harness.store.merge import merge
-from gradsift.strategies.ir.program import Checkpoint
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 
 FINDING = one_finding(STORED)[1]
 # A folder as the first release wrote it.

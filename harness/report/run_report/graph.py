@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ....strategies.ir.program import Call, Function, Program, Step, bodies, count_steps
+from ....strategies.constructs.declared.regions.function import Function
+from ....strategies.ir.program import Program, count_steps
+from ....strategies.ir.steps import Call, Step
 from ....strategies.ops import OPS
 
 MAX_STEPS = 24
@@ -63,7 +65,7 @@ class _Layout:
         for step in steps:
             if isinstance(step, Call):
                 self._call(step, depth)
-            for region, body in bodies(step).items():
+            for region, body in step.bodies().items():
                 frame = Frame(_REGIONS.get(region, region), depth * _INDENT, self.drawing.height)
                 self.drawing.frames.append(frame)
                 self.drawing.height += 20
@@ -73,6 +75,8 @@ class _Layout:
                     self.steps(body, depth + 1)
                 frame.bottom = self.drawing.height
                 self.drawing.height += _GAP
+            for name in () if isinstance(step, Call | Function) else step.returns():
+                self.box(f"{name} = {type(step).__name__.lower()}(...)", depth, name, step.mentions())
 
     def _call(self, call: Call, depth: int) -> None:
         kind = OPS[call.op].kind if call.op in OPS else "pure"
@@ -106,8 +110,8 @@ def draw(program: Program) -> Drawing | None:
     layout = _Layout()
     for spec in program.inputs:
         layout.box(f"{spec.name}: {spec.role} {list(spec.shape)}", 0, spec.name, [], "end")
-    after = [step for step in program.steps if "after" in bodies(step)]
-    layout.steps([step for step in program.steps if "after" not in bodies(step)], 0)
+    after = [step for step in program.steps if "after" in step.bodies()]
+    layout.steps([step for step in program.steps if "after" not in step.bodies()], 0)
     layout.box(f"return {', '.join(program.outputs)}", 0, None, program.outputs, "end")
     layout.steps(after, 0)
     shared = [owner for owner, values in Counter(layout.owner.values()).items() if values > 1]

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op, along_dim, resized, subscript
 
 

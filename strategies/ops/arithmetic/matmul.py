@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op
 
 
@@ -55,7 +55,8 @@ def contracted(d: Draw) -> Options:
 
 def fused(name: str, torch: str, product: str, draw: Callable[[Draw], Options], rank: int) -> Op:
     torch = f"torch.{name}({torch}, beta={{beta}}, alpha={{alpha}})"
-    return Op(name, torch, "{beta} * " + product, draw, ranks=(rank,), exact=True, lacks="autocast" * (rank == 2))
+    lacks = "autocast" if rank == 2 else ""
+    return Op(name, torch, "{beta} * " + product, draw, ranks=(rank,), exact=True, lacks=lacks)
 
 
 OPS = [

@@ -1,6 +1,6 @@
 """Elementwise ops. Those with a limited domain are applied to `x * x + 1` or the like, which is inside it."""
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op, by_form, form_among, with_scalar
 
 

@@ -1,6 +1,6 @@
 """Reductions, scans and the normalisations built on them."""
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op, Spelling, along_dim
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..definitions import Array, defined, some
 from ..op import Draw
 
@@ -76,7 +76,7 @@ def fused(d: Draw) -> Options:
 
 def written(d: Draw) -> Options:
     options = {"scale": d.one_of([2.0, 0.5, 3.0]), **some(d, multiplied=[True], softmax_dim=[d.dim()])}
-    options |= some(d, permuted=[True] * (d.rank == 4 and d.flag()))
+    options |= some(d, permuted=[True] if d.rank == 4 and d.flag() else [])
     d.operand(d.shape)
     d.operand(d.shape)
     if d.integer(0, 2) == 2:

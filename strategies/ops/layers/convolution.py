@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..definitions import Array, Ints, defined, each, some
 from ..op import Draw, Op
 
@@ -114,7 +114,7 @@ def convolution(count: int, transposed: bool) -> Op:
         return options
 
     name, meaning = (f"conv_transpose{count}d", conv_transpose) if transposed else (f"conv{count}d", conv)
-    return defined(name, f"F.{name}", meaning, draw, ranks=(count + 2, count + 1))
+    return defined(name, f"F.{name}", meaning, draw, ranks=(count + 2, count + 1), uses_tf32=True)
 
 
 OPS = [

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...ir.program import Option, Options
+from ...ir.steps import Option, Options
 from ..definitions import Array, Ints, called, defined, some
 from ..op import Draw, Op
 from .norms import pairwise_distance

@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..arithmetic.indexing import indices_and_source
 from ..definitions import Array, Ints, called, defined, some
 from ..op import Draw, Op, resized

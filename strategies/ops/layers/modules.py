@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...ir.program import Option, Options, Shape
+from ...ir.steps import Option, Options, Shape
 from ..definitions import Array, Ints, called, defined, some
 from ..op import Draw, Module, Op, spell
 from .attention import attention
@@ -189,8 +189,8 @@ _LAYERS = ("self_attn.in_proj_", "self_attn.out_proj.", "linear1.", "linear2.", 
 
 OPS = [
     module("Linear", linear, draw_linear, lambda w, *_: [w[1], w[0]], min_rank=1),
-    module("Conv1d", conv_module, lambda d: draw_conv(d, 1), _conv_sizes, ranks=(3, 2)),
-    module("Conv2d", conv_module, lambda d: draw_conv(d, 2), _conv_sizes, ranks=(4, 3)),
+    module("Conv1d", conv_module, lambda d: draw_conv(d, 1), _conv_sizes, uses_tf32=True, ranks=(3, 2)),
+    module("Conv2d", conv_module, lambda d: draw_conv(d, 2), _conv_sizes, uses_tf32=True, ranks=(4, 3)),
     module("LayerNorm", layer_norm_module, draw_layer_norm, lambda w, *_, **__: [w], min_rank=1),
     module("BatchNorm1d", batch_norm_module, draw_batch_norm, ranks=(2, 3), **_BATCH_NORM),
     module("BatchNorm2d", batch_norm_module, draw_batch_norm, ranks=(4,), **_BATCH_NORM),

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..definitions import Array, defined, some
 from ..op import Draw, Op, along_dim
 

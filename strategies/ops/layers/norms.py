@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options, Shape
+from ...ir.steps import Options, Shape
 from ..definitions import Array, Ints, called, defined, some
 from ..op import Draw
 

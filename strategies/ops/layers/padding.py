@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ...ir.program import Options, Shape
+from ...ir.steps import Options, Shape
 from ..definitions import Array, Ints, called, defined, some
 from ..op import Draw, Op
 
@@ -37,7 +37,7 @@ def padding(mode: str, ranks: tuple[int, ...]) -> Op:
         count = d.integer(1, d.rank) if mode == "constant" else d.integer(max(d.rank - 2, 1), min(d.rank - 1, 3))
         most = [length - (mode == "reflect") if mode in ("reflect", "circular") else 2 for length in d.shape[::-1]]
         sides = tuple(min(d.one_of([1, 0, 2, 1, -1]), limit) for limit in most[:count] for _ in range(2))
-        return {"pad": sides, **some(d, value=[d.scalar()] * (mode == "constant"))}
+        return {"pad": sides, **some(d, value=[d.scalar()] if mode == "constant" else [])}
 
     torch = called("F.pad", "{0}", "{pad}", repr(mode))
     return defined(
@@ -49,7 +49,7 @@ def padding(mode: str, ranks: tuple[int, ...]) -> Op:
         ranks=ranks,
         undefined=wraps_twice if mode == "circular" else None,
         exact=True,
-        lacks="torchscript" * (mode == "constant"),
+        lacks="torchscript" if mode == "constant" else "",
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..definitions import Array, Ints, called, defined, each, some
 from ..op import Draw, Op
 from .convolution import kernel_within, windows
@@ -108,7 +108,7 @@ def pools(count: int) -> list[Op]:
             {"divisor_override": None} if name == "avg_pool1d" else {},
             ranks=(count + 2, count + 1),
             ties="max" in name,
-            lacks="bfloat16 float16" * (name == "avg_pool3d"),
+            lacks="bfloat16 float16" if name == "avg_pool3d" else "",
         )
         for meaning, draw in entries.items()
         for name in [f"{meaning.__name__}{count}d"]

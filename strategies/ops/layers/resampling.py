@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...ir.program import Options, Shape
+from ...ir.steps import Options, Shape
 from ..definitions import Array, Ints, called, defined, each, some
 from ..op import Draw, Op, spell
 from .pooling import mixed, shares

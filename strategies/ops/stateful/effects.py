@@ -1,6 +1,6 @@
 """Ops that are run for their effect: they log a tensor, or update a buffer. In JAX a buffer is a `Ref`."""
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op
 
 LOG = "log = []"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op, needs_gradient, outside_regions
 from .custom import JAX_WITH_SLOPE
 from .effects import JAX_RECORD, LOG, tagged

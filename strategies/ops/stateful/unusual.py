@@ -1,12 +1,10 @@
 """Ops that a compiler cannot treat as plain arithmetic: random draws, casts, branches and graph breaks."""
 
-from collections.abc import Sequence
-
-from ...ir.program import Region
+from ...ir.steps import Inside
 from ..op import Op, outside_regions
 
 
-def in_a_forward(inside: Sequence[Region]) -> bool:
+def in_a_forward(inside: Inside) -> bool:
     """The partitioner may draw a backward's numbers early, which changes their order and is no bug."""
     return "backward" not in inside
 

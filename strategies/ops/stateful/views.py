@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ...ir.program import Options
+from ...ir.steps import Options
 from ..op import Draw, Op, Spelling, by_form, form_among, subscript
 
 

@@ -1,0 +1,202 @@
+"""What a construct declares. A construct is anything that `--focus` and `--exclude` can name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from ..ir.edits import with_actions, with_flags
+from ..ir.facts import Facts
+from ..ir.program import Input, Program
+from ..ir.steps import STORED_NAMES, Step
+
+if TYPE_CHECKING:
+    from ...oracles.render.caller import Caller
+    from ..generate.builder import Builder
+    from ..generate.choices import Choices
+
+Names = Sequence[str]
+Lines = list[str]
+Property = Literal[
+    # Generation bans it from one program in five, so that the other constructs meet more often.
+    "common",
+    # JAX has no meaning for it, so it stays out of the programs that do not focus on it.
+    "only_in_focus",
+    # A program that focuses on it has no integer data, which would leave it out or tell nothing about it.
+    "inexact",
+    # Its results round even on integer data.
+    "rounds",
+    # A step takes several times as long to compile.
+    "slow",
+    # Sizes or strides are symbolic, which is slow too.
+    "symbolic",
+    # It is only a combination of others, so it counts as absent from a program that it would conflict with.
+    "incidental",
+    # A dispatch mode does not work with it, so the runs that measure rounding noise leave it out.
+    "no_dispatch_mode",
+    # An earlier call's gradients feed the observed call.
+    "trains",
+    # Every input is a matrix of one shape.
+    "one_shape",
+]
+
+
+def held(**names: object) -> set[str]:
+    """The names whose values are true."""
+    return {name for name, holds in names.items() if holds}
+
+
+@dataclass(eq=False)
+class Construct:
+    name: str
+    # For docs/constructs.md.
+    doc: str = ""
+    _: KW_ONLY
+    properties: Sequence[Property] = ()
+    # How a finding's title says it, if it always does.
+    phrase: str = ""
+
+    # How it is generated.
+    variant_of: str | None = None
+    # The percent of programs that focus on it. Most of those then hold it several times.
+    rate: int = 0
+    # Without focus, its chance in percent wherever it could stand.
+    percent: int = 0
+    # Its share among the kinds of step, and what generates one if that is not just an op of its family.
+    weight: int | None = None
+    generate: Callable[[Builder], list[Step]] | None = None
+    # What comes into focus with it: always, besides what it is a variant of; and in half of its programs.
+    needs: Names = ()
+    companions: Names = ()
+    # In focus: how it changes the first input, and what it adds to the builder's steps at three moments.
+    first_input: Callable[[Builder, Input], Input] | None = None
+    before_body: Callable[[Builder], None] | None = None
+    after_body: Callable[[Builder], None] | None = None
+    after_outputs: Callable[[Builder], None] | None = None
+    # Candidates that add it to a finished program, of which the first valid one is taken; and the way back.
+    add: Callable[[Program, Facts, Choices], Iterable[Program]] | None = None
+    remove: Callable[[Program], Program] | None = None
+    # Whether a program holds it, unless a step's `constructs` says so.
+    present: Callable[[Program, Facts], object] | None = None
+
+    # Where it is valid.
+    # By the reason, what no program holds with it. One of the two declares the pair.
+    conflicts: Mapping[str, Names] = field(default_factory=dict)
+    # A program holds at most one of a group.
+    group: str = ""
+    # The only families of ops that it works with.
+    only_families: Names | None = None
+    # What is wrong with a program that holds it, given the names of all that the program holds.
+    rules: Callable[[Program, Facts, set[str]], Iterable[str]] = lambda *_: ()
+    not_on_pipelines: Names = ()
+    since_torch: tuple[int, int] = (2, 6)
+    # Pieces of the errors with which compiled code may decline it.
+    may_refuse: Names = ()
+
+    # Its PyTorch source: import statements and definitions; then lines before the model's call, and around it.
+    imports: Names = ()
+    prelude: str = ""
+    before_call: Callable[[Caller], Lines] = lambda _: []
+    around_call: Callable[[Caller, Lines], Lines] = lambda _, lines: lines
+
+    # How it is compiled: expressions by the path of a setting below `torch`, and fields of the harness's `SetUp`.
+    config: Mapping[str, str] = field(default_factory=dict)
+    set_up: Mapping[str, object] = field(default_factory=dict)
+    # The part of the compiler without which those two do not apply.
+    configures: Literal["decompositions", "inductor", "compiled_autograd"] | None = None
+
+    def __post_init__(self) -> None:
+        self.needs = (*filter(None, [self.variant_of]), *self.needs)
+
+
+@dataclass(eq=False, kw_only=True)
+class Region(Construct):
+    """A kind of step that holds other steps. Its `generate` makes a Step, which has the rest of its meaning."""
+
+    not_on_pipelines: Names = ("torchscript",)
+
+
+@dataclass(eq=False, kw_only=True)
+class With(Region):
+    """A `with` statement. In JAX it is only its steps, which may be cut off from gradients."""
+
+    context: str
+    grad_enabled: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        STORED_NAMES["kind"].add(self.name)
+
+
+@dataclass(eq=False, kw_only=True)
+class Action(Construct):
+    """Something that the caller does. Each default is what it does without one."""
+
+    # Every leaf's `.grad` is set to this beforehand.
+    initial_grad: Literal["zeros", "ones"] | None = None
+    # The call, given the model's arguments.
+    call: str | None = None
+    around_backward: Callable[[Lines], Lines] = lambda lines: lines
+    # Lines to run first, given those of one call and its backward pass; in PyTorch and in JAX.
+    before: Callable[[Caller, Lines, Lines], Lines] = lambda *_: []
+    jax_before: Callable[[Caller, Lines, Lines], Lines] = lambda *_: []
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        STORED_NAMES["actions"].add(self.name)
+        self.present = lambda program, _: self.name in program.schedule.actions
+        self.add = lambda program, *_: [with_actions(program, {*program.schedule.actions, self.name})]
+        self.remove = lambda program: with_actions(program, set(program.schedule.actions) - {self.name})
+
+
+@dataclass(eq=False, kw_only=True)
+class BackwardPass(Action):
+    group: str = "backward passes"
+    # The caller's lines; or, given the forward's call, the body of a model that differentiates itself.
+    torch: Callable[[Caller], Lines] = lambda _: []
+    in_model: Callable[[Caller, str], Lines] | None = None
+    # From the cotangent of each result, those of each of JAX's passes. None where JAX has no meaning for it.
+    jax: Callable[[dict[str, str]], list[dict[str, str]]] | None = lambda cotangents: [cotangents]
+    # Each result has a pass of its own.
+    separate: bool = False
+    # Where the gradients are afterwards: in `.grad`, in variables, or among the model's results.
+    gradients: Literal["accumulated", "variables", "results"] = "accumulated"
+
+
+@dataclass(eq=False, kw_only=True)
+class EarlierCall(Action):
+    """A call on other tensors comes before the observed one. JAX has no state, and so skips it."""
+
+    group: str = "earlier calls"
+    vary: Callable[[Program], Program] = lambda program: program
+    around_earlier: Callable[[Lines], Lines] = lambda lines: lines
+
+
+@dataclass(eq=False, kw_only=True)
+class Subclass(Action):
+    """The caller wraps every input and cotangent, by the prelude's function of this name, and unwraps what it sees."""
+
+    group: str = "subclasses and unusual sizes"
+    not_on_pipelines: Names = ("torchscript",)
+    # The attributes that hold its plain tensors. JAX speaks for the first.
+    parts: Names
+    # A layout is made inside it, because it cannot take such views itself.
+    wraps_layout: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Setting(Construct):
+    """A way to configure the compiler, which should change no result. Without a `present`, it is stored as a flag."""
+
+    not_on_pipelines: Names = ("torchscript",)
+    # Every program with one of these has it.
+    implied_by: Names = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.present is None:
+            STORED_NAMES["flags"].add(self.name)
+            self.present = lambda program, _: self.name in program.settings.flags
+            self.add = lambda program, *_: [with_flags(program, {*program.settings.flags, self.name})]
+            self.remove = lambda program: with_flags(program, set(program.settings.flags) - {self.name})

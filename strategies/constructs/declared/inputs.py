@@ -1,0 +1,132 @@
+"""Inputs. Each is a leaf, a parameter, a non-leaf, a constant, a buffer or a Python scalar."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ...ir.program import SMALL, Input, caller_steps
+from ...ir.steps import defined
+from ...ops.op import resized
+from ..construct import Construct, Subclass
+from .families import BASIC
+
+if TYPE_CHECKING:
+    from ...generate.builder import Builder
+
+# Enough for Inductor to loop over a reduction, and to split one.
+_LARGE_SHAPES = [(9001,), (2, 4500), (3, 1100), (1031, 2), (130, 70), (4500, 2), (2, 3, 1500), (65, 3, 47)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Layout(Construct):
+    ranks: range
+    # A format string that arranges a new tensor so, and whether the result is a view.
+    source: str
+    is_view: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.present = lambda program, _: any(self in layouts(spec) for spec in program.inputs)
+
+
+LAYOUTS = [
+    Layout(
+        "strided",
+        "Every other element of its memory",
+        percent=5,
+        ranks=range(1, 7),
+        source="{}.repeat_interleave(2, -1)[..., ::2]",
+        is_view=True,
+    ),
+    Layout(
+        "offset",
+        "It starts partway into its memory",
+        percent=4,
+        ranks=range(7),
+        source="{}[None].repeat_interleave(2, 0)[1]",
+        is_view=True,
+    ),
+    Layout(
+        "channels_last",
+        "That memory format",
+        percent=50,
+        ranks=range(4, 5),
+        source="{}.contiguous(memory_format=torch.channels_last)",
+    ),
+    Layout(
+        "transposed", "Its last two strides are swapped", percent=15, ranks=range(2, 7), source="{}.mT.contiguous().mT"
+    ),
+]
+
+
+def layouts(spec: Input) -> list[Layout]:
+    """In the order in which they apply."""
+    names = [spec.layout, "transposed"] if spec.transposed else [spec.layout]
+    return [layout for layout in reversed(LAYOUTS) if layout.name in names]
+
+
+def laid_out(spec: Input) -> tuple[str, str]:
+    """Format strings that arrange a new tensor in memory: one for a leaf too, and one that takes a view."""
+    dense, view = "{}", ""
+    for layout in layouts(spec):
+        dense, view = (dense, layout.source) if layout.is_view else (layout.source.format(dense), view)
+    return dense, view
+
+
+def _add_aliases(builder: Builder) -> None:
+    base = builder.pool.inputs[0].name
+    with builder.tracer.block("before"):
+        for _ in range(builder.choices.one_of([1, 1, 2])):
+            builder.before += builder.call("view", [base]) or builder.call("view", [base])
+    builder.pool.callers += defined(builder.before)
+    builder.pool.unread = [base, *defined(builder.before)]
+
+
+def _add_empty_input(builder: Builder) -> None:
+    pool = builder.pool
+    shape = pool.shape(pool.inputs[0].name) or (2,)
+    pool.unread.append(pool.new_input(resized(shape, builder.choices.integer(0, len(shape) - 1), 0)))
+    builder.steps += builder.call("pointwise", pool.unread[-1:])
+
+
+CONSTRUCTS = [
+    *LAYOUTS,
+    Construct(
+        "aliased_inputs",
+        "The caller also passes views of an input, or one tensor twice",
+        phrase="aliased inputs",
+        rate=9,
+        companions=["input_write", "view"],
+        first_input=lambda _, spec: replace(spec, shape=spec.shape or (2,)),
+        before_body=_add_aliases,
+        present=lambda program, _: defined(caller_steps(program, "before")),
+    ),
+    Construct(
+        "large",
+        f"One input has thousands of elements, for looped and split reductions. Otherwise no tensor has over {SMALL}",
+        properties=["inexact"],
+        rate=2,
+        companions=["reduction", "norm"],
+        first_input=lambda builder, spec: replace(spec, shape=builder.choices.one_of(_LARGE_SHAPES)),
+        present=lambda program, _: any(spec.size > SMALL for spec in program.inputs),
+        conflicts={
+            "the order of a long sum matters too much in fewer bits": ["float32", "bfloat16", "float16"],
+            "the earlier call would be larger still": ["new_shapes"],
+        },
+        group=Subclass.group,
+        only_families=[*BASIC, "effect", "metadata", "nonlinearity", "statistic", "norm", "sorting"],
+    ),
+    Construct(
+        "empty",
+        "An input has a dimension of size 0",
+        rate=3,
+        companions=["indexing", "matmul"],
+        before_body=_add_empty_input,
+        present=lambda program, _: any(not spec.size for spec in program.inputs),
+        group=Subclass.group,
+        only_families=[*BASIC, "matmul", "indexing", "effect", "metadata", "nonlinearity", "special", "product"],
+    ),
+]

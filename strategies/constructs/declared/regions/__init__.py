@@ -1,0 +1,1 @@
+"""Steps that hold other steps."""

@@ -1,0 +1,156 @@
+"""Settings of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ...ir.edits import with_settings
+from ...ir.facts import Facts
+from ...ir.program import Program, callers_values, dtypes
+from ...ir.text import indented
+from ..construct import Lines, Setting
+
+if TYPE_CHECKING:
+    from ....oracles.render.caller import Caller
+
+# Inductor gives few kernels more candidate configs than this.
+AUTOTUNE_CHOICES = 7
+
+
+def _mark_dynamic(caller: Caller) -> Lines:
+    values = caller.facts.values
+    return [f"torch._dynamo.maybe_mark_dynamic({x}, 0)" for x in caller.arguments if x in values and values[x].shape]
+
+
+def _under_autocast(caller: Caller, call: Lines) -> Lines:
+    tensor = next(name for name in callers_values(caller.program) if caller.facts.values[name].requires_grad)
+    # Eager's selective checkpoint refuses to recompute a cast that the forward took from the cache.
+    cache = ", cache_enabled=False" if any(each.name == "selective" for each in caller.constructs) else ""
+    return [f"with torch.autocast({tensor}.device.type, torch.bfloat16{cache}):", *indented(call)]
+
+
+def _autocast_rules(program: Program, *_: object) -> Iterator[str]:
+    if dtypes(program) != {"float32"} or program.integers:
+        yield "autocast is for float32 numbers"
+
+
+def _inner_backward_rules(program: Program, facts: Facts, held: set[str]) -> Iterator[str]:
+    if "inner_backward" not in held:
+        yield "that setting is for a backward pass inside the model"
+
+
+def _config(name: str, path: str, value: object, rate: int = 2, group: str = "") -> Setting:
+    """One entry of PyTorch's config."""
+    return Setting(name, f"`torch.{path} = {value}`", rate=rate, group=group, config={path: repr(value)})
+
+
+_FORWARDS = "ways into compiled autograd"
+
+CONSTRUCTS = [
+    Setting(
+        "dynamic",
+        "`dynamic=True`",
+        properties=["symbolic"],
+        rate=8,
+        add=lambda program, *_: [with_settings(program, dynamic=True)],
+        remove=lambda program: with_settings(program, dynamic=False),
+        present=lambda program, _: program.settings.dynamic,
+        group="ways to dynamic shapes",
+        set_up={"dynamic": True},
+    ),
+    Setting(
+        "marked_dynamic",
+        "The first dimension of each argument is marked dynamic",
+        properties=["symbolic"],
+        rate=3,
+        group="ways to dynamic shapes",
+        before_call=_mark_dynamic,
+    ),
+    Setting(
+        "autocast",
+        "bfloat16 autocast around the call",
+        properties=["inexact"],
+        rate=3,
+        needs=["float32", "matmul"],
+        conflicts={
+            "autocast is for float32 numbers": ["bfloat16", "float16"],
+            "some of its ops refuse mixed dtypes": ["cast", "effect"],
+            "a compiled backward assumes the forward's autocast state by design": ["function", "create_graph"],
+            "the backward would run under autocast": ["inner_backward", "func_grad", "vmap"],
+        },
+        rules=_autocast_rules,
+        around_call=_under_autocast,
+    ),
+    Setting(
+        "eager_forward",
+        "Compiled autograd on a forward that is not compiled",
+        properties=["slow"],
+        rate=6,
+        companions=["function", "hook", "checkpoint"],
+        conflicts={
+            "nothing would be compiled, or cached": ["no_compiled_autograd", "warm_cache", "new_formula"],
+            "compiled autograd does not take it from an eager forward": ["nested_checkpoint"],
+        },
+        group=_FORWARDS,
+        not_on_pipelines=["torchscript", "cudagraphs"],
+        set_up={"forward": None},
+    ),
+    Setting(
+        "traced_forward",
+        "Compiled autograd on a forward that only Dynamo traces",
+        properties=["slow"],
+        rate=3,
+        group=_FORWARDS,
+        not_on_pipelines=["torchscript", "cudagraphs"],
+        set_up={"forward": "eager"},
+    ),
+    Setting(
+        "autograd_flag",
+        "Compiled autograd by `torch._dynamo.config.compiled_autograd`",
+        rate=2,
+        needs=["inner_backward"],
+        conflicts={"they are opposites": ["no_compiled_autograd"]},
+        group=_FORWARDS,
+        rules=_inner_backward_rules,
+        config={"_dynamo.config.compiled_autograd": "True"},
+        set_up={"compiled_autograd": False},
+        configures="compiled_autograd",
+    ),
+    Setting("no_compiled_autograd", "The pipeline runs without compiled autograd", rate=5),
+    Setting(
+        "trace_autograd_ops",
+        "Dynamo traces `backward()`",
+        rate=3,
+        needs=["inner_backward"],
+        companions=["caller_hook", "no_compiled_autograd"],
+        rules=_inner_backward_rules,
+        since_torch=(2, 11),
+        config={"_dynamo.config.trace_autograd_ops": "True"},
+    ),
+    _config("memory_budget_0", "_functorch.config.activation_memory_budget", 0.0, rate=3, group="memory budgets"),
+    _config("memory_budget_half", "_functorch.config.activation_memory_budget", 0.5, group="memory budgets"),
+    _config("aggressive_recomputation", "_functorch.config.aggressive_recomputation", True),
+    _config("no_donated_buffers", "_functorch.config.donated_buffer", False),
+    _config("no_view_replay", "_functorch.config.view_replay_for_aliased_outputs", False),
+    _config("no_pattern_matcher", "_inductor.config.pattern_matcher", False),
+    _config("no_inplace_buffers", "_inductor.config.inplace_buffers", False),
+    _config("no_fusion", "_inductor.config.max_fusion_size", 1, group="fusion settings"),
+    _config("aggressive_fusion", "_inductor.config.aggressive_fusion", True, group="fusion settings"),
+    _config("no_unrolled_reductions", "_inductor.config.unroll_reductions_threshold", 1),
+    Setting(
+        "build_kernels",
+        "Without a GPU, [Triton's real compiler](gpu.md#kernels-that-do-not-build) builds the kernels too",
+        percent=15,
+        # The interpreter takes any mix of types, and Triton's compiler does not.
+        implied_by=["cast", "autocast", "bfloat16", "float16"],
+    ),
+    Setting(
+        "autotune_choice",
+        "Each Triton kernel runs its first to seventh candidate config, so block sizes and masks vary",
+        percent=60,
+        add=lambda program, _, choices: [with_settings(program, autotune_choice=choices.integer(1, AUTOTUNE_CHOICES))],
+        remove=lambda program: with_settings(program, autotune_choice=0),
+        present=lambda program, _: program.settings.autotune_choice,
+    ),
+]
