@@ -1,0 +1,196 @@
+"""`torch.cond`. Each trial has other data, so one compiled graph often takes both branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Self
+
+from msgspec.structs import replace
+
+from ....ir.edits import swap
+from ....ir.facts import Facts, InvalidProgram
+from ....ir.program import Program
+from ....ir.steps import Inside, Name, Node, Step, calls, defined, reads, walk
+from ....ir.text import function
+from ....ops import FAMILY_OF
+from ....removal import pruned
+from ...construct import Region
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .....oracles.render.jax_model import JaxWriter
+    from .....oracles.render.torch_model import TorchWriter
+    from ....generate.builder import Builder
+    from ....tracing.tracer import Tracer
+
+_BRANCHES = ("if_true", "if_false")
+# Data have three decimals, so no sum of them is at this boundary.
+_PREDICATE = "{}.sum() > 0.0005"
+# A branch may have no side effect, and its operands are tensors.
+_NOT_INSIDE = ("effect", "hook", "module_hook", "module", "graph_break", "random", "saved_hooks")
+_NOT_INSIDE += ("op:times_scalar", "op:plus_scalar")
+_COND = """\
+def cond(pred, true_fn, false_fn, operands):
+    if torch.compiler.is_compiling():
+        return torch.cond(pred, true_fn, false_fn, operands)
+    # The same without the compiler, which torch.cond would call. Every operand gets a gradient, if only zeros.
+    return (true_fn if pred else false_fn)(*operands) + sum(t[None][:0].sum() for t in operands)"""
+
+
+class Cond(Node, Step, frozen=True, tag="cond", tag_field="step"):
+    """`out` is the first of `results` if the sum of `tested` is positive, and else the second."""
+
+    tested: Name
+    if_true: tuple[Step, ...]
+    if_false: tuple[Step, ...]
+    results: tuple[Name, Name]
+    out: Name
+
+    @property
+    def operands(self) -> list[str]:
+        own = defined([self])
+        return [
+            name for name in dict.fromkeys([*reads([*self.if_true, *self.if_false]), *self.results]) if name not in own
+        ]
+
+    def bodies(self) -> dict[str, tuple[Step, ...]]:
+        return {"if_true": self.if_true, "if_false": self.if_false}
+
+    def with_bodies(self, change: Callable[[tuple[Step, ...]], tuple[Step, ...]]) -> Self:
+        return replace(self, if_true=change(self.if_true), if_false=change(self.if_false))
+
+    def returns(self) -> Sequence[str]:
+        return [self.out]
+
+    def mentions(self) -> Sequence[str]:
+        return [self.tested, *self.results]
+
+    def renamed(self, new: Callable[[str], str]) -> Self:
+        return replace(self, tested=new(self.tested), results=tuple(map(new, self.results)), out=new(self.out))
+
+    def constructs(self, inside: Inside) -> Iterable[str]:
+        return ["cond"]
+
+    def replay(self, tracer: Tracer, program: Program) -> None:
+        tracer.require_visible([self.tested])
+        for (branch, steps), result in zip(self.bodies().items(), self.results, strict=True):
+            with tracer.region(branch):
+                tracer.replay(steps, program)
+            tracer.require_visible([result])
+            tracer.hide(defined(steps))
+        self.close(tracer)
+
+    def close(self, tracer: Tracer) -> None:
+        """What the tracer must know once both branches have run."""
+        used = {name for step, inside in walk([self]) for name in step.constructs(inside)}
+        if refused := {*used, *(FAMILY_OF[call.op] for call in calls([self]))}.intersection(_NOT_INSIDE):
+            raise InvalidProgram(f"a branch of a cond cannot hold {min(refused)}")
+        operands, (first, second) = ([tracer.values[name] for name in names] for names in (self.operands, self.results))
+        if len({id(operand.memory) for operand in operands}) < len(operands):
+            raise InvalidProgram("the operands of a cond may not share memory")
+        if (first.shape, first.dtype) != (second.shape, second.dtype):
+            raise InvalidProgram("the branches of a cond return one shape and dtype")
+        either = (first.tensor + second.tensor).contiguous()
+        if any(_lacks_gradient(tracer, either, name) for name in self.operands):
+            raise InvalidProgram("whether an operand that neither branch differentiates gets zeros is unsettled")
+        for operand in operands:
+            operand.memory.frozen = True
+        tracer.define(self.out, either / 2, first.dtype)
+
+    def torch(self, writer: TorchWriter) -> list[str]:
+        names, lines = [writer.numbered(branch) for branch in _BRANCHES], []
+        for name, steps, result in zip(names, self.bodies().values(), self.results, strict=True):
+            # The branches must agree in their strides too.
+            body = [*writer.lines(steps), f"return {result}.clone(memory_format=torch.contiguous_format)"]
+            lines += [*function(name, self.operands, body), ""]
+        return [
+            *lines,
+            f"{self.out} = cond({_PREDICATE.format(self.tested)}, {', '.join(names)}, [{', '.join(self.operands)}])",
+        ]
+
+    def jax(self, writer: JaxWriter) -> list[str]:
+        names, lines = [writer.numbered(branch) for branch in _BRANCHES], []
+        for name, steps, result in zip(names, self.bodies().values(), self.results, strict=True):
+            lines += function(name, self.operands, [*writer.in_function(steps), f"return {result}"])
+        value = f"jax.lax.cond({', '.join([_PREDICATE.format(self.tested), *names, *self.operands])})"
+        value = f"jax.lax.stop_gradient({value})" if writer.no_grad else value
+        return [*lines, f"{self.out} = {value}", *writer.hooks_on([self.out])]
+
+    def inlinings(self) -> Iterable[tuple[Sequence[Step], Sequence[str]]]:
+        return [(self.if_true, self.results[:1]), (self.if_false, self.results[1:])]
+
+    def simplified(self, program: Program, facts: Facts) -> Iterable[Program]:
+        return [pruned(swap(program, self, replace(self, tested=name))) for name in self.operands]
+
+    def complexity(self) -> int:
+        return self.tested not in self.operands
+
+
+def _lacks_gradient(tracer: Tracer, result: Tensor, operand: str) -> bool:
+    """Whether it needs one, and gets none from `result`."""
+    from torch.autograd import grad
+
+    tensor = tracer.values[operand].tensor
+    if not (tensor.requires_grad and tracer.grad_enabled):
+        return False
+    try:
+        return not result.requires_grad or grad(result.sum(), tensor, retain_graph=True, allow_unused=True)[0] is None
+    except RuntimeError as error:
+        raise InvalidProgram(f"the backward pass of a branch fails: {error}") from error
+
+
+def _branch(builder: Builder, name: str, start: str) -> tuple[tuple[Step, ...], str]:
+    """Steps, and a result of the shape of `start` that depends on all that they read and make."""
+    pool, tracer = builder.pool, builder.tracer
+    pool.unread, result = [start], start
+    with tracer.region(name), builder.swarm.without(_NOT_INSIDE):
+        steps = builder.body(55)
+        made = [x for x in dict.fromkeys(pool.unread) if x != start]
+        for loose in (x for x in dict.fromkeys([*made, *reads(steps)]) if x in tracer.visible):
+            is_lost = loose not in defined(steps) and _lacks_gradient(tracer, tracer.values[result].tensor, loose)
+            if loose in made or is_lost:
+                mean = builder.attempt("mean_all", [loose]) if pool.shape(loose) != pool.shape(start) else []
+                if not mean and pool.shape(loose) != pool.shape(start):
+                    continue
+                joined = builder.attempt(builder.choices.one_of(["add", "mul"]), [result, [loose, *defined(mean)][-1]])
+                steps, result = [*steps, *mean, *joined], [result, *defined(joined)][-1]
+    tracer.hide(defined(steps))
+    return tuple(steps), result
+
+
+def _generate(builder: Builder) -> list[Step]:
+    pool, tracer = builder.pool, builder.tracer
+    builder.begin_region("cond")
+    tested, start = pool.pick(builder.candidates()), pool.pick(builder.candidates())
+    # Of the values that share a memory, the branches see only one.
+    chosen = {id(tracer.values[name].memory): name for name in [*tracer.visible, start]}
+    outside, unread = tracer.visible, pool.unread
+    tracer.hide(set(outside) - set(chosen.values()))
+    (if_true, first), (if_false, second) = (_branch(builder, name, start) for name in _BRANCHES)
+    tracer.visible = [*outside, *(name for name in tracer.visible if name not in outside)]
+    cond = Cond(tested, if_true, if_false, (first, second), f"t{pool.serial()}")
+    pool.unread = unread
+    cond.close(tracer)
+    builder.consume(cond.operands, [cond.out])
+    return [cond]
+
+
+CONSTRUCTS = [
+    Region(
+        "cond",
+        "With two generated branches, chosen by the sum of a value",
+        phrase="torch.cond",
+        rate=5,
+        weight=0,
+        generate=_generate,
+        # With compiled autograd it meets a known bug at once.
+        companions=["no_compiled_autograd"],
+        conflicts={
+            "the forward would not reach torch.cond": ["eager_forward"],
+            "the eager reference cannot branch on a batch": ["vmap"],
+            "a subclass has no single truth value, or no rule for it": ["two_tensor", "dtensor", "jagged"],
+        },
+        prelude=_COND,
+    )
+]
