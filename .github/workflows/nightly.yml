@@ -67,9 +67,9 @@ jobs:
           path: gradsift-nightly
           key: state-${{ matrix.target }}-${{ github.run_id }}
           restore-keys: state-${{ matrix.target }}-
-      # Or a shard that cannot start would hand in last night's.
+      # Otherwise a shard that cannot start would upload last night's summary.
       - run: rm -f gradsift-nightly/summary.json
-      # A new finding fails the report, which sees all shards.
+      # Exit code 1 is a new finding. The report job fails for that, once it has all shards.
       - run: ci/nightly || [ $? -eq 1 ]
         env:
           GRADSIFT_DEVICE: ${{ matrix.target == 'gpu' && 'cuda' || 'cpu' }}
