@@ -37,7 +37,7 @@ def remove_pattern(program: Program, pattern: Pattern) -> Program | None:
 
 
 def without_any(program: Program, patterns: Iterable[Pattern]) -> Program | None:
-    """None if none of them could be taken out."""
+    """None if none of them could be removed."""
     lighter = None
     for pattern in patterns:
         lighter = remove_pattern(lighter or program, pattern) or lighter
@@ -45,7 +45,7 @@ def without_any(program: Program, patterns: Iterable[Pattern]) -> Program | None
 
 
 def is_stuck_with(program: Program, patterns: Iterable[Pattern]) -> bool:
-    """Whether it holds one of them that cannot be taken out."""
+    """Whether it holds one of them that cannot be removed."""
     found = _sites(program.to_json())
     return any(matches(pattern, found) and remove_pattern(program, pattern) is None for pattern in patterns)
 
@@ -70,7 +70,7 @@ def interchangeable_ops(minimal: Program, keeps_bug: Callable[[Program], bool]) 
 
 def essential_pattern(minimal: Program, keeps_bug: Callable[[Program], bool]) -> Pattern:
     """The traits of a minimal program that the bug cannot do without."""
-    # To take out every op that saves a tensor would take out other bugs too, so a pattern names the one that it has.
+    # To remove every op that saves a tensor would remove other bugs too, so a pattern names the one that it has.
     telling = {call.op for call in calls(minimal.steps)} - (interchangeable_ops(minimal, keeps_bug) - SAVING_STAND_INS)
 
     def traits(program: Program) -> set[str]:

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ...strategies.constructs.construct import Region, held
+from ...strategies.constructs.construct import Region, With, held
 from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
 from ...strategies.constructs.declared.regions.function import Function, Style
-from ...strategies.constructs.registry import CONSTRUCTS, of_kind
+from ...strategies.constructs.registry import of_kind
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import SMALL, DType, Input, InputLayout, Program, caller_steps, dtypes, model_steps
 from ...strategies.ir.steps import STORED_NAMES, Block, Call, Step, arguments, calls, defined, reads, walk
@@ -39,13 +39,14 @@ TRAITS = frozenset(
     [
         *_OF_PLACES.split(),
         *_TELLING_FAMILIES,
-        *(name for name in CONSTRUCTS if name in {*STORED_NAMES["actions"], *STORED_NAMES["flags"]}),
+        *(STORED_NAMES["actions"] | STORED_NAMES["flags"]),
         *(name for names in (InputLayout, Style) for name in get_args(names)),
         *(f"block:{kind}" for kind in STORED_NAMES["kind"]),
-        *(name for region in of_kind(Region) for name in (region.name, f"in:{region.name}")),
+        *(region.name for region in of_kind(Region) if not isinstance(region, With)),
+        *(f"in:{body}" for region in of_kind(Region) for body in region.bodies or [region.name]),
         *(f"op:{name}" for name in OPS),
         *(f"with:{option}" for op in OPS.values() for option in op.optional),
-        *(f"in:{body}" for body in ("forward", "backward", "before", "after")),
+        *("in:before", "in:after"),
         *(f"dtype:{dtype}" for dtype in get_args(DType)),
         *(f"{prefix}:{trait}" for prefix in ("is", "target") for trait in _OF_VALUES.split()),
     ]

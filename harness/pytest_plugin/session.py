@@ -11,7 +11,7 @@ import pytest
 from hypothesis.strategies import SearchStrategy
 
 from ...strategies.constructs.registry import features
-from ...strategies.generate.seeded import MAX_STEPS, drawn_from
+from ...strategies.generate.seeded import MAX_STEPS, generated_from
 from ...strategies.generate.whole_program import generate_program
 from ...strategies.ir.program import Program
 from ...strategies.tracing.validate import trace
@@ -64,7 +64,7 @@ class LiveSession:
         outcomes: list[Outcome] = []
         for index in indices:
             places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
-            if program := next(filter(None, (drawn_from(strategy, self._seed, place) for place in places)), None):
+            if program := next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None):
                 outcomes.append(self._examine(self._worker.avoid_known_bugs(program), turns[index % len(turns)]))
             if time.monotonic() > deadline:
                 break

@@ -37,9 +37,9 @@ class Evidence:
     noisy: Callable[[int, str, bool], list[Run]]
     compiled: Sequence[Run] = ()
     jax: JaxOracle | None = None
-    # Where JAX cannot speak: the same program in float64 with its checkpoints taken out, if it has any.
+    # Where JAX cannot speak: the same program in float64 with its checkpoints removed, if it has any.
     without_checkpoints: Sequence[Run] = ()
-    # If a Function asked for None and got it: the program with that request taken out.
+    # If a Function asked for None and got it: the program with that request removed.
     materialized: "Evidence | None" = None
 
     @property

@@ -114,6 +114,8 @@ class Construct:
 class Region(Construct):
     """A kind of step that holds other steps. Its `generate` makes a Step, which has the rest of its meaning."""
 
+    # The names of its bodies, unless it has one of its own name.
+    bodies: Names = ()
     not_on_pipelines: Names = ("torchscript",)
 
 

@@ -26,27 +26,27 @@ def _turns(seed: int, index: int) -> tuple[str, ...]:
     due: list[str] = []
     for names, turns in _ROUND_ROBINS:
         cycle, place = divmod(index, math.ceil(len(names) / turns))
-        due += random.Random(f"{seed} rota {cycle}").sample(names, len(names))[place * turns :][:turns]
+        due += random.Random(f"{seed} ops {cycle}").sample(names, len(names))[place * turns :][:turns]
     return tuple(due)
 
 
-def drawn_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -> Program | None:
+def generated_from(strategy: SearchStrategy[Program], seed: int, place: int | str) -> Program | None:
     """None if the draw was rejected. Random bytes drive it, so it depends on no earlier example."""
-    drawn: list[Program] = []
+    generated: list[Program] = []
 
     @settings(database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow])
     @given(strategy)
     def keep(program: Program) -> None:
-        drawn.append(program)
+        generated.append(program)
 
     keep.hypothesis.fuzz_one_input(random.Random(f"{seed} {place}").randbytes(_BYTES))  # pyright: ignore[reportFunctionMemberAccess]
-    return drawn.pop() if drawn else None
+    return generated.pop() if generated else None
 
 
 def seeded_program(
     seed: int, index: int, selection: Selection = EVERYTHING, max_steps: int = MAX_STEPS, schedule_ops: bool = True
 ) -> Program | None:
-    return drawn_from(
+    return generated_from(
         generate_program(max_steps, replace(selection, scheduled_ops=_turns(seed, index) if schedule_ops else ())),
         seed,
         index,

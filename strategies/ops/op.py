@@ -16,7 +16,7 @@ Spelling = str | Callable[..., str]
 
 
 class Draw(Protocol):
-    """What an op may ask for while it is drawn. Its first operand is chosen already, and has `shape`."""
+    """What an op may ask for while it is generated. Its first operand is chosen already, and has `shape`."""
 
     shape: Shape
     strides: Shape
@@ -88,16 +88,16 @@ class Op:
     # `view` may alias operand 0, `write` mutates it, `log` records it, and `tally` mutates the buffer in operand 1.
     # A `hook` waits for the operand's gradient, and a `mark` changes no tensor.
     kind: Literal["pure", "view", "write", "log", "tally", "hook", "mark"] = "pure"
-    # Only for drawing: reducing may go lower wherever eager allows it.
+    # Only for generation: reducing may go lower wherever eager allows it.
     min_rank: int = 0
-    # The only ranks that the first operand may have, if it matters. One that is listed twice is drawn more often.
+    # The only ranks that the first operand may have, if it matters. One that is listed twice is generated more often.
     ranks: tuple[int, ...] = ()
     # A shape that it accepts, if few do.
     suits: Shape = ()
     # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
     accepts: Callable[[Any], bool] = lambda _: True
     fits: Callable[[Inside], bool] = lambda _: True
-    # What runs while a program is drawn, if the op needs a prelude or is random. It saves and aliases as the op does.
+    # What runs during generation, if the op needs a prelude or is random. It saves and aliases as the op does.
     stand_in: Spelling | None = None
     # What the stand-in calls by this name.
     function: Callable[..., Any] | None = None

@@ -1,4 +1,4 @@
-"""Every construct can be asked for, left out, and drawn with a meaning that JAX and eager share."""
+"""Every construct can be asked for, left out, and generated with a meaning that JAX and eager share."""
 
 import pytest
 from builders import WRONG_IN_EAGER, call, function, program
@@ -21,8 +21,8 @@ NAMES = [name for name in CONSTRUCTS if not name.startswith("op:") and name != "
 
 
 def holding(name, selection, count):
-    drawn = filter(None, (seeded_program(0, index, selection) for index in range(count)))
-    return [each for each in drawn if name in features(each, trace(each))]
+    generated = filter(None, (seeded_program(0, index, selection) for index in range(count)))
+    return [each for each in generated if name in features(each, trace(each))]
 
 
 def test_a_focused_construct_is_in_most_programs():
@@ -31,7 +31,7 @@ def test_a_focused_construct_is_in_most_programs():
     assert sum(shares.values()) > 0.85 * 4 * len(shares)
 
 
-def test_constructs_that_cannot_meet_share_the_programs():
+def test_constructs_that_are_incompatible_share_the_programs():
     both = Selection(focus=("func_grad", "hook"))
     assert min(len(holding(name, both, 30)) for name in both.focus) >= 8
 
@@ -39,10 +39,10 @@ def test_constructs_that_cannot_meet_share_the_programs():
 @pytest.mark.parametrize(
     "excluded", [("view", "function", "op:sin", "loss", "float32"), ("write", "checkpoint", "hook")]
 )
-def test_an_excluded_construct_is_never_drawn(excluded):
-    drawn = list(filter(None, (seeded_program(0, index, Selection(exclude=excluded)) for index in range(60))))
-    assert len(drawn) > 55
-    assert not any(features(each, trace(each)).intersection(excluded) for each in drawn)
+def test_an_excluded_construct_is_never_generated(excluded):
+    generated = list(filter(None, (seeded_program(0, index, Selection(exclude=excluded)) for index in range(60))))
+    assert len(generated) > 55
+    assert not any(features(each, trace(each)).intersection(excluded) for each in generated)
 
 
 def test_jax_agrees_with_eager_on_every_construct(checker):
@@ -50,11 +50,11 @@ def test_jax_agrees_with_eager_on_every_construct(checker):
     for name in NAMES:
         for index in range(12):
             selection = Selection((name,), tuple(f"op:{op}" for op in WRONG_IN_EAGER))
-            drawn = seeded_program(1, index + NAMES.index(name), selection) if name in unseen else None
-            if drawn and name in (held := features(drawn, trace(drawn))):
-                verdict = checker.check(Case(drawn, EAGER))
+            generated = seeded_program(1, index + NAMES.index(name), selection) if name in unseen else None
+            if generated and name in (held := features(generated, trace(generated))):
+                verdict = checker.check(Case(generated, EAGER))
                 assert not (verdict.invalid or verdict.mismatches), name
-                assert verdict.jax_abstained == abstention(drawn)
+                assert verdict.jax_abstained == abstention(generated)
                 unseen -= held if verdict.jax_checked else held & {"random", "branch", "create_graph"}
     assert not unseen
 

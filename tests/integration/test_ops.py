@@ -1,4 +1,4 @@
-"""Every entry of the op table is drawn with each of its options, means in JAX what it does in eager, and compiles."""
+"""Every op is generated with each of its options, means in JAX what it does in eager, and compiles."""
 
 import pytest
 from builders import WRONG_IN_EAGER, call, program
@@ -20,7 +20,7 @@ COSTLY = ("dynamic", "marked_dynamic", "new_shapes", "eager_forward", "large", "
 GROUPS = [list(FAMILIES)[start::4] for start in range(4)]
 
 
-def drawn_with(name, index):
+def generated_with(name, index):
     excluded = (*COSTLY, *(f"op:{op}" for op in WRONG_IN_EAGER - {name}))
     return seeded_program(
         list(OPS).index(name), index, Selection((f"op:{name}",), excluded), max_steps=4, schedule_ops=False
@@ -32,7 +32,7 @@ def uses(model):
 
 
 def test_a_focused_op_is_in_nearly_every_program():
-    held = {name: sum((name, None) in uses(drawn_with(name, index)) for index in range(3)) for name in OPS}
+    held = {name: sum((name, None) in uses(generated_with(name, index)) for index in range(3)) for name in OPS}
     assert not [name for name, count in held.items() if not count]
     assert sum(held.values()) > 0.95 * 3 * len(OPS)
 
@@ -43,7 +43,7 @@ def test_jax_agrees_with_eager_on_every_op_and_option(checker, families):
     unseen = {(op.name, key) for op in ops if op.name not in WRONG_IN_EAGER for key in (None, *op.optional)}
     unseen.discard(("lp_pool2d", "ceil_mode"))  # JAX abstains.
     for name, key in sorted(unseen, key=str):
-        candidates = (drawn_with(name, index) for index in range(60))
+        candidates = (generated_with(name, index) for index in range(60))
         if (name, key) in unseen:
             model = next((p for p in candidates if (name, key) in uses(p) and not abstention(p)), None)
             verdict = model and checker.check(Case(model, EAGER))
@@ -68,10 +68,10 @@ def alone_and_watched(model, name):
 
 def test_jax_sends_a_gradient_to_each_operand_that_eager_does_even_if_it_is_zero(checker):
     names = [name for name, op in OPS.items() if op.jax and op.kind == "pure" and name not in WRONG_IN_EAGER]
-    drawn = {
-        name: next((p for n in range(3) if (name, None) in uses(p := drawn_with(name, n))), None) for name in names
+    generated = {
+        name: next((p for n in range(3) if (name, None) in uses(p := generated_with(name, n))), None) for name in names
     }
-    models = {name: alone_and_watched(model, name) for name, model in drawn.items()}
+    models = {name: alone_and_watched(model, name) for name, model in generated.items()}
     verdicts = {name: checker.check(Case(model, EAGER)) for name, model in models.items() if is_valid(model)}
     assert sum(verdict.jax_checked for verdict in verdicts.values()) > 0.8 * len(names)
     assert not [name for name, verdict in verdicts.items() if any(m.symptom.detail for m in verdict.mismatches)]
@@ -99,10 +99,10 @@ def test_jax_sees_what_eager_gets_wrong(checker):
     assert (mismatch.symptom.kind, mismatch.wrong_party) == ("gradient", "eager")
 
 
-def test_inductor_rewrites_drawn_attention(checker):
+def test_inductor_rewrites_generated_attention(checker):
     selection = Selection(("op:written_attention", "float32"), (*COSTLY, "no_pattern_matcher", "traced_forward"))
-    drawn = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(12))
-    assert any(checker.check(Case(model, PIPELINES["triton"]), with_jax=False).fused_attention for model in drawn)
+    generated = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(12))
+    assert any(checker.check(Case(model, PIPELINES["triton"]), with_jax=False).fused_attention for model in generated)
 
 
 WEIGHT = Input("w1", (3, 3), "parameter")

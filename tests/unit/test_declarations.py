@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from builders import ROOT, chain
@@ -56,3 +57,9 @@ def test_reading_a_program_needs_no_torch():
     )
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"torch", "jax", "hypothesis"}.isdisjoint(modules)
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    files = [file for top in ("strategies", "oracles", "harness") for file in (ROOT / top).rglob("*.py")]
+    assert set(listed) == {".".join(["gradsift", *file.parent.relative_to(ROOT).parts]) for file in files}

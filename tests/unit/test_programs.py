@@ -21,7 +21,7 @@ from gradsift.strategies.tracing.validate import trace
 
 
 @pytest.fixture(scope="module")
-def drawn():
+def generated():
     return [seeded_program(0, index) for index in range(400)]
 
 
@@ -32,9 +32,9 @@ def holds(program, kind, inside=None):
     return any(kind_of(step) == kind and (inside is None or inside in around) for step, around in walk(program.steps))
 
 
-def test_draws_are_valid_varied_and_large_enough(drawn):
-    valid = list(filter(None, drawn))
-    assert len(valid) > 0.99 * len(drawn)
+def test_programs_are_valid_varied_and_large_enough(generated):
+    valid = list(filter(None, generated))
+    assert len(valid) > 0.99 * len(generated)
     assert statistics.mean(map(count_steps, valid)) >= 12
     assert len(set(CONSTRUCTS).difference(["own_op"], *(features(each, trace(each)) for each in valid))) <= 3
     assert sum(abstention(each) is None for each in valid) > 0.8 * len(valid)
@@ -45,23 +45,23 @@ def test_draws_are_valid_varied_and_large_enough(drawn):
             assert any(holds(each, kind, region) for each in valid), (kind, region)
 
 
-def test_inputs_are_written_with_and_without_a_gradient(drawn):
+def test_inputs_are_written_with_and_without_a_gradient(generated):
     def writes(each, rewritten):
         facts = trace(each)
         tensors = [spec.name for spec in each.inputs if spec.role != "buffer"]
         return any(facts.values[name].written and (name in facts.rewritten_inputs) == rewritten for name in tensors)
 
     for rewritten in (False, True):
-        assert sum(writes(each, rewritten) for each in filter(None, drawn)) > len(drawn) / 50
+        assert sum(writes(each, rewritten) for each in filter(None, generated)) > len(generated) / 50
 
 
-def test_a_program_depends_only_on_the_seed_and_its_index(drawn):
-    assert seeded_program(0, 7) == drawn[7]
-    assert seeded_program(1, 7) != drawn[7]
+def test_a_program_depends_only_on_the_seed_and_its_index(generated):
+    assert seeded_program(0, 7) == generated[7]
+    assert seeded_program(1, 7) != generated[7]
 
 
-def test_programs_survive_json(drawn):
-    assert all(Program.from_json(each.to_json()) == each for each in filter(None, drawn))
+def test_programs_survive_json(generated):
+    assert all(Program.from_json(each.to_json()) == each for each in filter(None, generated))
 
 
 @pytest.mark.parametrize("number", [1, 2, 3])

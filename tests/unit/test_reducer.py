@@ -8,6 +8,8 @@ from builders import call, chain, function, program
 from gradsift.harness.minimize.pattern_removal import essential_pattern, remove_pattern
 from gradsift.harness.minimize.patterns import TRAITS, matches, sites
 from gradsift.harness.minimize.reducer import Reducer
+from gradsift.strategies.constructs.construct import Region
+from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.program import Schedule, Settings, count_steps
@@ -29,35 +31,35 @@ def has(pattern):
 
 
 @pytest.fixture(scope="module")
-def drawn():
+def generated():
     selections = [Selection()] * 150 + [Selection(focus=("reentrant", "op:cos"))] * 5
     return list(filter(None, (seeded_program(0, index, selection) for index, selection in enumerate(selections))))
 
 
 @pytest.mark.parametrize("pattern", PATTERNS, ids="; ".join)
-def test_programs_reduce_to_what_the_bug_needs(drawn, pattern):
-    reduced = [Reducer(has(pattern)).reduce(each) for each in list(filter(has(pattern), drawn))[:3]]
+def test_programs_reduce_to_what_the_bug_needs(generated, pattern):
+    reduced = [Reducer(has(pattern)).reduce(each) for each in list(filter(has(pattern), generated))[:3]]
     assert all(map(has(pattern), reduced))
     assert statistics.median(map(count_steps, reduced)) <= PATTERNS[pattern]
     assert {(each.dtype, each.schedule, each.settings) for each in reduced} == {("float64", Schedule(), Settings())}
 
 
 @pytest.mark.parametrize("pattern", PATTERNS, ids="; ".join)
-def test_taking_a_pattern_out_leaves_the_rest(drawn, pattern):
-    for each in list(filter(has(pattern), drawn))[:6]:
+def test_removing_a_pattern_leaves_the_rest(generated, pattern):
+    for each in list(filter(has(pattern), generated))[:6]:
         lighter = remove_pattern(each, pattern)
         assert not has(pattern)(lighter)
         assert count_steps(lighter) >= count_steps(each) / 2
 
 
-def test_no_candidate_is_asked_about_twice(drawn):
+def test_no_candidate_is_asked_about_twice(generated):
     asked = []
 
     def shows(candidate):
         asked.append(candidate.to_json())
         return has(("write",))(candidate)
 
-    Reducer(shows).reduce(next(filter(has(("write",)), drawn)))
+    Reducer(shows).reduce(next(filter(has(("write",)), generated)))
     assert len(asked) == len(set(asked)) > 3
 
 
@@ -80,8 +82,11 @@ def test_a_pattern_keeps_only_the_traits_that_matter():
     assert essential_pattern(model, has(("op:record in:backward",))) == ("function", "log in:backward op:record")
 
 
-def test_every_trait_may_be_written_in_a_known_findings_file(drawn):
-    assert {trait for each in drawn for site in sites(each, trace(each)) for trait in site.traits} <= TRAITS
+def test_every_trait_may_be_written_in_a_known_findings_file(generated):
+    regions = [seeded_program(0, 0, Selection((region.name,))) for region in of_kind(Region)]
+    assert {
+        trait for each in (*generated, *regions) for site in sites(each, trace(each)) for trait in site.traits
+    } <= TRAITS
 
 
 def test_a_dead_step_that_the_bug_needs_does_not_stop_the_rest():

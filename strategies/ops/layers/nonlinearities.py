@@ -1,4 +1,4 @@
-"""Activation functions. No datum lands on a drawn bound, and at 0 each has PyTorch's slope."""
+"""Activation functions. No datum lands on a generated bound, and at 0 each has PyTorch's slope."""
 
 from typing import TYPE_CHECKING
 

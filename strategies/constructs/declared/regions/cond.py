@@ -192,5 +192,6 @@ CONSTRUCTS = [
             "a subclass has no single truth value, or no rule for it": ["two_tensor", "dtensor", "jagged"],
         },
         prelude=_COND,
+        bodies=_BRANCHES,
     )
 ]

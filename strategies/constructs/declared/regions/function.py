@@ -310,6 +310,7 @@ CONSTRUCTS = [
         weight=44,
         generate=_generate,
         rules=_rules,
+        bodies=["forward", "backward"],
     ),
     Construct("setup_context", "With that method", variant_of="function", percent=20),
     Construct("stash", "It keeps tensors as attributes of `ctx`", variant_of="function", percent=15),
