@@ -11,10 +11,10 @@ from .ir.steps import Call, Step, Wrapper, arguments, calls, defined, reads, wal
 from .ops import OPS
 
 
-def as_input(program: Program, facts: Facts, name: str) -> Program:
+def as_input(program: Program, facts: Facts, name: str, role: Role | None = None) -> Program:
     """Make the caller supply a value that no step computes any more."""
     value = facts.values[name]
-    role: Role = "constant" if not value.requires_grad else "activation" if value.written else "input"
+    role = role or ("constant" if not value.requires_grad else "activation" if value.written else "input")
     return add_input(program, name, value.shape, role, value.dtype)
 
 
@@ -83,7 +83,8 @@ def bridged(program: Program, facts: Facts, step: Step, bounded: bool = False) -
     if total and bounded:
         steps.append(Call("sin", (total,), total := next(names)))
     for out in step.returns():
-        program = add_input(program, filler := next(names), facts.values[out].shape, "constant")
+        filler, value = next(names), facts.values[out]
+        program = add_input(program, filler, value.shape, "constant", value.dtype)
         steps.append(Call("add", (filler, total or filler), out))
     return swap(program, step, *steps)
 

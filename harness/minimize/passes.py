@@ -135,8 +135,9 @@ def fewer_outputs(program: Program, facts: Facts) -> Iterator[Program]:
 
 
 def fewer_regions(program: Program, facts: Facts) -> Iterator[Program]:
+    prune = _pruning(program)
     for step, _ in walk(program.steps):
-        yield from map(_pruning(program), inlined(program, step)) if step.bodies() else ()
+        yield from map(prune, inlined(program, step))
         yield from step.simplified(program, facts)
         if isinstance(step, Wrapper):
             yield swap(program, step, *step.steps[:1], step.with_bodies(lambda steps: steps[1:]))

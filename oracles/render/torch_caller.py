@@ -67,10 +67,10 @@ def _make_leaf(caller: Caller, spec: Input, datum: SpellDatum) -> list[str]:
     if not spec.requires_grad or backward_pass(caller.program).gradients == "results":
         return [f"{leaf} = {tensor}"]
     tensor = f"torch.nn.Parameter({tensor})" if spec.role == "parameter" else f"{tensor}.requires_grad_()"
-    grad = {"ones": f"{leaf}.new_ones({leaf}.shape)", "zeros": f"torch.zeros_like({leaf})"}.get(
-        caller.initial_grad or ""
-    )
-    return [f"{leaf} = {tensor}", f"{leaf}.grad = {grad}"] if grad else [f"{leaf} = {tensor}"]
+    if caller.initial_grad is None:
+        return [f"{leaf} = {tensor}"]
+    grad = f"{leaf}.new_ones({leaf}.shape)" if caller.initial_grad == "ones" else f"torch.zeros_like({leaf})"
+    return [f"{leaf} = {tensor}", f"{leaf}.grad = {grad}"]
 
 
 def _steps(program: Program, kind: str) -> list[str]:
@@ -120,5 +120,5 @@ def _backward(caller: Caller) -> list[str]:
         lines += ["if overwrite:", f"    {program.schedule.overwritten}.detach().add_(3)"]
     passes = backward_pass(program).torch(caller)
     for action in actions(program):
-        passes = action.around_backward(passes)
+        passes = action.around_backward(passes) if action.around_backward else passes
     return [*lines, *passes]

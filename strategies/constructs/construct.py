@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Names = Sequence[str]
 Lines = list[str]
+# The reason for a conflict that is gradsift's limit, as far as is known, and not PyTorch's.
+NOT_YET = "gradsift does not combine them"
 Property = Literal[
     # Generation bans it from one program in five, so that the other constructs meet more often.
     "common",
@@ -45,6 +47,11 @@ Property = Literal[
 def held(**names: object) -> set[str]:
     """The names whose values are true."""
     return {name for name, holds in names.items() if holds}
+
+
+def requiring(name: str) -> Callable[[Program, Facts, set[str]], Iterable[str]]:
+    """The `rules` of a construct that means nothing without another."""
+    return lambda _, __, found: () if name in found else [f"a setting or an action has no meaning without {name}"]
 
 
 @dataclass(eq=False)
@@ -133,13 +140,14 @@ class With(Region):
 
 @dataclass(eq=False, kw_only=True)
 class Action(Construct):
-    """Something that the caller does. Each default is what it does without one."""
+    """Something that the caller does. It is stored by its name, which gives it its `present`, `add` and `remove`."""
 
     # Every leaf's `.grad` is set to this beforehand.
     initial_grad: Literal["zeros", "ones"] | None = None
     # The call, given the model's arguments.
     call: str | None = None
-    around_backward: Callable[[Lines], Lines] = lambda lines: lines
+    # With this it conflicts with the backward passes that the model runs itself.
+    around_backward: Callable[[Lines], Lines] | None = None
     # Lines to run first, given those of one call and its backward pass; in PyTorch and in JAX.
     before: Callable[[Caller, Lines, Lines], Lines] = lambda *_: []
     jax_before: Callable[[Caller, Lines, Lines], Lines] = lambda *_: []

@@ -40,6 +40,9 @@ def register(construct: Construct) -> None:
     if construct.only_families is not None:
         others = [family for family in FAMILIES if family not in construct.only_families]
         conflicts |= dict.fromkeys(others, f"{construct.name} is generated with only some families of ops")
+    if isinstance(construct, Action) and construct.around_backward:
+        passes = (each for module in MODULES for each in module.CONSTRUCTS if isinstance(each, BackwardPass))
+        conflicts |= {each.name: "the model runs the backward pass itself" for each in passes if each.in_model}
     for other, reason in conflicts.items():
         CONFLICTS[construct.name][other] = CONFLICTS[other][construct.name] = reason
 
@@ -48,7 +51,7 @@ def register_op(op: Op) -> None:
     """As a construct named `op:NAME`, which a file of declarations may have begun."""
     name = f"op:{op.name}"
     begun, lacks = CONSTRUCTS.pop(name, Construct(name)), op.lacks.split()
-    pipelines = [each for each in lacks if each == "torchscript"]
+    pipelines = [*begun.not_on_pipelines, *(each for each in lacks if each == "torchscript")]
     conflicts = {**begun.conflicts, "eager PyTorch cannot run the op so": [x for x in lacks if x not in pipelines]}
     register(replace(begun, variant_of=FAMILY_OF[op.name], conflicts=conflicts, not_on_pipelines=pipelines))
 

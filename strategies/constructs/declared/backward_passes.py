@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...ir.facts import Facts
 from ...ir.program import Program
 from ...ir.text import function
-from ..construct import BackwardPass, Lines
+from ..construct import NOT_YET, BackwardPass, Lines
 from .regions.function import functions
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _func_rules(program: Program, facts: Facts, _: set[str]) -> Iterator[str]:
 
 
 _IN_MODEL = {
-    "the caller cannot act between passes that the model runs": ("caller_write", "overwrite", "thread"),
+    "the caller cannot act between passes that the model runs": ("caller_write", "overwrite"),
     "the caller cannot wrap one of the model's passes alone": ("outer_checkpoint", "outer_saved_hooks", "recompute"),
     "the model's own pass has no step of the caller's optimizer after it": ("optimizer_step",),
     "nothing would be compiled": ("eager_forward",),
@@ -68,20 +68,21 @@ _IN_MODEL = {
 _TORCH_FUNC = {
     **_IN_MODEL,
     "torch.func refuses saved-tensor hooks": ("checkpoint", "saved_hooks"),
-    "torch.func takes pure functions": ("hook", "module_hook", "caller_hook", "effect", "input_write", "metadata"),
-    "torch.func has no rule for it": ("custom_op", "own_op", "stash", "unmaterialized", "op:as_strided", "graph_break"),
-    "torch.func makes leaves of its own": ("aliased_inputs", "existing_grad", "new_requires_grad", "module", "branch"),
+    "torch.func takes functions without side effects": ("hook", "module_hook", "caller_hook", "effect", "input_write"),
+    "torch.func needs rules that these ops lack": ("custom_op", "own_op"),
+    "torch.func differentiates leaves of its own": ("aliased_inputs", "existing_grad", "new_requires_grad", "module"),
+    NOT_YET: ("metadata", "stash", "unmaterialized", "op:as_strided", "graph_break", "branch"),
 }
-_IN_GRAD = ("op:accumulated_scale", "op:accumulated_watch", "op:retain_grad", "existing_grad", "optimizer_step")
 _NOTHING_IN_GRAD = {
-    "autograd.grad leaves `.grad` alone": _IN_GRAD,
+    "autograd.grad accumulates into no leaf": ("op:accumulated_scale", "op:accumulated_watch", "optimizer_step"),
     "a reentrant checkpoint refuses autograd.grad": ("reentrant",),
+    NOT_YET: ("op:retain_grad", "existing_grad"),
 }
 _SECOND_PASS = {
     "a second pass finds saved buffers changed": ("op:tally", "op:accumulate"),
     "a second pass finds a selective checkpoint spent": ("selective",),
     "which cotangents are None is traced for one pass": ("unmaterialized",),
-    "the optimizer's step needs `.grad` unset": ("optimizer_step",),
+    "after `zero_grad`, `.grad` could again become a view of a cotangent": ("optimizer_step",),
 }
 _DONATED = "compiled with non-empty donated buffers"
 
@@ -135,9 +136,9 @@ CONSTRUCTS = [
                 "module_hook",
                 "selective",
                 "unmaterialized",
-                "overwrite",
             ],
             "each pass updates the running statistics again": ["op:nn_batchnorm1d", "op:nn_batchnorm2d"],
+            "the penalty's own backward would read the overwritten input": ["overwrite"],
             "its backward has no derivative": ["custom_op", "own_op"],
         },
         not_on_pipelines=["cudagraphs"],

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ...ir.edits import swap
-from ...ir.facts import Facts
 from ...ir.program import Input, Program
 from ...ir.steps import Block, Call
 from ...ir.text import indented
 from ...ops.stateful.custom import WAVE_EDITS
-from ..construct import Action, EarlierCall, Lines
+from ..construct import NOT_YET, Action, EarlierCall, Lines, requiring
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -59,16 +57,6 @@ def _with_a_constant(program: Program) -> Program:
     return replace(program, inputs=tuple(replace(s, role="constant") if s is last else s for s in program.inputs))
 
 
-def _aliasing_rules(program: Program, facts: Facts, held: set[str]) -> Iterator[str]:
-    if "aliased_inputs" not in held:
-        yield "no inputs are aliased"
-
-
-def _formula_rules(program: Program, facts: Facts, held: set[str]) -> Iterator[str]:
-    if "op:library_op" not in held:
-        yield "no op has a formula to change"
-
-
 def _with_other_formula(lines: Lines) -> Lines:
     return [WAVE_EDITS[0], "try:", *indented(lines), "finally:", *indented(WAVE_EDITS[1:]), _FORGET]
 
@@ -97,7 +85,7 @@ CONSTRUCTS = [
         "Its inputs shared no memory",
         rate=2,
         needs=["aliased_inputs"],
-        rules=_aliasing_rules,
+        rules=requiring("aliased_inputs"),
         vary=_unaliased,
     ),
     EarlierCall("new_requires_grad", "One of its inputs needed no gradient", rate=2, vary=_with_a_constant),
@@ -113,11 +101,11 @@ CONSTRUCTS = [
     ),
     EarlierCall(
         "new_formula",
-        "The same, while a custom op had another backward",
+        "It filled the disk caches while a custom op had another backward",
         rate=2,
         needs=["op:library_op"],
         companions=["no_compiled_autograd"],
-        rules=_formula_rules,
+        rules=requiring("op:library_op"),
         not_on_pipelines=["torchscript"],
         since_torch=(2, 11),
         config=_DISK_CACHES,
@@ -132,7 +120,7 @@ CONSTRUCTS = [
         group=EarlierCall.group,
         conflicts={
             "it would carry over to the second call": ["input_write", "effect", "hook", "caller_write", "overwrite"],
-            "the step would take it in": ["existing_grad", "outer_checkpoint", "cast"],
+            NOT_YET: ["existing_grad", "outer_checkpoint", "cast"],
         },
         # By design the replay of a CUDA graph overwrites what an earlier one returned.
         not_on_pipelines=["cudagraphs"],

@@ -141,8 +141,18 @@ CONSTRUCTS = [
     # Always in focus, where there are any.
     Construct(OWN, "[Your own ops](extending.md)", weight=0, not_on_pipelines=_NOT_SCRIPTED),
     # Ops that need more than their entry in the op table.
-    Construct("op:as_strided", properties=["only_in_focus"], rate=4, companions=["strided", "input_write"]),
-    Construct("op:same", needs=["aliased_inputs"]),
-    Construct("op:by_contiguity", needs=["function"]),
-    Construct("op:triton_kernel", since_torch=(2, 11)),
+    Construct(
+        "op:as_strided",
+        "A view with any strides",
+        properties=["only_in_focus"],
+        rate=4,
+        companions=["strided", "input_write"],
+    ),
+    Construct("op:same", "One tensor passed twice", needs=["aliased_inputs"]),
+    Construct("op:by_contiguity", "A backward that branches on contiguity", needs=["function"]),
+    Construct(
+        "op:triton_kernel",
+        "In a custom op, because Dynamo cannot trace one in Triton's interpreter",
+        since_torch=(2, 11),
+    ),
 ]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ...ir.edits import with_settings
-from ...ir.facts import Facts
 from ...ir.program import Program, callers_values, dtypes
 from ...ir.text import indented
-from ..construct import Lines, Setting
+from ..construct import NOT_YET, Lines, Setting, requiring
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -33,11 +32,6 @@ def _under_autocast(caller: Caller, call: Lines) -> Lines:
 def _autocast_rules(program: Program, *_: object) -> Iterator[str]:
     if dtypes(program) != {"float32"} or program.integers:
         yield "autocast is for float32 numbers"
-
-
-def _inner_backward_rules(program: Program, facts: Facts, held: set[str]) -> Iterator[str]:
-    if "inner_backward" not in held:
-        yield "that setting is for a backward pass inside the model"
 
 
 def _config(name: str, path: str, value: object, rate: int = 2, group: str = "") -> Setting:
@@ -90,7 +84,7 @@ CONSTRUCTS = [
         companions=["function", "hook", "checkpoint"],
         conflicts={
             "nothing would be compiled, or cached": ["no_compiled_autograd", "warm_cache", "new_formula"],
-            "compiled autograd does not take it from an eager forward": ["nested_checkpoint"],
+            NOT_YET: ["nested_checkpoint"],
         },
         group=_FORWARDS,
         not_on_pipelines=["torchscript", "cudagraphs"],
@@ -112,7 +106,7 @@ CONSTRUCTS = [
         needs=["inner_backward"],
         conflicts={"they are opposites": ["no_compiled_autograd"]},
         group=_FORWARDS,
-        rules=_inner_backward_rules,
+        rules=requiring("inner_backward"),
         config={"_dynamo.config.compiled_autograd": "True"},
         set_up={"compiled_autograd": False},
         configures="compiled_autograd",
@@ -124,7 +118,7 @@ CONSTRUCTS = [
         rate=3,
         needs=["inner_backward"],
         companions=["caller_hook", "no_compiled_autograd"],
-        rules=_inner_backward_rules,
+        rules=requiring("inner_backward"),
         since_torch=(2, 11),
         config={"_dynamo.config.trace_autograd_ops": "True"},
     ),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...ir.program import Program
-from ..construct import Subclass
+from ..construct import NOT_YET, Subclass
 from .families import BASIC
 
 _TWO_TENSOR = """\
@@ -43,8 +43,8 @@ def _jagged_rules(program: Program, *_: object) -> Iterator[str]:
 
 
 _CONFLICTS = {
-    "the subclass does not take it": ("func_grad", "vmap", "autocast", "optimizer_step", "op:as_strided"),
-    "what it observes is not unwrapped": ("unmaterialized", "recompute", "op:hook_watch", "op:accumulated_watch"),
+    "only plain tensors are logged or checked for being saved": ("recompute", "op:hook_watch", "op:accumulated_watch"),
+    NOT_YET: ("func_grad", "vmap", "autocast", "optimizer_step", "op:as_strided", "unmaterialized"),
 }
 _COMPANIONS = ("unused_output", "view", "no_compiled_autograd")
 
@@ -90,7 +90,7 @@ CONSTRUCTS = [
         conflicts={
             **_CONFLICTS,
             "a jagged tensor takes no such view": ["strided", "offset", "transposed", "new_strides", "aliased_inputs"],
-            "its ragged size is no plain number": [
+            "a jagged tensor has no fixed shape, and gradsift does not combine them": [
                 "new_shapes",
                 "marked_dynamic",
                 "existing_grad",

@@ -35,7 +35,8 @@ def cond(pred, true_fn, false_fn, operands):
     if torch.compiler.is_compiling():
         return torch.cond(pred, true_fn, false_fn, operands)
     # The same without the compiler, which torch.cond would call. Every operand gets a gradient, if only zeros.
-    return (true_fn if pred else false_fn)(*operands) + sum(t[None][:0].sum() for t in operands)"""
+    result = (true_fn if pred else false_fn)(*operands)
+    return result + sum(t[None][:0].sum() for t in operands).to(result.dtype)"""
 
 
 class Cond(Node, Step, frozen=True, tag="cond", tag_field="step"):
@@ -140,21 +141,31 @@ def _lacks_gradient(tracer: Tracer, result: Tensor, operand: str) -> bool:
         raise InvalidProgram(f"the backward pass of a branch fails: {error}") from error
 
 
+def _joined(builder: Builder, result: str, other: str) -> list[Step]:
+    """Steps that make a value of the shape of `result` from the two, if the numbers allow."""
+    op = builder.choices.one_of(["add", "mul"])
+    if builder.pool.shape(other) == builder.pool.shape(result):
+        return builder.attempt(op, [result, other])
+    mean = builder.attempt("mean_all", [other])
+    joined = mean and builder.attempt(op, [result, *defined(mean)])
+    if not joined:
+        builder.tracer.hide(defined(mean))
+    return joined and [*mean, *joined]
+
+
 def _branch(builder: Builder, name: str, start: str) -> tuple[tuple[Step, ...], str]:
     """Steps, and a result of the shape of `start` that depends on all that they read and make."""
     pool, tracer = builder.pool, builder.tracer
     pool.unread, result = [start], start
     with tracer.region(name), builder.swarm.without(_NOT_INSIDE):
         steps = builder.body(55)
-        made = [x for x in dict.fromkeys(pool.unread) if x != start]
-        for loose in (x for x in dict.fromkeys([*made, *reads(steps)]) if x in tracer.visible):
-            is_lost = loose not in defined(steps) and _lacks_gradient(tracer, tracer.values[result].tensor, loose)
-            if loose in made or is_lost:
-                mean = builder.attempt("mean_all", [loose]) if pool.shape(loose) != pool.shape(start) else []
-                if not mean and pool.shape(loose) != pool.shape(start):
-                    continue
-                joined = builder.attempt(builder.choices.one_of(["add", "mul"]), [result, [loose, *defined(mean)][-1]])
-                steps, result = [*steps, *mean, *joined], [result, *defined(joined)][-1]
+        unread = [value for value in pool.unread if value != start and value in tracer.visible]
+        operands = [value for value in reads(steps) if value not in defined(steps)]
+        for other in dict.fromkeys([*unread, *operands]):
+            is_loose = other in unread or _lacks_gradient(tracer, tracer.values[result].tensor, other)
+            if is_loose and (joined := _joined(builder, result, other)):
+                steps += joined
+                result = defined(joined)[-1]
     tracer.hide(defined(steps))
     return tuple(steps), result
 
@@ -189,6 +200,7 @@ CONSTRUCTS = [
         conflicts={
             "the forward would not reach torch.cond": ["eager_forward"],
             "the eager reference cannot branch on a batch": ["vmap"],
+            "its branches must return one dtype": ["autocast"],
             "a subclass has no single truth value, or no rule for it": ["two_tensor", "dtensor", "jagged"],
         },
         prelude=_COND,

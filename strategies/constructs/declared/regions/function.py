@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from ....ir.edits import rename, swap
 from ....ir.facts import Facts, InvalidProgram
-from ....ir.program import Input, Program
+from ....ir.program import Program
 from ....ir.steps import Inside, Name, Node, Step, arguments, defined, reads, walk
 from ....ir.text import function, indented, tupled
 from ....ops import FAMILIES
-from ....removal import pruned
+from ....removal import as_input, pruned
 from ...construct import Construct, Lines, Region, held
 
 if TYPE_CHECKING:
@@ -181,8 +181,9 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
             yield pruned(rename(swap(program, self, one), names))
         # The backward's steps as a model of their own.
         alone = replace(program, steps=(*self.forward, *self.backward), outputs=tuple(v for _, v in self.gradients))
-        inputs = [Input(grad, facts.values[grad].shape, seed=program.inputs[0].seed) for grad in self.grads]
-        yield pruned(replace(alone, inputs=(*program.inputs, *inputs)))
+        for grad in self.grads:
+            alone = as_input(alone, facts, grad, "input")
+        yield pruned(alone)
 
     def _simpler(self) -> Iterator[Function]:
         yield replace(self, stash=False, styles=())
