@@ -1,0 +1,44 @@
+# The backward of torch.cond fails if its branches give an operand's gradient different strides
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+
+def cond(pred, true_fn, false_fn, operands):
+    if torch.compiler.is_compiling():
+        return torch.cond(pred, true_fn, false_fn, operands)
+    # The same without the compiler, which torch.cond would call. Every operand gets a gradient, if only zeros.
+    result = (true_fn if pred else false_fn)(*operands)
+    return result + sum(t[None][:0].sum() for t in operands).to(result.dtype)
+
+
+def model(x1):
+    def if_true1(x1):
+        t1 = x1.transpose(0, 1)
+        return t1.clone(memory_format=torch.contiguous_format)
+
+    def if_false1(x1):
+        return x1.clone(memory_format=torch.contiguous_format)
+
+    t2 = cond(x1.sum() > 0.0005, if_true1, if_false1, [x1])
+    return t2
+
+
+def run(model):
+    x1 = torch.tensor([[-1.492, -0.568], [-0.56, -1.32]], dtype=torch.float64).requires_grad_()
+    out = model(x1)
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    run(compiler(model))
+except Exception as error:
+    if "The sorted order of strides of the two branches' output doesn't match.this indicates the contigu" not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")
