@@ -145,7 +145,7 @@ def test_ray_stays_on_loopback_replaces_a_lost_worker_and_ships_the_preload(star
     fault = tmp_path / "fault.py"
     fault.write_text(FAULT)
     guarded = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    options = [*QUICK, "--ray=local", "--workers=1", "--focus=add_scaled", "--seed=0", "--max-examples=1"]
+    options = [*QUICK, "--ray=local", "--workers=1", "--focus=add_scaled", "--seed=0", "--max-failures=1"]
     # The paths of Ray's sockets must be short.
     run = start(*options, "--preload=fault.py", PYTHONPATH=guarded, REFUSED=str(tmp_path / "refused"), TMPDIR="/tmp")
     # As on a node that shares no files.

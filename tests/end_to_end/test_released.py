@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from builders import FAULTS, ROOT
+from builders import FAULTS, PLAIN, ROOT
 
 from gradsift.oracles import to_python
 from gradsift.strategies import Program
@@ -49,7 +49,7 @@ def test_its_findings_replay_and_its_known_findings_still_excuse_them(gradsift, 
     folder = shutil.copytree(RELEASE / "campaign", tmp_path / "out")
     assert gradsift("replay", folder, *FAULT).stdout.count(" shows ") == 2
     assert gradsift("replay", folder).returncode == 0
-    options = ["--pipeline=aot", "--seed=0", "--workers=1", "--max-examples=1"]
+    options = ["--pipeline=aot", "--seed=0", "--workers=1", "--max-examples=1", *PLAIN]
     result = gradsift("fuzz", "--known", RELEASE / "known.toml", "--out", folder, *FAULT, *options)
     assert result.returncode == 0, result.stdout
     summary, *findings = stored(folder).values()

@@ -1,0 +1,43 @@
+# Beside a channels-last convolution, the backward views a result of elu_backward whose real strides do not allow it
+import os, sys, traceback
+
+# Any other error means that the script cannot run here, which 125 tells `git bisect run`.
+sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))
+
+import torch
+import torch.nn.functional as F
+
+def model(x1, x2, x3, x4):
+    t1 = F.linear(x3, x4, x1)
+    t2 = F.elu(t1, 1.0)
+    t3 = F.conv2d(t2, x2)
+    return t3
+
+
+def run(model):
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    x2 = torch.tensor([[[[-1.0, -3.0],
+        [0.0, -3.0]],
+        [[-1.0, 2.0],
+        [1.0, -3.0]]],
+        [[[-3.0, -2.0],
+        [-1.0, 2.0]],
+        [[3.0, 2.0],
+        [-3.0, -3.0]]]], dtype=torch.float64).contiguous(memory_format=torch.channels_last).requires_grad_()
+    x3 = torch.tensor([[[3.0], [0.0]], [[1.0], [-2.0]]], dtype=torch.float64).requires_grad_()
+    x4 = torch.tensor([[3.0], [-3.0]], dtype=torch.float64).requires_grad_()
+    out = model(x1, x2, x3, x4)
+    out.backward(torch.tensor([[[-2.0]], [[1.0]]], dtype=torch.float64))
+
+
+run(model)
+print("expected: no error, as in eager")
+try:
+    compiler = torch.compile(backend="aot_eager")
+    run(compiler(model))
+except Exception as error:
+    if "view size is not compatible with input tensor's size and stride (at least one dimension spans ac" not in traceback.format_exc():
+        raise
+    print(f"actual:   {type(error).__name__}: {error}")
+    sys.exit(1)
+print("actual:   no error")
