@@ -15,7 +15,11 @@ from gradsift.harness.run.target import Target
 
 
 def pytest_collection_modifyitems(items):
-    """xdist deals out runs of neighbouring tests, so spread the live shards through the list."""
+    for item in items:
+        # It starts a PyTorch of its own.
+        if "planted" in item.fixturenames:
+            item.add_marker("slow")
+    # xdist deals out runs of neighbouring tests, so spread the live shards through the list.
     live = [item for item in items if item.get_closest_marker("live")]
     items[:] = [item for item in items if item not in live]
     stride = len(items) / max(len(live), 1) + 1

@@ -20,6 +20,8 @@ from gradsift.harness.run.pipelines import PIPELINES
 from gradsift.harness.store.folder import Folder
 from gradsift.harness.under_test.devices import gpu_for
 
+pytestmark = pytest.mark.slow
+
 COMMAND = Path(sys.executable).with_name("gradsift")
 QUICK = ["--pipeline=aot", "--known=none", "--device=cpu", "--out=out", *PLAIN]
 FAULT = (FAULTS / "dynamo_drops_keyword.py").read_text()

@@ -46,6 +46,7 @@ def test_a_focus_on_own_ops_needs_some(gradsift):
     refused(gradsift("fuzz", "--focus=own_op"), "pass --ops")
 
 
+@pytest.mark.slow
 def test_an_unfit_machine_is_one_line_and_exit_2(gradsift, tmp_path):
     venv.create(tmp_path / "bare")
     refused(gradsift("fuzz", *QUICK, "--python=bare/bin/python"), "needs torch and numpy")
@@ -57,6 +58,7 @@ def test_an_unfit_machine_is_one_line_and_exit_2(gradsift, tmp_path):
     refused(gradsift("fuzz", *QUICK, "--pipeline=cpp", env=no_compiler), "needs a C++ compiler")
 
 
+@pytest.mark.slow
 def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path):
     chosen = ["--focus=tanh", "--exclude=hook"]
     result = gradsift("fuzz", "--seed=0", "--max-examples=3", "--workers=1", "--out=out", *chosen)
@@ -70,6 +72,7 @@ def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path)
     assert "generated: pointwise 3" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_stored_finding_replays_shrinks_and_never_runs_its_preload_unasked(gradsift, tmp_path):
     place = shutil.copytree(STORED, tmp_path / "finding")
     before = json.loads((place / "finding.json").read_text())
@@ -86,6 +89,7 @@ def test_a_stored_finding_replays_shrinks_and_never_runs_its_preload_unasked(gra
     assert [after[key] for key in ("id", "first_seen", "kind")] == [before[key] for key in ("id", "first_seen", "kind")]
 
 
+@pytest.mark.slow
 def test_shrinking_loses_neither_a_users_files_nor_a_twin(gradsift, tmp_path):
     fault = shutil.copy(FAULTS / "compiled_autograd_drops_effect.py", tmp_path / "fault.py")
     shutil.copy(STORED / "finding.json", tmp_path / "bug.json")
@@ -102,12 +106,14 @@ def test_shrinking_loses_neither_a_users_files_nor_a_twin(gradsift, tmp_path):
     assert len(Folder(tmp_path / "out").findings) == 2 and copied.exists()
 
 
+@pytest.mark.slow
 def test_the_replay_table_has_a_column_for_each_build(launcher):
     builds = [replace(launcher.build, torch=version) for version in ("2.11.0", "2.16.0")]
     header, row = replay_table([one_finding(STORED)[1]], [(builds[0], ["shows"]), (builds[1], ["gone"])]).splitlines()
     assert (row.index("shows"), row.index("gone")) == (header.index("2.11.0"), header.index("2.16.0"))
 
 
+@pytest.mark.slow
 def test_doctor_passes_here(gradsift):
     result = gradsift("doctor", "--pipeline=triton")
     assert result.returncode == 0 and "runtime scalars" in result.stdout

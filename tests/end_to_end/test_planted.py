@@ -29,13 +29,16 @@ CASES = {
     ),
     "shared_wrong_derivative": ("aot", PLAIN, {"stage": "eager", "kind": "gradient", "wrong_party": "both"}),
 }
+QUICK = "compiled_autograd_drops_effect"
 
 
 def exit_code(script):
     return subprocess.run([sys.executable, script], capture_output=True).returncode
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [name if name == QUICK else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
 def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path):
     pipeline, hints, expected = CASES[name]
     fault = tmp_path / 'it\'s a "fault".py'

@@ -57,6 +57,7 @@ def test_its_findings_replay_and_its_known_findings_still_excuse_them(gradsift, 
     assert {"8cc083a0bd", "e136984f87"} <= set(summary["steering"])
 
 
+@pytest.mark.slow
 def test_a_users_program_runs_unedited(tmp_path):
     shutil.copy(RELEASE / "users_program.py", tmp_path)
     command = [sys.executable, "-m", "pytest", "users_program.py", "--gradsift-pipeline=aot", "--gradsift-known=none"]

@@ -15,6 +15,8 @@ from gradsift.harness.run.pipelines import PIPELINES
 from gradsift.harness.run.user_ops import load_ops
 from gradsift.harness.store.folder import Folder
 
+pytestmark = pytest.mark.slow
+
 CLI = ["-c", "from gradsift.harness.cli import main; main()"]
 QUICK = ["--workers=1", "--device=cpu", "--seed=0", "--out=out", *PLAIN]
 
@@ -124,10 +126,12 @@ def test_a_mistake_in_own_backend_is_blamed_on_it(python, tmp_path):
     spoil(tmp_path / "own_backend.py", "-1)", "-2)")
     options = ["--pipeline=aot", "--preload=own_backend.py", "--backend=no_negations", "--focus=neg", *QUICK]
     assert python(*CLI, "fuzz", *options, "--max-failures=1", "--max-examples=20").returncode == 1
-    finding, repro = only_finding(tmp_path)
-    assert (finding.stage, finding.backend, finding.needs_compiled_autograd) == ("backend", "no_negations", False)
+    # A backend has no culprit to tell duplicates by, so each op whose backward negates is a finding of its own.
+    folder = Folder(tmp_path / "out")
+    new = [finding for finding in folder.findings.values() if finding.status == "new"]
+    assert {(f.stage, f.backend, f.needs_compiled_autograd) for f in new} == {("backend", "no_negations", False)}
     spoil(tmp_path / "own_backend.py", "-2)", "-1)")
-    assert python(repro).returncode == 0
+    assert python(folder.place(new[0]) / "repro.py").returncode == 0
 
 
 def test_own_pass_is_under_test(planted):

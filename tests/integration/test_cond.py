@@ -46,6 +46,7 @@ def test_both_branches_agree_with_eager_and_jax(checker, config):
     assert verdict.checked and verdict.jax_checked and not (verdict.mismatches or verdict.unsettled)
 
 
+@pytest.mark.slow
 def test_generated_branches_hold_views_writes_and_regions_that_jax_agrees_on(checker):
     selection = Selection(("cond",), tuple(f"op:{op}" for op in WRONG_IN_EAGER))
     models = list(filter(None, (seeded_program(0, index, selection, schedule_ops=False) for index in range(60))))
@@ -82,7 +83,6 @@ def test_a_bug_that_only_stands_in_a_branch_is_minimized_out_of_it(op):
     assert count_steps(Reducer(lambda model: f"op:{op}" in features_of_steps(model.steps)).reduce(MODEL)) == 1
 
 
-@pytest.mark.slow
 def test_a_fault_in_its_backward_is_found_minimized_and_reproduced(planted):
     model = with_flags(MODEL, ["no_compiled_autograd"])
     (files,) = planted(SWAPS_BRANCHES, known_file=None).examine(model, "aot", [], set()).write_ups

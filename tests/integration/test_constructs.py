@@ -25,12 +25,14 @@ def holding(name, selection, count):
     return [each for each in generated if name in features(each, trace(each))]
 
 
+@pytest.mark.slow
 def test_a_focused_construct_is_in_most_programs():
     shares = {name: len(holding(name, Selection(focus=(name,)), 4)) for name in NAMES}
     assert min(shares.values()) > 0
     assert sum(shares.values()) > 0.85 * 4 * len(shares)
 
 
+@pytest.mark.slow
 def test_constructs_that_are_incompatible_share_the_programs():
     both = Selection(focus=("func_grad", "hook"))
     assert min(len(holding(name, both, 30)) for name in both.focus) >= 8
@@ -39,12 +41,14 @@ def test_constructs_that_are_incompatible_share_the_programs():
 @pytest.mark.parametrize(
     "excluded", [("view", "function", "op:sin", "loss", "float32"), ("write", "checkpoint", "hook")]
 )
+@pytest.mark.slow
 def test_an_excluded_construct_is_never_generated(excluded):
     generated = list(filter(None, (seeded_program(0, index, Selection(exclude=excluded)) for index in range(60))))
     assert len(generated) > 55
     assert not any(features(each, trace(each)).intersection(excluded) for each in generated)
 
 
+@pytest.mark.slow
 def test_jax_agrees_with_eager_on_every_construct(checker):
     unseen = set(NAMES)
     for name in NAMES:

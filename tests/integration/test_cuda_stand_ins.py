@@ -24,6 +24,8 @@ from gradsift.oracles.render.torch_model import preludes
 from gradsift.strategies.ir.steps import Call
 from gradsift.strategies.ops import OPS
 
+pytestmark = pytest.mark.slow
+
 AOT = BackendConfig("aot_eager")
 
 # A machine with two GPUs, whose driver tells who has asked it.

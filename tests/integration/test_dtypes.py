@@ -31,7 +31,6 @@ def test_a_mixed_program_is_judged_at_its_coarsest_dtype(checker):
     assert verdict.checked and verdict.jax_checked and not (verdict.mismatches or verdict.ill_conditioned)
 
 
-@pytest.mark.slow
 def test_a_fault_that_needs_two_dtypes_keeps_them_in_its_repro(planted):
     fault = """
 import torch

@@ -19,6 +19,8 @@ from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoin
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.ir.program import Input, Program, Schedule, Settings
 
+pytestmark = pytest.mark.slow
+
 TRITON = PIPELINES["triton"]
 BUILT = Settings(flags=("build_kernels",))
 

@@ -14,6 +14,8 @@ from gradsift.harness.store.folder import one_finding
 from gradsift.oracles.judge import jax_oracle
 from gradsift.strategies.ir.program import Input
 
+pytestmark = pytest.mark.slow
+
 FAILURES = {
     "JAX crashed: Check failed: no": "import os; os.write(2, b'F1227 1:2 3 a.cc:4] Check failed: no\\n'); os.abort()",
     "JAX hung": "import time; time.sleep(600)",

@@ -15,6 +15,8 @@ from gradsift.strategies.ir.steps import calls
 from gradsift.strategies.ops import FAMILIES, OPS
 from gradsift.strategies.tracing.validate import is_valid, trace
 
+pytestmark = pytest.mark.slow
+
 # These only make a compile slower.
 COSTLY = ("dynamic", "marked_dynamic", "new_shapes", "eager_forward", "large", "dtensor", "jagged", "two_tensor")
 GROUPS = [list(FAMILIES)[start::4] for start in range(4)]

@@ -106,6 +106,12 @@ AGREEING = {
         inputs=("x1", Input("x2", (0,), seed=1)),
     ),
     "one index for every row": program(call("t1 = gather x1", index=(1,)), outputs="t1"),
+    "a zero gradient for the grid of nearest sampling": program(
+        call("hook_watch x2", tag=1),
+        call("t1 = grid_sample x1 x2", align_corners=True, mode="nearest"),
+        outputs="t1",
+        inputs=(Input("x1", (1, 1, 3, 5)), Input("x2", (1, 3, 3, 2), seed=1)),
+    ),
     "kinks at zero": chain("abs", "relu", integers=True),
 }
 
@@ -185,8 +191,9 @@ def test_low_precision_passes_through_the_interpreter(checker, dtype):
 
 @pytest.mark.parametrize(("factor", "mismatches"), [(1, False), (1.001, True)])
 def test_data_that_tie_by_chance_excuse_a_subgradient_and_nothing_else(planted, factor, mismatches):
-    # From torch 2.16 on, fmax shares the gradient at a tie as maximum does.
-    fault = f"import torch\ntorch.fmax = lambda a, b: (m := torch.maximum(a, b)) + ({factor} - 1) * (m - m.detach())"
+    # As in torch 2.11, the first operand gets all of the gradient at a tie.
+    first = "(m := torch.where(a >= b, a, b))"
+    fault = f"import torch\ntorch.fmax = lambda a, b: {first} + ({factor} - 1) * (m - m.detach())"
     inputs = (Input("x1", (2, 3)), Input("x2", (3,), seed=0))
     passing = function([call("t2 = neg t1")], "t2", "t3", [], {"t1": "g1"})
     model = program(call("t1 = fmax x1 x2"), passing, outputs="t3", inputs=inputs)

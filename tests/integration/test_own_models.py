@@ -14,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from gradsift.harness import ModelMismatch, check_model
 from gradsift.harness.own_model.copying import Copy
 
+pytestmark = pytest.mark.slow
+
 aten = torch.ops.aten
 
 

@@ -12,6 +12,7 @@ MODEL = chain("sin", "square")
 
 
 @pytest.mark.parametrize(("pipeline", "kernels"), [("triton", True), ("cpp", False), ("aot", False)])
+@pytest.mark.slow
 def test_each_pipeline_proves_what_ran(checker, pipeline, kernels):
     verdict = checker.check(Case(MODEL, PIPELINES[pipeline]))
     assert verdict.checked and verdict.jax_checked and verdict.compiled_autograd and not verdict.mismatches
@@ -68,6 +69,7 @@ def test_torchscript_counts_a_program_only_if_it_differentiated_it(checker):
     assert "TorchScript" in checker.check(Case(chain("permute"), PIPELINES["torchscript"])).unsupported
 
 
+@pytest.mark.slow
 def test_torchscript_can_express_what_is_generated_for_it(checker):
     generated = filter(None, (seeded_program(0, i, Selection(exclude=beyond("torchscript"))) for i in range(40)))
     verdicts = [checker.check(Case(model, PIPELINES["torchscript"]), with_jax=False) for model in generated]
@@ -87,6 +89,7 @@ def test_a_model_that_cuda_graphs_skip_is_not_counted_as_checked(checker):
         (["--pipeline=torchscript", "--focus=reentrant"], "checkpoint is excluded, as it is from the torchscript"),
     ],
 )
+@pytest.mark.slow
 def test_a_pipeline_says_what_it_cannot_do(gradsift, options, cause):
     result = gradsift("fuzz", "--device=cpu", "--workers=1", *options)
     assert result.returncode == 2 and cause in result.stderr

@@ -22,6 +22,8 @@ from gradsift.strategies import programs
 from gradsift.strategies.ir.program import Schedule, count_steps
 from gradsift.strategies.ir.steps import calls
 
+pytestmark = pytest.mark.slow
+
 # Runs `fault(ops)` on the names of the ops in each model that AOTAutograd is given, and doubles those it returns.
 IN_AOT = """
 import ctypes, os, random, time, torch
@@ -224,7 +226,6 @@ def test_a_culprit_is_named_only_if_the_search_ends_in_time(planted):
     assert "leaky_relu" in find_culprit(checker, case, symptom)
 
 
-@pytest.mark.slow
 def test_hypothesis_itself_shrinks_a_planted_fault_to_a_few_steps(planted):
     checker = planted(FAULTS / "dynamo_drops_keyword.py").checker
     unmodified = planted().checker

@@ -67,7 +67,7 @@ def grid_sample(
             taps = jnp.floor(at) + np.arange(-1, 3)
             return (cubic(at - taps)[..., None] * (inside(taps, length)[..., None] == cells)).sum(-2)
         at = inside(at, length)
-        return 1.0 * (jnp.round(at) == cells) if mode == "nearest" else jnp.maximum(1 - abs(at - cells), 0)
+        return 0 * at + (jnp.round(at) == cells) if mode == "nearest" else jnp.maximum(1 - abs(at - cells), 0)
 
     return jnp.einsum("nchw,nijh,nijw->ncij", x, weights(grid[..., 1], x.shape[2]), weights(grid[..., 0], x.shape[3]))
 

@@ -60,7 +60,8 @@ OPS = [
     Op("xlogy", f"torch.xlogy({{0}}, {_POSITIVE})", f"{{0}} * jnp.log({_POSITIVE})", binary),
     Op("logaddexp", "torch.logaddexp({0}, {1})", "jnp.logaddexp({0}, {1})", binary),
     Op("copysign", "{0}.copysign({1} + 0.0003)", "{0} * jnp.sign({0}) * jnp.sign({1} + 0.0003) + 0 * {1}", binary),
-    Op("fmax", "torch.fmax({0}, {1})", "jnp.where({0} >= {1}, {0}, {1})", binary, ties=True),
+    # At a tie torch 2.14 shares the gradient, as here, and 2.11 gives it all to the first operand.
+    Op("fmax", "torch.fmax({0}, {1})", "jnp.maximum({0}, {1})", binary, ties=True),
     Op(
         "addcdiv",
         "{0}.addcdiv({1}, {2} * {2} + 1, value={value})",
