@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Literal
 from ..ir.edits import with_actions, with_flags
 from ..ir.facts import Facts
 from ..ir.program import Input, Program
-from ..ir.steps import STORED_NAMES, Step
+from ..ir.steps import STORED_NAMES, Step, calls, walk
+from ..ops import FAMILY_OF
 
 if TYPE_CHECKING:
     from ...oracles.render.caller import Caller
@@ -47,6 +48,11 @@ Property = Literal[
 def held(**names: object) -> set[str]:
     """The names whose values are true."""
     return {name for name, holds in names.items() if holds}
+
+
+def features_of_steps(steps: Sequence[Step]) -> set[str]:
+    found = {name for step, inside in walk(steps) for name in step.constructs(inside)}
+    return found | {FAMILY_OF[call.op] for call in calls(steps)}
 
 
 def requiring(name: str) -> Callable[[Program, Facts, set[str]], Iterable[str]]:

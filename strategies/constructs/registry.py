@@ -4,18 +4,16 @@ import difflib
 import importlib
 import pkgutil
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from ..ir.edits import with_actions, with_schedule
 from ..ir.facts import Facts
 from ..ir.program import Program
-from ..ir.steps import Step, calls, walk
 from ..ops import FAMILIES, FAMILY_OF, OPS
 from ..ops.op import Op
 from . import declared
-from .construct import Action, BackwardPass, Construct, EarlierCall, Property, With
+from .construct import Action, BackwardPass, Construct, EarlierCall, Property, With, features_of_steps
 from .declared.backward_passes import PLAIN_BACKWARD
 
 T = TypeVar("T", bound=Construct)
@@ -91,11 +89,6 @@ def resolve(name: str) -> str:
             return candidate
     close = difflib.get_close_matches(name, [*CONSTRUCTS, *OPS], 1)
     raise ValueError(f"there is no construct or op named {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-
-
-def features_of_steps(steps: Sequence[Step]) -> set[str]:
-    found = {name for step, inside in walk(steps) for name in step.constructs(inside)}
-    return found | {FAMILY_OF[call.op] for call in calls(steps)}
 
 
 def features(program: Program, facts: Facts) -> set[str]:

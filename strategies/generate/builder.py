@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from ..constructs.registry import CONSTRUCTS, features_of_steps
+from ..constructs.construct import features_of_steps
+from ..constructs.registry import CONSTRUCTS
 from ..ir.facts import InvalidProgram
 from ..ir.steps import Call, Option, Options, Step, calls, defined, reads
 from ..ops import ARITHMETIC, FAMILIES, FAMILY_OF, LAYERS, OPS, Op

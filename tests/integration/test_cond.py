@@ -8,8 +8,8 @@ from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
 from gradsift.oracles.render.caller import trial_data
 from gradsift.oracles.render.jax_model import abstention
+from gradsift.strategies.constructs.construct import features_of_steps
 from gradsift.strategies.constructs.declared.regions.cond import Cond
-from gradsift.strategies.constructs.registry import features_of_steps
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.edits import with_flags

@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, Phase, find, given, seed, settings
 from gradsift.oracles import to_python
 from gradsift.oracles.render.jax_model import abstention
 from gradsift.strategies import Program, programs
+from gradsift.strategies.constructs.construct import features_of_steps
 from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 from gradsift.strategies.constructs.declared.regions.function import Function
-from gradsift.strategies.constructs.registry import CONSTRUCTS, features, features_of_steps
+from gradsift.strategies.constructs.registry import CONSTRUCTS, features
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.ir.facts import InvalidProgram
 from gradsift.strategies.ir.program import count_steps

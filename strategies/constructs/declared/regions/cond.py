@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from ....ir.edits import swap
 from ....ir.facts import Facts, InvalidProgram
 from ....ir.program import Program
-from ....ir.steps import Inside, Name, Node, Step, calls, defined, reads, walk
+from ....ir.steps import Inside, Name, Node, Step, defined, reads
 from ....ir.text import function
-from ....ops import FAMILY_OF
 from ....removal import pruned
-from ...construct import Region
+from ...construct import Region, features_of_steps
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -84,8 +83,7 @@ class Cond(Node, Step, frozen=True, tag="cond", tag_field="step"):
 
     def close(self, tracer: Tracer) -> None:
         """What the tracer must know once both branches have run."""
-        used = {name for step, inside in walk([self]) for name in step.constructs(inside)}
-        if refused := {*used, *(FAMILY_OF[call.op] for call in calls([self]))}.intersection(_NOT_INSIDE):
+        if refused := features_of_steps([self]).intersection(_NOT_INSIDE):
             raise InvalidProgram(f"a branch of a cond cannot hold {min(refused)}")
         operands, (first, second) = ([tracer.values[name] for name in names] for names in (self.operands, self.results))
         if len({id(operand.memory) for operand in operands}) < len(operands):
