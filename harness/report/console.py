@@ -98,6 +98,7 @@ class Display:
         # No line breaks between a name and its number.
         lines.append(textwrap.fill(f"  generated: {counts}", 120, subsequent_indent="    ").replace("\0", " "))
         lines += [f"  {summary.ill_conditioned} ill-conditioned"] if summary.ill_conditioned else []
+        lines += [f"  {summary.inconclusive} inconclusive: rounding is too wide"] if summary.inconclusive else []
         for kind, label in _SET_ASIDE.items():
             lines += [f"  {number} {label}: {reason}" for reason, number in summary.reasons.get(kind, {}).items()]
         for finding in folder.findings.values():

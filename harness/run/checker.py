@@ -52,12 +52,16 @@ class Case(NamedTuple):
     config: BackendConfig
 
 
+# The program as JSON, the config and the names of the cures.
+_Key = tuple[str, BackendConfig, tuple[str, ...]]
+
+
 @dataclass
 class Compiled:
     """What the compiled run of a case gave."""
 
     runs: list[Run]
-    reply: Reply = field(default_factory=lambda: Reply(trials=[], parts=[], graphs=[]))
+    reply: Reply = field(default_factory=lambda: Reply(trials=[], parts=[], graphs=[], misfits={}))
     # Whether Triton's compiler has built the kernels that it launched.
     built: bool = False
 
@@ -75,12 +79,16 @@ class Checker:
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
         self._impatient = False
+        # The source of each cure that its compiled runs have, by name.
+        self.cures: dict[str, str] = {}
+        # By name, why a cure could not be applied to this torch.
+        self.misfits: dict[str, str] = {}
         # The cases that the current process has run, oldest first.
         self.history: list[Case] = []
         self._process = ChildProcess[Job, Reply](launcher.fork)
         self._builder = ChildProcess[BuildJob, BuildReply](lambda theirs, log: launcher.builder.fork(theirs, log))
-        self._compiled: dict[tuple[str, BackendConfig], Compiled] = {}
-        self._verdicts: dict[tuple[str, BackendConfig, bool], Verdict] = {}
+        self._compiled: dict[_Key, Compiled] = {}
+        self._verdicts: dict[tuple[_Key, bool], Verdict] = {}
 
     @contextmanager
     def impatient_if(self, symptom: Symptom) -> Iterator[None]:
@@ -111,7 +119,7 @@ class Checker:
         return self.check(case, with_jax=symptom.in_eager).showing(symptom)
 
     def check(self, case: Case, with_jax: bool = True) -> Verdict:
-        key = (case.program.to_json(), case.config, with_jax)
+        key = (self._key(case), with_jax)
         if key not in self._verdicts:
             self._verdicts[key] = self._judge(case, with_jax)
         return self._verdicts[key]
@@ -119,12 +127,15 @@ class Checker:
     def parts(self, case: Case) -> list[str]:
         """The passes, decompositions and lowerings that the case goes through."""
         self.check(case, with_jax=False)
-        compiled = self._compiled.get((case.program.to_json(), case.config))
+        compiled = self._compiled.get(self._key(case))
         return compiled.reply["parts"] if compiled else []
 
     def graphs(self, case: Case) -> list[tuple[str, str]]:
         job = self._job(case.program, trace(case.program))
         return self._compile(case, {**job, "graphs": True}).reply["graphs"]
+
+    def _key(self, case: Case) -> _Key:
+        return case.program.to_json(), case.config, tuple(self.cures)
 
     def _job(self, program: Program, facts: Facts) -> Job:
         script = torch_script(program, facts, lambda name: f"data[{name!r}]")
@@ -144,6 +155,7 @@ class Checker:
             "noise": None,
             "graphs": False,
             "decompose": False,
+            "cures": {},
         }
 
     def _judge(self, case: Case, with_jax: bool) -> Verdict:
@@ -153,7 +165,7 @@ class Checker:
         facts = trace(program)
         job = self._job(program, facts)
         evidence = self._eagerly(program, facts, job)
-        key = (program.to_json(), config)
+        key = self._key(case)
         if key not in self._compiled:
             compiles = config.backend and not evidence.eager_failed
             self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
@@ -199,7 +211,7 @@ class Checker:
         return None if evidence.eager_failed else evidence
 
     def _compile(self, case: Case, job: Job) -> Compiled:
-        program, config = case
+        (program, config), job = case, {**job, "cures": self.cures}
         if config == DECOMPOSITIONS_ALONE:
             return self._run({**job, "decompose": True}, _LIMIT)
         interpreted = config.uses_triton and self.launcher.build.interpreted
@@ -241,6 +253,7 @@ class Checker:
             reply = self._process.run(job, cpu_limit)
         except ChildDied as death:
             return Compiled([Run({}, failures.from_death(death))])
+        self.misfits |= reply["misfits"]
         log, emulated = self._process.log, bool(job["compile"] and job["compile"]["emulated"])
         runs = [
             Run(

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import devices, torch_internals
+from . import cures, devices, torch_internals
 from .building import build_kernel_in
 from .decomposing import Decomposing
 from .gpu_codegen import generating_for_gpu
@@ -112,9 +112,12 @@ def _warmed_trial(module: Any, model: Callable[..., Any], data: TrialData, job: 
 
 def run_job(job: Job) -> Reply:
     module: Any = load(job)
-    reply = Reply(trials=[], parts=[], graphs=[])
+    reply = Reply(trials=[], parts=[], graphs=[], misfits={})
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_internals.without_tf32())
+        if job["cures"]:
+            stack.enter_context(torch_internals.with_empty_caches())
+            reply["misfits"] = stack.enter_context(cures.applying(job["cures"]))
         model = module.model
         if how := job["compile"]:
             stack.enter_context(torch_internals.switching_off(how["disabled"], reply["parts"]))

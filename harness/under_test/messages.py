@@ -43,6 +43,8 @@ class Job(TypedDict):
     # The dtype whose rounding every op is to imitate at random.
     noise: str | None
     decompose: bool
+    # Their sources, by name.
+    cures: dict[str, str]
     graphs: bool
 
 
@@ -70,6 +72,8 @@ class Reply(TypedDict):
     trials: list[Trial]
     parts: list[str]
     graphs: list[tuple[str, str]]
+    # By name, why a cure could not be applied.
+    misfits: dict[str, str]
 
 
 class BuildJob(TypedDict):

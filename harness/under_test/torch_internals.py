@@ -30,6 +30,7 @@ from torch._inductor.compiler_bisector import CompilerBisector
 from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._logging._internal import trace_log
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from .autotuner import autotuner_choosing
 from .messages import Phase
@@ -162,6 +163,16 @@ def _autotuner_choosing_afresh(number: int) -> Iterator[None]:
     with autotuner_choosing(number):
         yield
     PyCodeCache.cache_clear()
+
+
+@contextlib.contextmanager
+def with_empty_caches() -> Iterator[None]:
+    """What fake tensors remember of an op would outlast a cure of that op."""
+    FakeTensorMode.cache.clear()
+    try:
+        yield
+    finally:
+        FakeTensorMode.cache.clear()
 
 
 class NotScriptable(Exception):

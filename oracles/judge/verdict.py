@@ -117,6 +117,8 @@ class Verdict:
     # It abstained because it crashed or hung, so what only it could show may still be there.
     jax_failed: bool = False
     ill_conditioned: bool = False
+    # Rounding is too wide to tell right from wrong, so it is not `checked`.
+    inconclusive: bool = False
     checked: bool = False
     jax_checked: bool = False
     compiled_autograd: bool = False
