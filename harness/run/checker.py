@@ -272,7 +272,8 @@ def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
     backward_is_in_model = backward_pass(case.program).in_model
     first = compiled.reply["trials"][0]["activity"] if compiled.reply["trials"] else {}
     forward, backward = first.get("forward", {}), first.get("backward", {})
-    verdict.checked &= bool(forward.get("graphs") or backward.get("graphs"))
+    verdict.compiled = bool(forward.get("graphs") or backward.get("graphs"))
+    verdict.checked &= verdict.compiled
     if case.config.cudagraphs:
         verdict.checked &= bool(forward.get("cudagraph_replays") or backward.get("cudagraph_replays"))
     verdict.fused_attention = bool(forward.get("fused_attention"))

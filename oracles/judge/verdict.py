@@ -119,6 +119,8 @@ class Verdict:
     ill_conditioned: bool = False
     # Rounding is too wide to tell right from wrong, so it is not `checked`.
     inconclusive: bool = False
+    # The compiler really produced a graph, whether or not a gradient was compared.
+    compiled: bool = False
     checked: bool = False
     jax_checked: bool = False
     compiled_autograd: bool = False
