@@ -22,7 +22,8 @@ def check_model(
 ) -> None:
     """Raises ModelMismatch if a function or `nn.Module` behaves otherwise compiled than eagerly, on these inputs.
 
-    It runs on copies, in this process, and resets Dynamo. Raises ValueError for a model that cannot be judged.
+    It runs on copies, in this process, and resets Dynamo. Raises ValueError for a model that cannot be judged,
+    such as one in which rounding could hide an error of a few percent even in a wider dtype.
 
     `pipeline` is `aot`, or Inductor: `cpp` on the CPU and `triton` on CUDA, which are the defaults. `backend` is the
     name of your own, which builds on that. `caller` is run eagerly on the model's result, and returns what to

@@ -20,6 +20,7 @@ from ..run.compiler_settings import beyond
 from ..run.pipelines import Pipeline
 from ..run.processes import cpu_seconds
 from ..run.user_ops import load_ops
+from ..run.widening import check_widening
 from ..store.finding import Finding
 from ..store.summary import Outcome
 from ..triage.bug import Bug, unsettled_signature
@@ -88,12 +89,13 @@ class Worker:
     ) -> Outcome:
         """Stops at the first unexplained mismatch. Past the deadline, a Unix time, it looks for no further bugs."""
         case, start = self.case_for(program, pipeline), cpu_seconds()
-        verdict = self.checker.check(case)
+        checks = check_widening(self.checker, case)
+        verdict = checks[0].verdict
         outcome = _outcome(program, verdict, cpu_seconds() - start)
         if time.time() < deadline:
             self._note_unsettled(outcome, case, verdict, pipeline, written)
         bugs = [*self.known_bugs.bugs, *(bug for bug in bugs if bug.status != "known")]
-        found = Triage(self._runners).recognize(case, verdict, self.checker.history[:-1], bugs)
+        found = (each for check in checks for each in Triage(self._runners).recognize(*check, bugs))
         return self._note_all(outcome, found, pipeline, written, deadline)
 
     def minimize(self, outcome: Outcome, written: Collection[str], deadline: float) -> Outcome:

@@ -1,11 +1,13 @@
 """Copies a model and its inputs with all that a compiler looks at: strides, shared memory, views and history."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..under_test.torch_internals import base_of, flatten_with_names, map_tensors
+
+_MOVE = 0.05
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -28,11 +30,25 @@ def state_of(model: Any) -> dict[str, torch.Tensor]:
     return dict([*module.named_parameters(), *module.named_buffers()]) | plain
 
 
+class Variant(NamedTuple):
+    """How a copy differs from what the user passed."""
+
+    # Every narrower float gets this dtype.
+    dtype: torch.dtype | None = None
+    # Unless it is 0, the seed by which each number that needs a gradient moves a few percent.
+    moved: int = 0
+
+    def __str__(self) -> str:
+        dtype = f", in {str(self.dtype).removeprefix('torch.')}" if self.dtype else ""
+        return dtype + (", on nearby numbers" if self.moved else "")
+
+
 class Copy:
     def __init__(
-        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], widen: bool, log: object = None
+        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], variant: Variant, log: object = None
     ) -> None:
-        self._widen = widen
+        self._variant = variant
+        self._generator = torch.Generator().manual_seed(variant.moved)
         self._copies: dict[int, torch.Tensor] = {}
         self._storages: dict[tuple[int, torch.dtype], torch.UntypedStorage] = {}
         # By the name of an input, the leaf that its gradient ends up in.
@@ -64,12 +80,18 @@ class Copy:
         return values.copy_(self.leaves[name])
 
     def _values(self, tensor: torch.Tensor) -> torch.Tensor:
-        wider = torch.float64 if tensor.is_floating_point() else torch.complex128 if tensor.is_complex() else None
-        dtype = wider if self._widen and wider else tensor.dtype
+        dtype = tensor.dtype
+        if (wider := self._variant.dtype) and (dtype.is_floating_point or dtype.is_complex):
+            wider = wider.to_complex() if dtype.is_complex else wider
+            dtype = max(dtype, wider, key=lambda each: each.itemsize)
         if not is_plain(tensor):
             return tensor.detach().to(dtype, copy=True)
         storage, detached = tensor.untyped_storage(), tensor.detach()
         if (key := (storage.data_ptr(), tensor.dtype)) not in self._storages:
-            self._storages[key] = detached.new_empty(0).set_(storage).to(dtype, copy=True).untyped_storage()
+            whole = detached.new_empty(0).set_(storage).to(dtype, copy=True)
+            if self._variant.moved and tensor.requires_grad:
+                uniform = torch.rand(whole.shape, generator=self._generator, dtype=torch.float32)
+                whole.mul_(1 + _MOVE * (2 * uniform.to(whole.device) - 1))
+            self._storages[key] = whole.untyped_storage()
         empty = detached.new_empty(0, dtype=dtype)
         return empty.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())

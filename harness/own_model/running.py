@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...oracles.judge.compare import numbers
 from ...oracles.judge.observations import OUTPUT_STRIDES
 from ...oracles.judge.verdict import Kind, Observed, Tensor
 from ..under_test.torch_internals import flatten_with_names, inner_tensors, without_tf32
-from .copying import Copy, is_plain
+from .copying import Copy, Variant, is_plain
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,20 @@ class Call:
     log: list[Any] | None
     # Leaves that the model reaches without being given them, such as the weights that a function closes over.
     reached: Sequence[torch.Tensor] = field(default_factory=list)
+    variant: Variant = field(default_factory=Variant)
+
+    @property
+    def is_as_given(self) -> bool:
+        return self.variant == Variant()
+
+    def in_dtype(self, dtype: torch.dtype) -> "Call":
+        return replace(self, variant=self.variant._replace(dtype=dtype))
+
+    def moved(self, seed: int) -> "Call":
+        return replace(self, variant=self.variant._replace(moved=seed))
+
+    def copy(self) -> Copy:
+        return Copy(self.model, self.args, self.kwargs, self.variant, self.log)
 
 
 class Backward(NamedTuple):
@@ -72,8 +86,10 @@ def _cotangent(result: torch.Tensor, position: int, transposed: bool) -> torch.T
     if not is_plain(result):
         return torch.ones_like(result) * (position + 2)
     # Eighths are the same numbers in every dtype.
-    eighths = torch.randint(-16, 17, result.shape, generator=torch.Generator().manual_seed(position)) * 2 + 1
-    values = (eighths / 8).to(result.device, result.dtype)
+    generator = torch.Generator().manual_seed(position)
+    real, imaginary = ((torch.randint(-16, 17, result.shape, generator=generator) * 2 + 1) / 8 for _ in range(2))
+    # A real cotangent would hide a missing conjugate.
+    values = (real + 1j * imaginary if result.is_complex() else real).to(result.device, result.dtype)
     return values.transpose(0, -1).contiguous().transpose(0, -1) if transposed and values.dim() else values
 
 
@@ -87,7 +103,7 @@ def _aliasing(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor])
 
 
 @contextlib.contextmanager
-def _repeatable(call: Call, widen: bool) -> Iterator[None]:
+def _repeatable(call: Call) -> Iterator[None]:
     """Leaves the user's random state, default dtype, TF32 setting, gradients and log as they were."""
     dtype, grads, logged = torch.get_default_dtype(), [leaf.grad for leaf in call.reached], list(call.log or ())
     log = [] if call.log is None else call.log
@@ -95,7 +111,7 @@ def _repeatable(call: Call, widen: bool) -> Iterator[None]:
         log.clear()
         for leaf in call.reached:
             leaf.grad = None
-        torch.set_default_dtype(torch.float64 if widen else dtype)
+        torch.set_default_dtype(torch.float64 if call.variant.dtype == torch.float64 else dtype)
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         with torch.random.fork_rng(gpus), torch.enable_grad(), without_tf32():
             torch.default_generator.manual_seed(0)
@@ -125,24 +141,20 @@ def forward(call: Call) -> tuple[dict[str, torch.Tensor], bool]:
         on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         return [state.tolist() for state in (torch.get_rng_state(), *on_gpus)]
 
-    with _repeatable(call, widen=False):
-        copied, before = Copy(call.model, call.args, call.kwargs, False, call.log), random_state()
+    with _repeatable(call):
+        copied, before = call.copy(), random_state()
         histories = {name: tensor.grad_fn for name, tensor in copied.tensors.items()}
         roots = _roots(call, copied, copied.model(*copied.args, **copied.kwargs), histories)
         return roots, random_state() != before
 
 
 def observe(
-    call: Call,
-    backward: Backward,
-    compiler: Callable[..., Any] = lambda model: model,
-    widen: bool = False,
-    mode: Any = None,
+    call: Call, backward: Backward, compiler: Callable[..., Any] = lambda model: model, mode: Any = None
 ) -> dict[str, Seen]:
     """Causes come before their consequences."""
     seen: dict[str, Seen] = {}
-    with _repeatable(call, widen):
-        copied = Copy(call.model, call.args, call.kwargs, widen, call.log)
+    with _repeatable(call):
+        copied = call.copy()
         histories = {name: tensor.grad_fn for name, tensor in copied.tensors.items()}
         with mode or contextlib.nullcontext():
             result = compiler(copied.model)(*copied.args, **copied.kwargs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...oracles.judge.compare import NOISE_SAMPLES
+from ...oracles.judge.compare import NOISE_RUNS
 from ...oracles.judge.jax_oracle import JaxOracle
 from ...oracles.judge.judge import Evidence, judge
 from ...oracles.judge.observations import observations
@@ -172,9 +172,17 @@ class Checker:
         compiled = self._compiled[key]
         materialized = self._variant(materializing(program)) if facts.skipped else None
         evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
-        verdict = self._with_independent_check(evidence, facts) if with_jax else judge(evidence)
+        verdict = self._with_independent_check(evidence, facts) if with_jax else self._of_compiled(evidence, facts)
         _add_proof(verdict, compiled, case)
         return verdict
+
+    def _of_compiled(self, evidence: Evidence, facts: Facts) -> Verdict:
+        """Compiled code has the same mismatches as with JAX, which is asked only whose fault a difference is."""
+        verdict = judge(evidence)
+        if not any(each.observation and not each.observation.quality for each in verdict.mismatches):
+            return verdict
+        verdict = self._with_independent_check(evidence, facts)
+        return replace(verdict, mismatches=[each for each in verdict.mismatches if not each.symptom.in_eager])
 
     def _with_independent_check(self, evidence: Evidence, facts: Facts) -> Verdict:
         """Eager is checked too: against JAX, or where that abstains against the program without its checkpoints."""
@@ -196,7 +204,7 @@ class Checker:
         def noisy(trial: int, dtype: str, drop_checkpoints: bool) -> list[Run]:
             model = (without_checkpoints(program) or program) if drop_checkpoints else program
             here = with_actions(model, set(model.schedule.actions) - having("no_dispatch_mode"))
-            source, trials = self._job(here, trace(here))["source"], [job["trials"][trial]] * NOISE_SAMPLES
+            source, trials = self._job(here, trace(here))["source"], [job["trials"][trial]] * NOISE_RUNS
             return self._run({**precise, "source": source, "noise": dtype, "trials": trials}, _LIMIT).runs
 
         data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]

@@ -127,8 +127,8 @@ def run_job(job: Job) -> Reply:
             model = torch_internals.scripted(compiler, model) if how["scripted"] else compiler(model)
         if job["graphs"]:
             stack.enter_context(torch_internals.collecting_graphs(reply["graphs"]))
-        for seed, data in enumerate(job["trials"]):
-            mode = RoundingNoise(getattr(torch, job["noise"]), seed) if job["noise"] else contextlib.nullcontext()
+        for sample, data in enumerate(job["trials"]):
+            mode = RoundingNoise(getattr(torch, job["noise"]), sample) if job["noise"] else contextlib.nullcontext()
             mode = Decomposing(reply["parts"]) if job["decompose"] else mode
             reply["trials"].append(_warmed_trial(module, model, data, job, mode))
             if (error := reply["trials"][-1]["error"]) and (job["compile"] or error["broke_device"]):

@@ -40,7 +40,7 @@ class Job(TypedDict):
     dtypes: dict[str, str]
     device: str
     compile: Compile | None
-    # The dtype whose rounding every op is to imitate at random.
+    # The dtype whose rounding every op is to imitate at random, in each trial but the first.
     noise: str | None
     decompose: bool
     # Their sources, by name.

@@ -1,10 +1,10 @@
 """Makes every op round at random, which shows how far a correct implementation could land from float64."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
-from .torch_internals import DispatchMode, mutates, op_name
+from .torch_internals import DispatchMode, in_backward, op_name, written_arguments
 
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
@@ -16,7 +16,7 @@ _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 _KEEPS_ZEROS = """
     abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
-    diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like
+    diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like full new_zeros triu zeros
 """.split()  # noqa: SIM905
 # Which of several equal elements these take is not defined, even among zeros.
 _CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embedding_bag"}
@@ -25,34 +25,68 @@ _CHOOSES |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max
 _NUDGED_OPERANDS = dict.fromkeys(["native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"], 3)
 _NARROW = (torch.float16, torch.bfloat16, torch.float8_e5m2)
 _ULPS = 2
+_FLOAT32_EPS = torch.finfo(torch.float32).eps
+
+
+def _rounds(value: Any) -> TypeGuard[torch.Tensor]:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _magnitudes(tensor: torch.Tensor) -> torch.Tensor:
+    # To move the infinities of an attention mask would make them NaN.
+    return tensor.abs().nan_to_num(posinf=0)
+
+
+def _scale(*values: Any) -> float:
+    """The largest magnitude among them, up to 1."""
+    return min(1, max((float(_magnitudes(each).max()) for each in values if _rounds(each) and each.numel()), default=0))
 
 
 class RoundingNoise(DispatchMode):
-    def __init__(self, dtype: torch.dtype, seed: int) -> None:
-        super().__init__()
-        self._size = _ULPS * torch.finfo(dtype).eps
-        self._generator = torch.Generator().manual_seed(seed)
+    """Sample 0 moves nothing. Any dispatch mode changes which formulas PyTorch takes, so noise is measured from it."""
 
-    def _nudged(self, value: Any, near_zero_too: bool = False, size: float = 0) -> Any:
-        if not (isinstance(value, torch.Tensor) and value.is_floating_point()):
+    def __init__(self, dtype: torch.dtype, sample: int) -> None:
+        super().__init__()
+        self._ulps = _ULPS if sample else 0
+        self._eps = torch.finfo(dtype).eps
+        self._generator = torch.Generator().manual_seed(sample)
+
+    def _nudged(self, value: Any, floor: float = 0, size: float | None = None) -> Any:
+        """A number below `floor` moves as much as one of that size."""
+        if not _rounds(value):
             return value
-        uniform = torch.rand(value.shape, generator=self._generator, dtype=torch.float64).to(value.device)
-        # To move the infinities of an attention mask would make them NaN.
-        scale = (value.abs().clamp(min=1) if near_zero_too else value).nan_to_num(posinf=0, neginf=0)
+        dtype = torch.complex128 if value.is_complex() else torch.float64
+        uniform = torch.rand(value.shape, generator=self._generator, dtype=dtype).to(value.device)
+        centred = 2 * uniform - (1 + 1j if value.is_complex() else 1)
+        size = self._ulps * self._eps if size is None else size
         # A clone keeps the strides, on which later views depend.
-        return value.clone().add_((size or self._size) * (2 * uniform - 1) * scale)
+        return value.clone().add_(size * centred * _magnitudes(value).clamp(min=floor))
+
+    def _floor(self, op: Any, args: Any, result: torch.Tensor) -> float:
+        """How large the numbers may be that cancel inside the op."""
+        name = op_name(op)
+        if name.rstrip("_") in _KEEPS_ZEROS:
+            return 0
+        scale = _scale(*args[:1], result)
+        if "backward" in name or (in_backward() and torch.Tag.pointwise not in op.tags):
+            # It is linear in the gradient, and so is its error, however small the gradient is.
+            return scale
+        # `expm1` may be computed as `exp(x) - 1`, though in float32 at least.
+        return max(scale, min(1, _FLOAT32_EPS / self._eps))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op_name(op)
         if name == "_to_copy" and args[0].dtype == torch.float64 and kwargs.get("dtype") in _NARROW:
             # Some releases and devices round to float32 on the way, which can tip a number that lies near a tie.
-            return op(self._nudged(args[0], size=torch.finfo(torch.float32).eps), **kwargs)
+            return op(self._nudged(args[0], size=_FLOAT32_EPS if self._ulps else 0), **kwargs)
         if op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        kept = 1 if mutates(op) else 0
-        moved = [self._nudged(arg, name in _CHOOSES) for arg in args[kept : _NUDGED_OPERANDS.get(name)]]
-        result = op(*args[:kept], *moved, *args[kept + len(moved) :], **kwargs)
-        changed = args[0] if mutates(op) else result
-        if isinstance(changed, torch.Tensor) and changed.is_floating_point():
-            changed.copy_(self._nudged(changed, near_zero_too=name.rstrip("_") not in _KEEPS_ZEROS))
+        written, moved = written_arguments(op), list(args)
+        for position, arg in enumerate(args[: _NUDGED_OPERANDS.get(name)]):
+            if position not in written:
+                moved[position] = self._nudged(arg, (_scale(arg) or 1) if name in _CHOOSES else 0)
+        result = op(*moved, **kwargs)
+        changed = [args[position] if position < len(args) else kwargs.get(key) for position, key in written.items()]
+        for tensor in filter(_rounds, changed or [result]):
+            tensor.copy_(self._nudged(tensor, self._floor(op, args, tensor)))
         return result

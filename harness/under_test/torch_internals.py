@@ -264,8 +264,10 @@ def op_name(op: Any) -> str:
     return op._schema.name.removeprefix("aten::")
 
 
-def mutates(op: Any) -> bool:
-    return op._schema.is_mutable
+def written_arguments(op: Any) -> dict[int, str]:
+    """Their names, by position."""
+    arguments = enumerate(op._schema.arguments)
+    return {position: each.name for position, each in arguments if each.alias_info and each.alias_info.is_write}
 
 
 def returns_alias(op: Any) -> bool:

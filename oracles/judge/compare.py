@@ -1,7 +1,7 @@
 """When two observed values count as the same, for generated programs and for a user's model alike."""
 
 import decimal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,12 @@ NONE_NESS = "None-ness"
 TOLERANCE = {str(name): dtype.tolerance for name, dtype in DTYPES.items()}
 # Compiled code may also be this many times as far from the baseline as eager is, or as rounding noise moves it.
 SLACK = 4
-NOISE_SAMPLES = 12
+# Twelve with noise, after one without.
+NOISE_RUNS = 13
+# A difference of more than this share of a tensor may be a real error, even where rounding explains it.
+DOUBT = 0.02
+# A tensor with no larger number may be what cancellation left of zeros, which have no shares.
+_ZERO = 1e-9
 # A tolerance has three digits, so that a repro can print the very number.
 _THREE_DIGITS = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
 
@@ -31,8 +36,8 @@ class Baseline(NamedTuple):
     float64: Observed
     # The coarsest that any op rounds to.
     dtype: str
-    # The value in float64 runs that round at random as `dtype` might. They are slow, so they run only on demand.
-    noisy: Callable[[], Iterable[Observed]]
+    # The value in float64 runs that, after the first, round at random as `dtype` might. They run only on demand.
+    noisy: Callable[[], Sequence[Observed]]
     # No op rounds, so nothing excuses a difference.
     exact: bool = False
 
@@ -42,6 +47,8 @@ class Comparison(NamedTuple):
     tolerance: Tolerance = Tolerance()
     # It was beyond the tolerance, and rounding noise explains that.
     is_noise: bool = False
+    # It passed, but with a difference that a real error of a few percent could be hiding in.
+    in_doubt: bool = False
 
 
 def compare(compiled: Observed, baseline: Baseline, kind: Kind, quality: str = "", unsettled: str = "") -> Comparison:
@@ -50,43 +57,71 @@ def compare(compiled: Observed, baseline: Baseline, kind: Kind, quality: str = "
         return Comparison(Symptom("metadata" if form in ("shape", "dtype") else kind, form, unsettled=unsettled))
     if quality:
         return Comparison(None)
-    comparison = _compare_numbers(compiled, baseline, kind)
+    comparison = _compare_numbers(compiled, _reference(baseline), baseline, kind)
     if comparison.symptom is None and not comparison.is_noise and (compiled is None) != (baseline.eager is None):
         return Comparison(Symptom("gradient", NONE_NESS, unsettled=NONE_AGAINST_ZERO))
     return comparison
 
 
-def _compare_numbers(compiled: Observed, baseline: Baseline, kind: Kind) -> Comparison:
-    eager = baseline.eager
-    reference = eager if difference_in_form(baseline.float64, eager, dtypes=False) else baseline.float64
+def compare_with(compiled: Observed, independent: Observed, baseline: Baseline, kind: Kind) -> Comparison:
+    """The same rule and the same allowance for rounding, about another party's answer in place of eager's."""
+    if form := difference_in_form(compiled, independent, dtypes=False):
+        return Comparison(Symptom(kind, form))
+    if difference_in_form(independent, _reference(baseline), dtypes=False):
+        baseline = Baseline(independent, independent, baseline.dtype, list, baseline.exact)
+    return _compare_numbers(compiled, independent, baseline, kind)
+
+
+def _reference(baseline: Baseline) -> Observed:
+    return baseline.eager if difference_in_form(baseline.float64, baseline.eager, dtypes=False) else baseline.float64
+
+
+def _compare_numbers(compiled: Observed, right: Observed, baseline: Baseline, kind: Kind) -> Comparison:
+    eager, reference = baseline.eager, _reference(baseline)
     # After an overflow, what becomes of infinities depends on the order of evaluation.
     finite = np.isfinite(gap(eager, reference))
-    error, eagers_error, size = (np.where(finite, gap(value, reference), 0) for value in (compiled, eager, None))
+    pairs = (compiled, right), (compiled, eager), (eager, reference), (None, right)
+    error, from_eager, eagers_error, size = (np.where(finite, gap(*pair), 0) for pair in pairs)
     relative = 0 if baseline.exact else TOLERANCE[baseline.dtype]
-    # Gradients may all be far below 1.
     absolute = _rounded_down(relative * min(1, size.max(initial=0)) + SLACK * eagers_error.max(initial=0))
+    in_doubt = min(_share(error, size), _share(from_eager, size)) > DOUBT
     if (error <= absolute + relative * size).all():
-        return Comparison(None)
-    noise = 0 if baseline.exact else noise_around(reference, baseline.noisy(), finite)
+        nothing_compared = kind == "gradient" and finite.size > 0 and not finite.any()
+        return Comparison(None, in_doubt=in_doubt or nothing_compared)
+    noise = 0 if baseline.exact else noise_in(baseline.noisy(), reference, finite)
     if error.max() <= noise:
-        return Comparison(None, is_noise=True)
+        return Comparison(None, is_noise=True, in_doubt=in_doubt)
     return Comparison(Symptom(kind), Tolerance(absolute, relative, noise))
 
 
-def noise_around(value: Observed, noisy: Iterable[Observed], where: np.ndarray | bool = True) -> float:
-    """How far from `value` rounding may land. A noisy run that overflows would explain anything, so it is left out."""
-    comparable = [other for other in noisy if not difference_in_form(other, value, dtypes=False)]
-    moves = [np.where(where, gap(other, value), 0).max(initial=0) for other in comparable]
+def share_off(value: Observed, reference: Observed) -> float:
+    """The largest difference as a share of the reference's largest number, where that is finite."""
+    size = gap(None, reference)
+    return _share(*(np.where(np.isfinite(size), each, 0) for each in (gap(value, reference), size)))
+
+
+def _share(error: np.ndarray, size: np.ndarray) -> float:
+    largest = size.max(initial=0)
+    return float(error.max(initial=0) / (largest if largest > _ZERO else 1))
+
+
+def between_references(independent: Observed, exact: bool) -> Tolerance:
+    """For eager in float64 against JAX, whose formulas may leave a little more of what cancels."""
+    relative = 0 if exact else TOLERANCE["float64"]
+    return Tolerance(_rounded_down(relative * np.clip(gap(None, independent).max(initial=0), 1e-3, 1)), relative)
+
+
+def noise_in(runs: Sequence[Observed], like: Observed, where: np.ndarray | bool = True) -> float:
+    """How far rounding may move a value from the first run. One that overflows would explain anything."""
+    if not runs or difference_in_form(runs[0], like, dtypes=False):
+        return 0
+    comparable = [run for run in runs[1:] if not difference_in_form(run, like, dtypes=False)]
+    moves = [np.where(where, gap(run, runs[0]), 0).max(initial=0) for run in comparable]
     return _rounded_down(SLACK * max(filter(np.isfinite, moves), default=0))
 
 
 def _rounded_down(number: float) -> float:
     return float(_THREE_DIGITS.create_decimal(str(number)))
-
-
-def precision(program: Program) -> str:
-    """The coarsest dtype that it rounds to."""
-    return "bfloat16" if "autocast" in program.settings.flags else max(dtypes(program), key=TOLERANCE.__getitem__)
 
 
 def numbers(value: Observed) -> np.ndarray:

@@ -14,9 +14,11 @@ from ...strategies.ir.steps import Call, calls, walk
 from ...strategies.ops import OPS
 from ..render.caller import Data
 from . import compare
-from .compare import NONE_NESS, SLACK, TOLERANCE, Baseline, difference_in_form, differs, gap, numbers
+from .compare import DOUBT, NONE_NESS, SLACK, TOLERANCE, Baseline, Comparison, difference_in_form, differs, gap, numbers
+from .doubt import Doubts, doubt_of, note_doubts
 from .jax_oracle import JaxOracle
 from .observations import Observation
+from .precision import is_coarse, precision
 from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom, Tolerance, Verdict
 
 TIE = "subgradient at an exact tie"
@@ -33,7 +35,7 @@ class Evidence:
     data: list[Data]
     eager: list[Run]
     float64: list[Run]
-    # Float64 runs of a trial in which every op rounds at random as a dtype might; without checkpoints if asked.
+    # Float64 runs of a trial where, after the first, every op rounds as a dtype might; without checkpoints if asked.
     noisy: Callable[[int, str, bool], list[Run]]
     compiled: Sequence[Run] = ()
     jax: JaxOracle | None = None
@@ -78,9 +80,13 @@ def _judge(evidence: Evidence) -> Verdict:
             return Verdict(unsupported=run.failure.unsupported)
         if run.failure:
             return Verdict([_failed(run.failure, "eager", trial)])
+    doubts: Doubts = {}
     for trial in range(len(evidence.data)):
-        _Trial(evidence, trial, verdict).judge()
-    _set_ties_apart(evidence.program, verdict)
+        _Trial(evidence, trial, verdict, doubts).judge()
+    _set_ties_apart(evidence.program, verdict, doubts)
+    if evidence.compiled and not evidence.compiled[0].failure:
+        verdict.needs_widening = is_coarse(precision(evidence.program))
+        note_doubts(verdict, doubts)
     order = {observation.name: position for position, observation in enumerate(evidence.watched)}
     verdict.mismatches.sort(key=lambda m: _position(m, order))
     return verdict
@@ -96,7 +102,7 @@ def _failed(failure: Failure, party: Party, trial: int) -> Mismatch:
     return Mismatch(Symptom(failure.kind, failure.site, party == "eager"), party, trial, failure=failure)
 
 
-def _set_ties_apart(program: Program, verdict: Verdict) -> None:
+def _set_ties_apart(program: Program, verdict: Verdict, doubts: Doubts) -> None:
     """Integers tie often. A backward that differs only on them has chosen another subgradient."""
     ungraded = {"forward", "backward", "no_grad"}
     if not any(
@@ -106,8 +112,10 @@ def _set_ties_apart(program: Program, verdict: Verdict) -> None:
     without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
     for mismatch in list(verdict.mismatches):
         stepped = having("trains").intersection(program.schedule.actions)
-        in_backward = mismatch.observation and (mismatch.observation.phase == "backward" or stepped)
-        if in_backward and mismatch.symptom not in without_ties and not mismatch.symptom.detail:
+        if not (seen := mismatch.observation) or mismatch.symptom.detail or mismatch.symptom in without_ties:
+            continue
+        if seen.phase == "backward" or stepped:
+            doubts.pop((seen.name, mismatch.trial), None)
             verdict.mismatches = [other for other in verdict.mismatches if other is not mismatch]
             verdict.unsettled.setdefault(TIE, _as_case_of(TIE, mismatch))
 
@@ -117,9 +125,9 @@ def _as_case_of(question: str, mismatch: Mismatch) -> Mismatch:
 
 
 class _Trial:
-    def __init__(self, evidence: Evidence, trial: int, verdict: Verdict) -> None:
-        self.evidence, self.trial, self.verdict = evidence, trial, verdict
-        self.dtype = compare.precision(evidence.program)
+    def __init__(self, evidence: Evidence, trial: int, verdict: Verdict, doubts: Doubts) -> None:
+        self.evidence, self.trial, self.verdict, self.doubts = evidence, trial, verdict, doubts
+        self.dtype = precision(evidence.program)
         self.eager = evidence.eager[trial].values
         self.float64 = evidence.float64[trial].values
         self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
@@ -128,6 +136,11 @@ class _Trial:
         )
         # What eager itself is checked against: JAX, or else the program without its checkpoints.
         self.independent: dict[str, Observed] = {}
+        # The names of the values in which eager is wrong, and of those in which that could not be decided.
+        self.wrong_in_eager: set[str] = set()
+        self.disputed: set[str] = set()
+        # An infinity can spoil finite values too: compiled code may multiply it by a zero where eager skips it.
+        self.overflows = not (_finite(self.eager) and _finite(self.float64))
         self.noisy = functools.cache(functools.partial(evidence.noisy, trial))
 
     def judge(self) -> None:
@@ -138,71 +151,122 @@ class _Trial:
                 self.verdict.unsupported = failure.unsupported
             else:
                 self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
-        # An infinity can spoil finite values too: compiled code may multiply it by a zero where eager skips it.
-        if not _finite(self.eager) or not _finite(self.float64):
-            return
+        if _finite(self.float64):
+            self.independent = self._independent()
+        for observation in self.evidence.watched:
+            if observation.name in self.independent:
+                self._judge_eager(observation)
+        for observation in self.evidence.watched:
+            if observation.name in self.compiled.values:
+                self._judge_compiled(observation)
+
+    def _independent(self) -> dict[str, Observed]:
         if self.evidence.jax:
-            self.independent = self.evidence.jax.run(self.evidence.data[self.trial])
-            if not _finite(self.independent):
-                self.independent, self.verdict.jax_abstained = {}, "JAX's result is not finite"
+            if _finite(values := self.evidence.jax.run(self.evidence.data[self.trial])):
+                return values
+            self.verdict.jax_abstained = "JAX's result is not finite"
         elif self.evidence.without_checkpoints:
             plain = self.evidence.without_checkpoints[self.trial].values
             numeric = [o.name for o in self.evidence.watched if o.kind in ("output", "gradient") and o.jax]
-            self.independent = {name: plain[name] for name in numeric if name in plain}
-        for observation in self.evidence.watched:
-            eager_is_wrong = observation.name in self.independent and self._judge_eager(observation)
-            if observation.name in self.compiled.values and not eager_is_wrong:
-                self._judge_compiled(observation)
+            return {name: plain[name] for name in numeric if name in plain}
+        return {}
 
-    def _judge_eager(self, observation: Observation) -> bool:
-        """Whether it is wrong, which is then reported."""
+    def _judge_eager(self, observation: Observation) -> None:
         name = observation.name
         float64, independent = self.float64[name], self.independent[name]
         self.verdict.jax_checked |= observation.kind == "gradient" and self.evidence.jax is not None
-        allowed, noise = 0 if self.exact else TOLERANCE["float64"], 0
+        tolerance = compare.between_references(independent, self.exact)
         form = difference_in_form(float64, independent, dtypes=False)
         if not form:
-            if not differs(float64, independent, allowed, allowed):
-                return False
-            noise = self._noise_of_float64(name)
-            if gap(float64, independent).max() <= noise:
+            if not differs(float64, independent, tolerance.absolute, tolerance.relative):
+                return
+            tolerance = tolerance._replace(noise=self._noise_of_float64(name))
+            if gap(float64, independent).max() <= tolerance.noise:
                 self.verdict.ill_conditioned = True
-                return False
-            if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
-                self.verdict.jax_abstained = "finite differences do not confirm JAX's gradient"
-                return False
-            if self._is_at_chance_tie(observation):
-                self.verdict.jax_abstained = "two numbers tie by chance"
-                return False
-        compiled = self.compiled.values.get(name, independent)
-        compiled_is_right = not difference_in_form(compiled, independent, dtypes=False) and (
-            form or gap(compiled, independent).max(initial=0) < gap(compiled, float64).max(initial=0)
-        )
-        symptom = Symptom(observation.kind, form or "", in_eager=True)
-        self._report(observation, symptom, "eager" if compiled_is_right else "both", Tolerance(allowed, allowed, noise))
-        return True
+                return
+            if reason := self._reason_to_abstain(observation):
+                self.verdict.jax_abstained = reason
+                self.disputed.add(name)
+                return
+        self.wrong_in_eager.add(name)
+        party = "both" if self._shares_eagers_mistake(observation, bool(form)) else "eager"
+        self._report(observation, Symptom(observation.kind, form or "", in_eager=True), party, tolerance)
+
+    def _reason_to_abstain(self, observation: Observation) -> str | None:
+        if observation.kind == "gradient" and not self._finite_differences_back_jax(observation):
+            return "finite differences do not confirm JAX's gradient"
+        return "two numbers tie by chance" if self._is_at_chance_tie(observation) else None
+
+    def _shares_eagers_mistake(self, observation: Observation, in_form: bool) -> bool:
+        name = observation.name
+        if name not in self.compiled.values or self._against_eager(observation).symptom:
+            return False
+        compiled, independent = self.compiled.values[name], self.independent[name]
+        return in_form or gap(compiled, self.float64[name]).max(initial=0) <= gap(compiled, independent).max(initial=0)
 
     def _noise_of_float64(self, name: str) -> float:
         if self.exact:
             return 0
-        if self.evidence.jax:
-            return compare.noise_around(self.float64[name], self._noisy_values(name, "float64"))
         # A checkpoint that reads unwritten memory would explain itself as noise.
-        return compare.noise_around(self.independent[name], self._noisy_values(name, "float64", True))
+        runs = self._noisy_values(name, "float64", without_checkpoints=self.evidence.jax is None)
+        return compare.noise_in(runs, self.independent[name])
 
     def _noisy_values(self, name: str, dtype: str, without_checkpoints: bool = False) -> list[Observed]:
-        return [run.values[name] for run in self.noisy(dtype, without_checkpoints) if name in run.values]
+        runs = self.noisy(dtype, without_checkpoints)
+        return [run.values[name] for run in runs if name in run.values] if runs and name in runs[0].values else []
+
+    def _baseline(self, name: str) -> Baseline:
+        noisy = functools.partial(self._noisy_values, name, self.dtype)
+        return Baseline(self.eager[name], self.float64[name], self.dtype, noisy, self.exact)
+
+    def _against_eager(self, observation: Observation) -> Comparison:
+        name, quality = observation.name, observation.quality
+        compiled = self.compiled.values[name]
+        if self.overflows and not quality and not difference_in_form(compiled, self.eager[name]):
+            return Comparison(None, in_doubt=True)
+        return compare.compare(compiled, self._baseline(name), observation.kind, quality, observation.unsettled)
+
+    def _against_independent(self, observation: Observation) -> Comparison:
+        name = observation.name
+        compiled, independent = self.compiled.values[name], self.independent[name]
+        return compare.compare_with(compiled, independent, self._baseline(name), observation.kind)
+
+    def _against_both(self, observation: Observation) -> Comparison:
+        """Where compiled code is right, its difference from eager is eager's mistake, and no second one."""
+        name, comparison = observation.name, self._against_eager(observation)
+        symptom = comparison.symptom
+        if not symptom or observation.quality or symptom.detail in ("dtype", NONE_NESS) or name in self.disputed:
+            return comparison
+        if name in self.independent:
+            other = self._against_independent(observation)
+            return comparison if other.symptom else other
+        if not symptom.detail and (error := self._share_off(name)) <= self._room_for_eagers_mistake:
+            return Comparison(None, in_doubt=error > DOUBT)
+        return comparison
+
+    def _share_off(self, name: str) -> float:
+        return compare.share_off(self.compiled.values[name], self.float64[name])
+
+    @functools.cached_property
+    def _room_for_eagers_mistake(self) -> float:
+        """A mistake that compiled code does not share spreads to the values that JAX has no notion of."""
+        shares = [
+            self._share_off(o.name)
+            for o in self.evidence.watched
+            if o.name in self.wrong_in_eager and o.name in self.compiled.values
+            if self._against_eager(o).symptom == Symptom(o.kind) and not self._against_independent(o).symptom
+        ]
+        # It may be a larger share of an inner value than of what that is added to.
+        return max(DOUBT, SLACK * max(shares)) if shares else -1
 
     def _judge_compiled(self, observation: Observation) -> None:
         name, kind = observation.name, observation.kind
-        noisy = functools.partial(self._noisy_values, name, self.dtype)
-        baseline = Baseline(self.eager[name], self.float64[name], self.dtype, noisy, self.exact)
-        symptom, tolerance, is_noise = compare.compare(
-            self.compiled.values[name], baseline, kind, observation.quality, observation.unsettled
-        )
-        self.verdict.ill_conditioned |= is_noise
-        if kind == "gradient" and not (symptom and symptom.kind == "metadata"):
-            self.verdict.checked |= bool(numbers(baseline.float64).any())
+        comparison = self._against_both(observation)
+        symptom, tolerance = comparison.symptom, comparison.tolerance
+        self.doubts[name, self.trial] = doubt_of(comparison)
+        self.verdict.ill_conditioned |= comparison.is_noise
+        if kind == "gradient" and not self.overflows and not (symptom and symptom.kind == "metadata"):
+            self.verdict.checked |= bool(numbers(self.float64[name]).any())
         if symptom and symptom.detail == NONE_NESS and self.evidence.program.schedule.unused:
             symptom = msgspec.structs.replace(symptom, unsettled=UNUSED_OUTPUT)
         if symptom:
@@ -251,12 +315,12 @@ class _Trial:
         evidence, name = self.evidence.materialized, observation.name
         if evidence is None or name not in evidence.float64[self.trial].values:
             return False
-        other = _Trial(replace(evidence, compiled=self.evidence.compiled), self.trial, Verdict())
+        other = _Trial(replace(evidence, compiled=self.evidence.compiled), self.trial, Verdict(), {})
         references = other.float64[name], self.float64[name]
         if not difference_in_form(*references) and not gap(*references).any():
             return False
-        other._judge_compiled(observation)
-        return not other.verdict.mismatches
+        symptom = other._against_eager(observation).symptom
+        return not other.overflows and (symptom is None or bool(symptom.unsettled))
 
 
 def _finite(values: dict[str, Observed]) -> bool:

@@ -119,6 +119,11 @@ class Verdict:
     ill_conditioned: bool = False
     # Rounding is too wide to tell right from wrong, so it is not `checked`.
     inconclusive: bool = False
+    # Rounding could hide an error that a wider dtype would show.
+    needs_widening: bool = False
+    # In every trial, compiled code is much further off than eager. A fault of this dtype alone would look so, and
+    # therefore a pass in a wider one settles nothing.
+    only_noise_excuses: bool = False
     # The compiler really produced a graph, whether or not a gradient was compared.
     compiled: bool = False
     checked: bool = False

@@ -1,10 +1,14 @@
 """Each false alarm that has been met is a case here."""
 
+import math
+
 import pytest
 from builders import call, chain, function, program
 
+from gradsift.harness.report.repro import run_script
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
+from gradsift.harness.run.widening import check_widening
 from gradsift.oracles.judge.compare import NONE_AGAINST_ZERO
 from gradsift.oracles.judge.judge import TIE
 from gradsift.oracles.judge.verdict import Symptom
@@ -219,3 +223,85 @@ def test_a_cast_may_round_once_or_twice_but_not_the_wrong_way(planted):
         steps = [call("fill_ c1", value=value), call("t1 = via_float16 c1"), call("t2 = mul x1 t1")]
         verdict = checker.check(Case(program(*steps, outputs="t2", inputs=("x1", "c1")), EAGER))
         assert bool(verdict.mismatches) == wrong and verdict.ill_conditioned != wrong
+
+
+# The backward of each op in FACTORS is scaled, after the partitioner. With a dtype, only there.
+SCALES_BACKWARD = """
+import torch
+from torch._functorch import partitioners
+
+aten, extract = torch.ops.aten, partitioners._extract_fwd_bwd_modules
+FACTORS = {
+    aten.hardsigmoid_backward.default: (-1, None),
+    aten.tanh_backward.default: (1.001, None),
+    aten.sigmoid_backward.default: (1.12, torch.bfloat16),
+    aten.cos.default: (1.5, torch.bfloat16),
+}
+
+def scaled(*args, **kwargs):
+    forward, backward = extract(*args, **kwargs)
+    for node in list(backward.graph.nodes):
+        factor, dtype = FACTORS.get(node.target, (None, None))
+        if factor and dtype in (None, node.meta["val"].dtype):
+            with backward.graph.inserting_after(node):
+                wrong = backward.graph.call_function(aten.mul.Tensor, (node, factor))
+            wrong.meta = dict(node.meta)
+            node.replace_all_uses_with(wrong, lambda user: user is not wrong)
+    backward.recompile()
+    return forward, backward
+
+partitioners._extract_fwd_bwd_modules = scaled
+"""
+# Eager's derivative of tanh is 1% too large, and Inductor's decomposition of it is right.
+WRONG_ONLY_IN_EAGER = """
+import torch
+
+library = torch.library.Library("aten", "IMPL")
+library.impl("tanh_backward", lambda grad, result: grad * (1 - result * result) * 1.01, "CPU")
+"""
+
+
+def parties(verdict):
+    return {(mismatch.symptom.kind, mismatch.wrong_party) for mismatch in verdict.mismatches}
+
+
+def test_a_mistake_of_eagers_is_no_second_mismatch_with_or_without_jax(planted):
+    checker = planted(WRONG_ONLY_IN_EAGER).checker
+    case = Case(chain("tanh"), BackendConfig("aot_eager_decomp_partition"))
+    assert parties(checker.check(case)) == {("gradient", "eager")}
+    assert checker.check(case, with_jax=False).checked and not checker.check(case, with_jax=False).mismatches
+
+
+def test_neither_eagers_mistake_nor_rounding_hides_a_wrong_gradient(planted):
+    worker = planted(SCALES_BACKWARD)
+    checker, case = worker.checker, Case(chain("hardsigmoid"), AOT)
+    assert parties(checker.check(case)) == {
+        ("gradient", "compiled"),
+        *parties(checker.check(Case(case.program, EAGER))),
+    }
+    assert parties(checker.check(case, with_jax=False)) == {("gradient", "compiled")}
+
+    def checks(*ops, scale=1):
+        steps = [*chain(*ops).steps, call(f"t99 = scale t{len(ops)}", value=scale)]
+        return check_widening(checker, Case(program(*steps, outputs="t99", dtype="bfloat16"), AOT))
+
+    # A fault of bfloat16 alone shows there, however small the gradient is.
+    assert parties(checks("sin", "tanh", scale=1e-6)[0].verdict) == {("gradient", "compiled")}
+    # Noise excuses a smaller one, which the pass in float32 does not settle.
+    narrow, wide = (check.verdict for check in checks("sigmoid", *["neg"] * 8))
+    assert narrow.inconclusive and wide.checked and not (narrow.checked or narrow.mismatches or wide.mismatches)
+
+    narrow, wide = checks("tanh")
+    assert not narrow.verdict.mismatches and parties(wide.verdict) == {("gradient", "compiled")}
+    assert wide.case.program.dtype == "float32" and wide.history[-1] == narrow.case
+    pending = worker.check(narrow.case.program, "aot", [], set(), math.inf).pending
+    assert (pending.finding.kind, pending.finding.program.dtype) == ("gradient", "float32")
+    assert run_script(checker.launcher, {"repro.py": pending.files["repro.py"].decode()}).returncode == 1
+
+
+def test_a_wider_dtype_settles_an_overflow(checker):
+    steps = [call("t1 = scale x1", value=1e-6), call("t2 = scale t1", value=1e6)]
+    narrow, wide = check_widening(checker, Case(program(*steps, outputs="t2", dtype="float16"), AOT))
+    assert checker.check(narrow.case).inconclusive and not checker.check(narrow.case).checked
+    assert narrow.verdict.checked and narrow.verdict.jax_checked and wide.verdict.checked
+    assert not narrow.verdict.inconclusive

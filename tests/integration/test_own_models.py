@@ -12,22 +12,25 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import checkpoint
 
 from gradsift.harness import ModelMismatch, check_model
-from gradsift.harness.own_model.copying import Copy
+from gradsift.harness.own_model.copying import Copy, Variant
 
 pytestmark = pytest.mark.slow
 
 aten = torch.ops.aten
 
 
-@torch._dynamo.register_backend
-def slightly_wrong_cos(module, inputs):
+def register_wrong_cos(name, factor):
     def rewrite(graph, _):
         for node in graph.graph.find_nodes(op="call_function", target=aten.cos.default):
-            node.target = lambda x: x.cos() * 1.001
+            node.target = lambda x: x.cos() * factor(x.dtype)
         graph.recompile()
         return make_boxed_func(graph)
 
-    return aot_autograd(fw_compiler=rewrite)(module, inputs)
+    torch._dynamo.register_backend(aot_autograd(fw_compiler=rewrite), name)
+
+
+register_wrong_cos("slightly_wrong_cos", lambda _: 1.001)
+register_wrong_cos("wrong_cos_in_bfloat16", lambda dtype: 1.15 if dtype == torch.bfloat16 else 1)
 
 
 def mismatch(model, *args, **how):
@@ -44,7 +47,7 @@ def test_a_copy_keeps_strides_aliases_views_and_history():
     whole = some(3, 4).clone()
     tied = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     tied[1].weight = tied[0].weight
-    copy = Copy(tied, (whole, whole[1:, ::2], whole.detach()), {}, widen=True)
+    copy = Copy(tied, (whole, whole[1:, ::2], whole.detach()), {}, Variant(torch.float64))
     base, view, detached = copy.args
     assert (view._base is base, view.stride(), view.storage_offset()) == (True, (4, 2), 4)
     assert base.dtype == torch.float64 and base.equal(whole.double()) and not base.is_leaf
@@ -111,3 +114,101 @@ def test_what_a_callable_holds_is_compared_even_when_it_is_small():
     weight = nn.Parameter(torch.ones(3))
     model = functools.partial(lambda w, x: (w * x).sin() * 1e-3, weight)
     assert "outside leaf" in str(mismatch(model, torch.ones(3), backend="slightly_wrong_cos"))
+
+
+@torch._dynamo.register_backend
+def rounding_up(module, inputs):
+    """Correct to an ulp, and otherwise than eager."""
+    for node in module.graph.find_nodes(op="call_method", target="exp"):
+        node.op, node.target = "call_function", lambda x: x.exp() * (1 + torch.finfo(x.dtype).eps)
+    module.recompile()
+    return module
+
+
+class ThroughFloat32(nn.Module):
+    def forward(self, x):
+        return x.float().to(x.dtype)
+
+
+def under_autocast(x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return (x @ x).sin()
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype"), [(torch.sin, torch.bfloat16), (torch.sin, torch.float16), (under_autocast, torch.float32)]
+)
+def test_an_error_that_16_bits_hide_is_found_in_float64(model, dtype):
+    x = some(4, 4).detach().to(dtype).requires_grad_()
+    found = mismatch(model, x, backend="slightly_wrong_cos", compiled_autograd=False)
+    assert (found.kind, found.stage) == ("gradient", "backend") and "in float64" in str(found)
+    check_model(model, x, pipeline="aot", compiled_autograd=False)
+
+
+def test_a_model_that_does_not_run_in_float64_is_widened_to_float32():
+    def model(x):
+        assert x.dtype != torch.float64
+        return x.sin()
+
+    with pytest.warns(UserWarning, match="does not run in float64"):
+        found = mismatch(model, some(5).detach().bfloat16().requires_grad_(), backend="slightly_wrong_cos")
+    assert "in float32" in str(found)
+
+
+def test_what_only_noise_excuses_does_not_pass_because_float64_does():
+    def model(x):
+        for _ in range(8):
+            x = x * 1.01
+        return x.sin()
+
+    x = (some(8).detach() / 4).bfloat16().requires_grad_()
+    with pytest.raises(ValueError, match=r"cannot tell whether gradient of args\[0\]"):
+        check_model(model, x, pipeline="aot", backend="wrong_cos_in_bfloat16", compiled_autograd=False)
+
+
+def test_a_kink_is_settled_on_nearby_numbers_and_refused_where_it_stays():
+    how = {"pipeline": "aot", "backend": "rounding_up", "compiled_autograd": False}
+    x = some(4).detach().double().requires_grad_()
+    check_model(lambda x, edge: (x.exp() - edge).relu(), x, x.detach().exp(), **how)
+    with pytest.raises(ValueError, match="cannot tell"):
+        check_model(lambda x: (x.exp() - torch.exp(x.detach())).relu(), x, **how)
+
+
+@pytest.mark.parametrize("middle", [nn.Identity(), nn.Dropout(), ThroughFloat32()], ids=["plain", "random", "cast"])
+def test_a_gradient_that_is_zero_but_for_rounding_is_no_reason_to_refuse(middle):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
+    model.insert(2 if isinstance(middle, nn.Dropout) else 1, middle)
+    check_model(model, some(9, 3), pipeline="aot", backend="aot_eager_decomp_partition", compiled_autograd=False)
+
+
+def test_gradients_that_are_all_nan_are_no_pass():
+    with pytest.raises(ValueError, match="cannot tell"):
+        check_model(lambda x: (-1 - x.square()).sqrt(), some(2), pipeline="aot", compiled_autograd=False)
+
+
+def test_a_missing_conjugate_is_found():
+    @torch._dynamo.register_backend
+    def conjugating(module, inputs):
+        return aot_autograd(
+            fw_compiler=lambda graph, _: make_boxed_func(graph),
+            bw_compiler=lambda graph, _: make_boxed_func(lambda *args: graph(*(a.conj_physical() for a in args))),
+        )(module, inputs)
+
+    x = some(3).detach().to(torch.complex64).requires_grad_()
+    assert mismatch(lambda x: 2 * x, x, backend="conjugating", compiled_autograd=False).kind == "gradient"
+
+
+def test_a_mistake_that_every_dispatch_mode_shares_is_not_taken_for_noise():
+    class TwoFormulas(torch.autograd.Function):
+        """As the backward of a complex `pinv` does, it takes another formula under any mode."""
+
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * (1.01 if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() else 1)
+
+    assert mismatch(lambda x: TwoFormulas.apply(x), some(3).detach().double().requires_grad_()).kind == "gradient"

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 from builders import call, chain, program
+from msgspec.structs import replace
 
 from gradsift.harness.under_test.noise import RoundingNoise
-from gradsift.oracles.judge.compare import NONE_AGAINST_ZERO, NONE_NESS, Baseline, compare
+from gradsift.oracles.judge.compare import NOISE_RUNS, NONE_AGAINST_ZERO, NONE_NESS, Baseline, compare
 from gradsift.oracles.judge.judge import TIE, Evidence, judge
 from gradsift.oracles.judge.observations import Observation
+from gradsift.oracles.judge.precision import widened
 from gradsift.oracles.judge.verdict import Run, Symptom, Tensor, Tolerance
 from gradsift.strategies.ir.data import TRIALS, holds_integers
+from gradsift.strategies.ir.program import Input, Settings, dtypes
 
 WRONG = Symptom("gradient")
 INF, NAN = np.inf, np.nan
@@ -20,8 +23,9 @@ def tensor(numbers, dtype="float32"):
     return None if numbers is None else Tensor(np.array(numbers, dtype=np.float64), dtype)
 
 
-def compared(compiled, float64, eager=None, noisy=(), dtype="float32", exact=False):
-    baseline = Baseline(tensor(eager or float64), tensor(float64, "float64"), dtype, lambda: map(tensor, noisy), exact)
+def compared(compiled, float64, eager=None, noisy=(), dtype="float32", exact=False, quiet=None):
+    runs = [tensor(run) for run in (quiet or float64, *noisy)]
+    baseline = Baseline(tensor(eager or float64), tensor(float64, "float64"), dtype, lambda: runs, exact)
     return compare(tensor(compiled), baseline, "gradient")
 
 
@@ -39,6 +43,7 @@ EXCUSES = {
     "eager is off too": ([1, 2.0039], [1, 2.0042], given(float64=[1, 2], eager=[1.001, 2])),
     "noise moves it": ([1.039], [1.041], given(float64=[1], noisy=[[1.001], [0.99]])),
     "noise moves a zero": ([3e-7], [5e-7], given(float64=[0], noisy=[[1e-7]])),
+    "the mode alone moves it": ([1.039], [1.041], given(float64=[1], quiet=[2], noisy=[[2.01]])),
     "one noisy run overflows": ([1.039], [1.041], given(float64=[1], noisy=[[INF], [NAN], [1.01]])),
     "one noisy run has another shape": ([1.039], [1.041], given(float64=[1], noisy=[[5, 5], [1.01]])),
     "eager overflows in one element": ([NAN, 1], [INF, 1.0001], given(float64=[1e40, 1], eager=[INF, 1])),
@@ -68,9 +73,73 @@ def test_noise_is_run_only_for_a_difference_and_is_counted_when_it_explains_one(
 
 def test_noise_moves_masked_attention_a_little():
     scores, mask = torch.ones(8, 8, dtype=torch.float64), torch.full((8, 8), -INF, dtype=torch.float64).triu(1)
-    with RoundingNoise(torch.float32, 0):
+    with RoundingNoise(torch.float32, 1):
         noisy = (scores + mask).softmax(-1)
     assert 0 < (noisy - (scores + mask).softmax(-1)).abs().max() < 1e-5
+
+
+def moved_by_noise(function, dtype):
+    runs = []
+    for sample in range(NOISE_RUNS):
+        with RoundingNoise(dtype, sample):
+            runs.append(function())
+    assert runs[0].equal(function())
+    return float(max((run - runs[0]).abs().max() for run in runs) / runs[0].abs().max()) / torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("size", [1, 1e-6, 1e-12])
+def test_noise_in_a_gradient_is_a_few_ulps_however_small_that_is(dtype, size):
+    def gradient():
+        x = torch.linspace(0.1, 0.6, 6, dtype=torch.float64).view(2, 3).requires_grad_()
+        return torch.autograd.grad(x.tanh().triu()[:, 1:], x, torch.full((2, 2), size, dtype=torch.float64))[0]
+
+    assert 1 < moved_by_noise(gradient, dtype) < 25
+
+
+def test_noise_allows_for_a_detour_through_one_in_float32_and_no_narrower():
+    small = torch.full((4,), 1e-4, dtype=torch.float64)
+    assert moved_by_noise(small.expm1, torch.float32) > 1e4
+    assert moved_by_noise(small.expm1, torch.bfloat16) < 5
+
+
+def test_noise_moves_complex_numbers():
+    assert 1 < moved_by_noise(torch.tensor([1 + 2j], dtype=torch.complex128).square, torch.float32) < 25
+
+
+def test_noise_keeps_a_write_to_any_argument_and_leaves_the_others_alone():
+    ones = torch.ones(3, dtype=torch.float64)
+
+    def written():
+        torch.mul(ones, 2, out=(total := torch.zeros_like(ones)))
+        add_to(ones, total)
+        return total
+
+    @torch.library.custom_op("test_judge::add_to", mutates_args=["total"])
+    def add_to(value: torch.Tensor, total: torch.Tensor) -> None:
+        total += value
+
+    assert 1 < moved_by_noise(written, torch.float32) < 25 and (ones == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("compiled", "baseline", "in_doubt"),
+    [
+        ([1.01], given(float64=[1], dtype="bfloat16"), False),
+        ([1.03], given(float64=[1], dtype="bfloat16"), True),
+        ([1.03e-6], given(float64=[1e-6], dtype="bfloat16"), True),
+        ([1.3], given(float64=[1], eager=[0.9]), True),
+        ([1.3], given(float64=[1], eager=[1.3]), False),
+        ([1.3], given(float64=[1], noisy=[[1.1]]), True),
+        ([1.001], given(float64=[1], noisy=[[2]]), False),
+        ([1e-7], given(float64=[1e-17], eager=[-1e-7]), False),
+        ([0.5], given(float64=[0], noisy=[[0.5]]), True),
+        ([NAN], given(float64=[NAN]), True),
+    ],
+)
+def test_an_excused_difference_of_a_few_percent_leaves_doubt(compiled, baseline, in_doubt):
+    comparison = compared(compiled, **baseline)
+    assert (comparison.symptom, comparison.in_doubt) == (None, in_doubt)
 
 
 def test_the_tolerance_is_reported_and_rounded_down():
@@ -99,17 +168,25 @@ def test_anything_but_numbers_must_be_as_in_eager(compiled, eager, quality, symp
     assert compare(compiled, Baseline(eager, eager, "float32", list), "effect", quality).symptom == symptom
 
 
-def verdict(model, compiled, eager=1, without_checkpoints=None, noisy=()):
-    """Of one gradient. `compiled` has a number for each trial."""
+def verdict(model, compiled, eager=1, without_checkpoints=None, noisy=(), float64=None, beside=None):
+    """Of one gradient, which `compiled` has for each trial. `beside` is one that JAX lacks, and that is 1 in eager."""
 
-    def runs(numbers):
-        return [Run({"grad": tensor([number])}) for number in numbers]
+    def runs(numbers, other=1):
+        return [Run({"grad": tensor([number]), "retained": tensor([other])}) for number in numbers]
 
     watched = [Observation(name="grad", kind="gradient", phase="backward", torch="grad", jax="grad")]
-    eagerly, other = runs([eager] * TRIALS), runs([without_checkpoints] * TRIALS) if without_checkpoints else ()
+    watched += [Observation("retained", "gradient", "backward", "retained", None)] if beside else []
+    float64 = float64 or eager
+    references, noise = (runs([eager] * TRIALS), runs([float64] * TRIALS)), runs([float64, *noisy])
+    plain = runs([without_checkpoints] * TRIALS) if without_checkpoints else ()
+    data = [{}] * TRIALS
     return judge(
-        Evidence(model, watched, [{}] * TRIALS, eagerly, eagerly, lambda *_: runs(noisy), runs(compiled), None, other)
+        Evidence(model, watched, data, *references, lambda *_: noise, runs(compiled, beside or 1), None, plain)
     )
+
+
+def blamed(verdict):
+    return [(m.observation.name, m.wrong_party) for m in verdict.mismatches if m.trial == 0]
 
 
 def test_a_program_is_held_to_the_same_rule():
@@ -127,7 +204,51 @@ def test_a_tie_excuses_a_gradient_only_on_integers():
     assert verdict(model, [number + 1e-6 for number in on_integers]).mismatches
 
 
-@pytest.mark.parametrize(("compiled", "party"), [(2, "eager"), (1, "both")])
-def test_the_independent_result_says_whether_compiled_code_shares_eagers_mistake(compiled, party):
-    mismatch = verdict(chain("sin"), [compiled] * TRIALS, without_checkpoints=2).mismatches[0]
-    assert (mismatch.symptom.in_eager, mismatch.wrong_party) == (True, party)
+@pytest.mark.parametrize(("compiled", "parties"), [(2, ["eager"]), (1, ["both"]), (-2, ["eager", "compiled"])])
+def test_every_pair_is_judged_and_one_mistake_is_one_mismatch(compiled, parties):
+    found = verdict(chain("sin"), [compiled] * TRIALS, without_checkpoints=2)
+    assert blamed(found) == [("grad", party) for party in parties] and found.checked
+    assert found.mismatches[0].symptom.in_eager
+
+
+def test_eagers_mistake_does_not_widen_the_tolerance_of_compiled_code():
+    assert ("grad", "compiled") in blamed(verdict(chain("sin"), [2 + 1e-7] * TRIALS, without_checkpoints=2))
+
+
+@pytest.mark.parametrize(
+    ("compiled", "beside", "wrong"), [(1 + 1e-8, 1 + 1e-6, False), (1 + 1e-8, 1.1, True), (1, 1 + 1e-6, True)]
+)
+def test_eagers_mistake_spreads_a_little_to_what_only_pytorch_has(compiled, beside, wrong):
+    found = verdict(chain("sin"), [compiled] * TRIALS, without_checkpoints=1 + 1e-8, beside=beside)
+    assert (("retained", "compiled") in blamed(found)) == wrong
+
+
+def test_a_small_gradient_of_eagers_is_judged_too():
+    assert blamed(verdict(chain("sin"), [1e-8] * TRIALS, eager=1e-8, without_checkpoints=1.001e-8)) == [
+        ("grad", "both")
+    ]
+
+
+def test_an_overflow_in_a_narrow_dtype_leaves_eager_judged_and_compiled_code_in_doubt():
+    found = verdict(chain("sin", dtype="float16"), [1] * TRIALS, eager=INF, float64=1e6, without_checkpoints=2e6)
+    assert [m.symptom.in_eager for m in found.mismatches] == [True] * TRIALS
+    assert found.inconclusive and found.needs_widening and not (found.checked or found.only_noise_excuses)
+
+
+def test_a_value_is_inconclusive_only_if_no_trial_tells():
+    model = chain("sin", dtype="float32")
+    once, always = (verdict(model, compiled, noisy=[1.2]) for compiled in ([1.3, 1.3, 1], [1.3] * TRIALS))
+    assert once.checked and once.needs_widening and not once.inconclusive
+    assert always.inconclusive and always.only_noise_excuses and not always.checked
+    assert not verdict(model, [1] * TRIALS).needs_widening
+    assert verdict(chain("sin", dtype="float16"), [1] * TRIALS).needs_widening
+
+
+def test_a_program_is_widened_a_step_at_a_time():
+    autocast = program(
+        call("t1 = gram x1"), outputs="t1", dtype="float32", settings=Settings(flags=("autocast", "build_kernels"))
+    )
+    mixed = program(call("t1 = mul x1 x2"), outputs="t1", inputs=("x1", Input("x2", (2, 3), dtype="float16")))
+    assert widened(autocast) == replace(autocast, settings=Settings())
+    assert widened(chain("sin", dtype="bfloat16")) == chain("sin", dtype="float32")
+    assert dtypes(widened(mixed)) == {"float32", "float64"} and widened(widened(widened(mixed))) is None

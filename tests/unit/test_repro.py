@@ -103,7 +103,9 @@ def test_a_repro_accepts_exactly_what_the_judge_does(noise, exact):
     def tensor(error):
         return Tensor(np.array([1e-4, 0]) + error, "float32")
 
-    baseline = Baseline(tensor(0 if exact else 1.2345e-9), tensor(0), "float32", lambda: [tensor(noise)], exact)
+    baseline = Baseline(
+        tensor(0 if exact else 1.2345e-9), tensor(0), "float32", lambda: [tensor(0), tensor(noise)], exact
+    )
     model = chain("sin", dtype="float32")
     mismatch = wrong_output(model, tolerance=compare(tensor(1), baseline, "output").tolerance)
     last_line = script(model, PIPELINES["aot"], mismatch).splitlines()[-1]

@@ -14,6 +14,8 @@ class FloatType(Construct):
     tolerance: float
     # Integers up to here leave room for intermediate values that are never observed.
     exact_below: float = 0
+    # Where to check a program again when this dtype's rounding could hide an error.
+    wider: DType | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -23,8 +25,8 @@ class FloatType(Construct):
 # The plainest comes first.
 DTYPES: dict[DType, FloatType] = {
     "float64": FloatType("float64", share=9, tolerance=1e-9, exact_below=2.0**40),
-    "float32": FloatType("float32", "Single precision", share=8, tolerance=2e-5, exact_below=2.0**16),
-    "bfloat16": FloatType("bfloat16", "16 bits, of which 8 are precision", share=2, tolerance=3e-2),
-    "float16": FloatType("float16", "16 bits, of which 11 are precision", share=1, tolerance=4e-3),
+    "float32": FloatType("float32", "Single precision", share=8, tolerance=2e-5, exact_below=2.0**16, wider="float64"),
+    "bfloat16": FloatType("bfloat16", "16 bits, of which 8 are precision", share=2, tolerance=3e-2, wider="float32"),
+    "float16": FloatType("float16", "16 bits, of which 11 are precision", share=1, tolerance=4e-3, wider="float32"),
 }
 CONSTRUCTS = list(DTYPES.values())[1:]
