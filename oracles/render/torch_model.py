@@ -46,7 +46,7 @@ def model_source(program: Program, prefix: str = "") -> str:
 
 
 def call_lines(call: Call, **more: str) -> list[str]:
-    text = spell(OPS[call.op].torch, call.args, call.options | more)
+    text = spell(OPS[call.op].torch, call.args, call.options, **more)
     return (f"{call.out} = {text}" if call.out else text).splitlines()
 
 

@@ -93,7 +93,10 @@ class Program(Node, frozen=True):
     @classmethod
     def from_json(cls, text: str | bytes) -> Program:
         """Raises ValueError, naming the field, if `text` is not a program."""
-        return msgspec.json.decode(text, type=cls, dec_hook=decode_step)
+        try:
+            return msgspec.json.decode(text, type=cls, dec_hook=decode_step)
+        except RecursionError as error:
+            raise msgspec.DecodeError("it is nested too deeply") from error
 
 
 def dtypes(program: Program) -> set[DType]:

@@ -159,10 +159,22 @@ class Op:
         return self.kind in ("log", "tally", "hook", "mark")
 
 
-def spell(spelling: Spelling, args: Sequence[str], options: Options) -> str:
+class _Quoted(str):
+    """A word among the options. Pasted into source where a number was expected, it is a string and not a name."""
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def spell(spelling: Spelling, args: Sequence[str], options: Options, **names: str) -> str:
+    """`names` are pasted as they are. An option never is, since a stored program must hold no code."""
     if isinstance(spelling, str):
-        return spelling.format(*args, **{key: repr(value) for key, value in options.items()})
-    return spelling(*args, **options)
+        return spelling.format(*args, **{key: repr(value) for key, value in options.items()} | names)
+    quoted = {key: _Quoted(value) if type(value) is str else value for key, value in options.items()}
+    return spelling(*args, **quoted | names)
 
 
 def subscript(x: str, dim: int, index: str) -> str:

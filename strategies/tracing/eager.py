@@ -33,7 +33,7 @@ def spelled(op: Op, call: Call) -> str:
         if op.signature:
             op.signature.bind(*call.args, **op.given, **call.options)
         return spell(op.stand_in or op.torch, [f"a{i}" for i in range(len(call.args))], call.options)
-    except (IndexError, KeyError, TypeError, ValueError) as error:
+    except (IndexError, KeyError, TypeError, ValueError, ArithmeticError, MemoryError) as error:
         raise InvalidProgram(f"{call.op} has the wrong operands or options: {error}") from error
 
 
@@ -62,9 +62,9 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
     source = spelled(op, call)
     if "index" in call.options and not tensors[0].numel():
         raise InvalidProgram(f"{call.op} indexes an empty tensor, whose bounds PyTorch may not check")
-    if op.undefined and op.undefined(tuple(tensors[0].shape), call.options):
-        raise InvalidProgram(f"{call.op} is undefined with these options")
     try:
+        if op.undefined and op.undefined(tuple(tensors[0].shape), call.options):
+            raise ValueError("it is undefined with these options")
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             scope["module"] = op.module and _with_state(op.module, call.options, tensors[1:])
@@ -79,7 +79,8 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         ValueError,
         NameError,
         AssertionError,
-        ZeroDivisionError,
+        ArithmeticError,
+        SyntaxError,
     ) as error:
         raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
     result: torch.Tensor = scope["a0"]

@@ -8,8 +8,13 @@ from ..ir.program import Program, caller_steps, callers_values
 from ..ir.steps import Block, Call, reads, walk
 from ..ops import OPS
 
+# Python refuses source that is nested much deeper.
+_MAX_DEPTH = 12
+
 
 def broken_rules(program: Program, facts: Facts) -> Iterator[str]:
+    if any(len(inside) > _MAX_DEPTH for _, inside in walk(program.steps)):
+        yield f"its regions are nested more than {_MAX_DEPTH} deep"
     found = features(program, facts)
     for name in sorted(found):
         for other in sorted(found.intersection(CONFLICTS[name])):
