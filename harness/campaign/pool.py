@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import multiprocessing
 import os
+import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -101,6 +102,9 @@ def worker_pool(
     if ray == "local":
         # Whatever its name says, this keeps Ray on the loopback address on Linux too. It is read on import.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if "RAY_AUTH_TOKEN_PATH" not in os.environ:
+            # Or Ray would store a token in the home folder, which may be read-only.
+            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     from .ray_pool import on_ray
 
     return on_ray(ray, options, workers)

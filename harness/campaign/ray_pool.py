@@ -73,15 +73,16 @@ class _RayHost:
 
 def _connect(address: str) -> None:
     quiet: Any = {"log_to_driver": False, "logging_level": "ERROR"}
-    if address == "local":
-        # Even with usage statistics off, this server would ask the clouds' metadata addresses where it runs.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(address, include_dashboard=False, **quiet)
-        return
     try:
-        ray.init(address, **quiet)
-    except (ConnectionError, ValueError) as error:
-        raise CannotRun(f"cannot join the Ray cluster at {address}: {error}") from error
+        if address == "local":
+            # Even with usage statistics off, this server would ask the clouds' metadata addresses where it runs.
+            with mock.patch("ray._private.node.Node.start_api_server"):
+                ray.init(address, include_dashboard=False, **quiet)
+        else:
+            ray.init(address, **quiet)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        what = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
+        raise CannotRun(f"cannot {what}: {error}") from error
 
 
 @contextmanager

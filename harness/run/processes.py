@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ import psutil
 from msgspec.structs import replace
 
 from ..errors import CannotRun
-from ..under_test.messages import LaunchRequest
+from ..under_test.messages import LOADING, LaunchRequest
 from .target import Build, Target
 
 # The other interpreter need not have gradsift, and must not import a torch from the working directory.
@@ -28,7 +29,8 @@ spec = importlib.util.spec_from_file_location("gradsift_under_test", sys.argv[1]
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("gradsift_under_test.launcher").main(int(sys.argv[2]))
 """
-_START_SECONDS = 600
+# A preload may build an extension, or wait while another worker does. So there is a notice long before the limit.
+_START_SECONDS, _NOTICE_SECONDS = 600, 60
 # A compiler can also go round in circles, finishing one phase after another, so a whole job has this many limits.
 _TOTAL_FACTOR = 6
 # How much a child process may grow.
@@ -72,13 +74,15 @@ class Launcher:
         self._scratch = tempfile.TemporaryDirectory(prefix="gradsift-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
+        # It ends, with its children, once ours is closed.
+        self._lifeline, their_lifeline = socket.socketpair()
         package = Path(__file__).parents[1] / "under_test" / "__init__.py"
         command = [self.target.python, "-c", _BOOTSTRAP, str(package), str(theirs.fileno())]
         try:
-            with theirs:
+            with theirs, their_lifeline:
                 self._process = subprocess.Popen(
                     command,
-                    stdin=subprocess.DEVNULL,
+                    stdin=their_lifeline,
                     stdout=self._log,
                     stderr=self._log,
                     pass_fds=[theirs.fileno()],
@@ -122,15 +126,30 @@ class Launcher:
     @property
     def build(self) -> Build:
         if self._build is None:
-            try:
-                reply = self._channel.recv() if self._channel.poll(_START_SECONDS) else None
-            except (EOFError, ConnectionError):
-                last_words = _read(self._log).strip().rpartition("\n")[2] or "it printed nothing"
-                reply = f"{self.target.python} stopped while loading torch or a preload: {last_words}"
-            if not isinstance(reply, dict):
-                raise CannotRun(reply or f"{self.target.python} did not load torch within {_START_SECONDS} seconds")
+            reply = self._first_reply()
+            if isinstance(reply, str):
+                self._kill()
+                raise CannotRun(reply)
             self._build = Build(**reply)
         return self._build
+
+    def _first_reply(self) -> dict[str, Any] | str:
+        python = self.target.python
+        try:
+            if not self._channel.poll(_NOTICE_SECONDS):
+                if self.target.slot == 0 and (loading := self._loading) != "torch":
+                    print(f"gradsift: still waiting for {loading}", file=sys.stderr)
+                if not self._channel.poll(_START_SECONDS - _NOTICE_SECONDS):
+                    return f"{python} did not load {self._loading} within {_START_SECONDS} seconds"
+            return self._channel.recv()
+        except (EOFError, ConnectionError):
+            said = [line for line in _read(self._log).splitlines() if line.strip() and not line.startswith(LOADING)]
+            return f"{python} stopped while loading {self._loading}: {said[-1] if said else 'it printed nothing'}"
+
+    @property
+    def _loading(self) -> str:
+        _, marker, rest = _read(self._log).rpartition(LOADING)
+        return rest.partition("\n")[0] if marker else "torch"
 
     def fork(self, theirs: socket.socket, log: IO[bytes]) -> object:
         """Starts a `ChildProcess`."""
@@ -139,16 +158,21 @@ class Launcher:
             self._start()
         self._spent = not self.build.forks
         socket.send_fds(self._control, [b"."], [theirs.fileno(), log.fileno()])
-        return self._scratch, self._control
+        return self._scratch, self._control, self._lifeline
 
     def close(self) -> None:
         if self._builder:
             self._builder.close()
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        for resource in (self._channel, self._control, self._log):
+        self._kill()
+        for resource in (self._channel, self._control, self._lifeline, self._log):
             resource.close()
+
+    def _kill(self) -> None:
+        # Once it has been waited for, its id may be another's.
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
         self._scratch.cleanup()
 
 

@@ -23,7 +23,7 @@ def load_ops(paths: Iterable[str]) -> None:
 def _load(path: str) -> None:
     try:
         preload(path)
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise CannotRun(f"{path} raised {type(error).__name__}: {error}") from error
     module = next(m for name, m in sys.modules.items() if name.startswith("preload") and m.__file__ == path)
     table = getattr(module, TABLE, None)
@@ -51,7 +51,7 @@ def _try(declared: Declaration) -> None:
     try:
         result = declared.on_cpu(*operands)
         result.sum().backward()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         what = f"on float64 CPU tensors of shape {shape}, it or its backward raised {type(error).__name__}: {error}"
         raise ValueError(what) from error
     memory = result.untyped_storage().data_ptr()
@@ -59,7 +59,7 @@ def _try(declared: Declaration) -> None:
         raise ValueError("it must return a new tensor, and leave its operands as they are")
     try:
         in_jax = shape_of_result(declared.jax, [shape] * declared.operands) if declared.jax else result.shape
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(f"`jax` or its backward raised {type(error).__name__}: {error}") from error
     if in_jax != result.shape:
         raise ValueError(f"on shape {shape}, `jax` gives shape {in_jax} and torch {tuple(result.shape)}")

@@ -22,7 +22,7 @@ from typing import Any
 from . import devices
 from .gpu_codegen import use_absent_gpu
 from .interpreter import interpret_triton_kernels
-from .messages import InternalError, LaunchRequest
+from .messages import LOADING, InternalError, LaunchRequest
 from .preload import preload
 
 
@@ -67,8 +67,10 @@ def _prepare(request: LaunchRequest) -> dict[str, Any]:
         use_absent_gpu()
     for path in request["preloads"]:
         try:
+            print(f"\n{LOADING}the preload {path}", flush=True)
             preload(path)
-        except (Exception, SystemExit) as error:
+            print(f"\n{LOADING}torch", flush=True)
+        except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             raise Unusable(f"the preload {path} raised {type(error).__name__}: {first_line}") from error
     from . import (
@@ -157,10 +159,24 @@ def _end(scratch: str) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _end_with_parent(scratch: str, *not_its_own: socket.socket | Connection) -> None:
+    """The parent holds the other end of standard input. A process waits for that, since a hang can hold the GIL."""
+    if os.fork() == 0:
+        try:
+            for each in not_its_own:
+                each.close()
+            os.read(0, 1)
+        finally:
+            _end(scratch)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
 def main(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     parent = Connection(os.dup(descriptor))
     request: LaunchRequest = parent.recv()
+    _end_with_parent(request["scratch"], control, parent)
     # A compile makes millions of objects, and frees nearly all without the collector.
     gc.set_threshold(50_000, 10, 10)
     try:
@@ -171,7 +187,6 @@ def main(descriptor: int) -> None:
         signal.signal(signal.SIGCHLD, _reap)
         while descriptors := socket.recv_fds(control, 1, 2)[1]:
             if not build["forks"]:
-                threading.Thread(target=lambda: control.recv(1) or _end(request["scratch"]), daemon=True).start()
                 _serve(build["device"], *descriptors)
                 break
             if os.fork() == 0:

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypedDict
 Phase = Literal["forward", "backward"]
 # The shape and the numbers of each input and cotangent.
 TrialData = dict[str, tuple[tuple[int, ...], list[float]]]
+# Starts the line of a launcher's log that says what it is loading.
+LOADING = "gradsift is loading "
 
 
 class LaunchRequest(TypedDict):

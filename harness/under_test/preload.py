@@ -13,4 +13,7 @@ def preload(path: str) -> None:
     module = types.ModuleType(f"preload{len(sys.modules)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
-    exec(compile(pathlib.Path(path).read_bytes(), path, "exec"), vars(module))
+    try:
+        exec(compile(pathlib.Path(path).read_bytes(), path, "exec"), vars(module))
+    except SystemExit as error:
+        raise RuntimeError(f"it called sys.exit({error.code!r})") from error
