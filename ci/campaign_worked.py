@@ -10,4 +10,5 @@ if not file.exists():
 summary = json.loads(file.read_text(encoding="utf-8"))
 problems = [f"{count} is 0" for count in ("checked", "gpu_kernels", "jax_checked") if not summary[count]]
 problems += [f"{count} is {summary[count]}" for count in ("internal_errors", "lost_workers") if summary[count]]
+problems += summary["shortfalls"]
 sys.exit("; ".join(problems) or 0)

@@ -111,5 +111,8 @@ jobs:
           name: report-${{ matrix.target }}
           path: gradsift-nightly
           overwrite: true
+      - name: Every shard finished, and checked enough
+        run: jq --exit-status '.finished and .checked > 0 and .shortfalls == []' gradsift-nightly/summary.json
       - name: Nothing is new
+        if: ${{ !cancelled() }}
         run: jq --exit-status '.new == {}' gradsift-nightly/summary.json

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from ..errors import CannotRun
 from ..report.run_report import write_reports
 from ..run.emulation import by_pipeline
-from ..run.pipelines import bisection_order
+from ..run.pipelines import Pipeline, bisection_order
 from ..run.target import Build
+from ..store import tally
 from ..store.files import write_atomically
 from ..store.finding import GONE, Finding
 from ..store.folder import Folder, now
@@ -78,12 +79,19 @@ class Campaign:
         summary.ran_on = by_pipeline(build, self._options.pipelines)
         self._cpu_before, self._seconds_before = summary.cpu_seconds, summary.search_seconds
         self._search_start: float | None = None
+        summary.shortfalls = []
+        await self._share(dict.fromkeys(self._options.pipelines), self._prove)
+        if summary.shortfalls:
+            # Or the folder would go on showing the run before.
+            self._save()
+            write_reports(self._folder)
+            raise CannotRun("; ".join(summary.shortfalls))
         # A user's own entries are few, and a mistake in one should stop the run before it begins.
         own = [known.entry for known in self._options.relevant_known if not known.shipped]
         await self._share(own, self._confirm)
         self._save()
-        self._listener.started(build, summary)
         try:
+            self._listener.started(build, summary)
             await self._recheck_stored({entry.bug.signature for entry in own if summary.active[entry.name]})
             earlier = set(self._folder.findings)
             with contextlib.suppress(_Enough):
@@ -92,6 +100,7 @@ class Campaign:
             self._folder.discard({finding.signature for finding in self._folder.having("pending")} - earlier)
             summary.finished = self._errors_in_a_row < _MAX_INTERNAL_ERRORS
         finally:
+            summary.shortfalls = list(tally.shortfalls(summary.by_pipeline, bool(summary.focus)))
             self._save()
             write_reports(self._folder)
             self._listener.finished(summary, self._folder)
@@ -103,10 +112,6 @@ class Campaign:
         if (resumed.torch_git, resumed.device) != (build.torch_git, build.device):
             tested = f"torch {resumed.torch} on {resumed.device}"
             raise CannotRun(f"the run to resume tested {tested}, not {build.describe()}")
-        # The run may have died between storing a finding and its summary.
-        for finding in self._folder.having("new"):
-            if finding.first_seen >= resumed.started:
-                resumed.new.setdefault(finding.id, resumed.cpu_seconds)
         return resumed
 
     async def _share(self, items: Iterable[Any], handle: Callable[[WorkerHandle, Any], Awaitable[None]]) -> None:
@@ -123,6 +128,12 @@ class Campaign:
         finally:
             for task in running:
                 task.cancel()
+
+    async def _prove(self, worker: WorkerHandle, pipeline: Pipeline) -> None:
+        proof = await worker.call_with_retry(tasks.prove, pipeline)
+        tally.of_pipeline(self._summary.by_pipeline, pipeline)["proven"] = int(proof.holds)
+        if proof.gap:
+            self._summary.shortfalls.append(self._options.target.explain_gap(pipeline, proof.gap))
 
     async def _confirm(self, worker: WorkerHandle, entry: Entry) -> None:
         self._summary.note_active({entry.name: await worker.call_with_retry(tasks.confirm, entry.bug)})
@@ -143,15 +154,21 @@ class Campaign:
             if isinstance(answer, Bug):
                 self._bugs[finding.signature] = answer
                 if finding.state == "fixed":
-                    finding = replace(finding, state="regressed")
-                    self._announce(finding, self._cpu_seconds())
-                elif finding.id not in (*summary.new, *summary.still_failing):
-                    summary.still_failing.append(finding.id)
+                    finding = replace(finding, state="regressed", reported=False)
                 folder.update(replace(finding, last_seen=now()))
-            elif answer == GONE and self._is_alike(finding) and finding.state != "fixed":
+                self._announce_if_unreported(finding, self._cpu_seconds())
+                if finding.id not in (*summary.new, *summary.still_failing):
+                    summary.still_failing.append(finding.id)
+            elif finding.state == "fixed":
+                return
+            elif answer == GONE and self._is_alike(finding):
                 folder.update(replace(finding, state="fixed"))
                 summary.fixed.append(finding.id)
+            else:
+                unlike = "gone, but it was found with other preloads or on another device"
+                summary.not_replayed[finding.id] = unlike if answer == GONE else answer
 
+        summary.not_replayed = {}
         await self._share([f for f in folder.having("new") if f.stage == "eager" or f.config in configs], recheck)
 
     @property
@@ -163,18 +180,25 @@ class Campaign:
     def _fresh_indices(self) -> Iterable[int]:
         summary = self._summary
         while self._seconds_left > 0 and summary.generated < (self._budget.examples or math.inf):
-            summary.unfinished.append(summary.generated)
-            summary.generated += 1
-            yield summary.unfinished[-1]
+            yield self._next_index()
+
+    def _next_index(self) -> int:
+        summary = self._summary
+        summary.unfinished.append(summary.generated)
+        summary.generated += 1
+        return summary.unfinished[-1]
 
     async def _search(self) -> None:
         self._stop_if_enough()
-        self._search_start = time.monotonic()
+        summary, self._search_start = self._summary, time.monotonic()
         ticking = asyncio.create_task(self._tick())
         try:
-            await self._share(list(self._summary.unfinished), self._generate)
+            await self._share(list(summary.unfinished), self._generate)
             await self._share(filter(self._is_alike, self._folder.having("pending")), self._settle)
             await self._share(self._fresh_indices(), self._generate)
+            # In a very small run every program may be set aside by chance, which is no reason to pass or to fail.
+            while not (summary.checked or summary.new) and summary.generated < tally.LEAST_TRIED:
+                await self._generate(self._workers[0], self._next_index())
         finally:
             ticking.cancel()
 
@@ -211,7 +235,7 @@ class Campaign:
         if worker.programs >= _PROGRAMS_PER_WORKER:
             worker.renew()
         if outcome := await self._examine(worker, (self._seed, index), f"program {index}", set()):
-            self._summary.add(outcome)
+            self._summary.add(outcome, self._options.pipeline_of(index))
         self._summary.unfinished.remove(index)
         self._save()
         self._report_progress()
@@ -255,7 +279,9 @@ class Campaign:
         self._summary.internal_errors += 1
         log = self._folder.run_place(self._summary) / "internal-errors.txt"
         earlier = log.read_bytes() if log.exists() else b""
-        write_atomically(log, earlier + f"{name}:\n{''.join(traceback.format_exception(error))}\n".encode())
+        write_atomically(
+            log, earlier + f"{name}:\n{''.join(traceback.format_exception(error))}\n".encode(errors="replace")
+        )
 
     def _record(self, outcome: Outcome, cpu_before: float) -> None:
         folder = self._folder
@@ -264,9 +290,15 @@ class Campaign:
                 self._announce(folder.findings[files.finding.signature], cpu_before)
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
+            self._announce_if_unreported(folder.findings[signature], cpu_before)
             count(self._summary.hits, folder.findings[signature].id)
             if bug.status != "known":
                 self._bugs[signature] = replace(folder.findings[signature].bug, symptom=bug.symptom)
+
+    def _announce_if_unreported(self, finding: Finding, cpu_before: float) -> None:
+        """The run that stored it may have been stopped before it could fail."""
+        if finding.status == "new" and not finding.reported and finding.id not in self._summary.new:
+            self._announce(finding, cpu_before)
 
     def _announce(self, finding: Finding, cpu_before: float) -> None:
         if finding.status == "new":

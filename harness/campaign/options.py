@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
 from ..errors import CannotRun
 from ..run.compiler_settings import beyond, lacking, misfit
+from ..run.failures import storable
 from ..run.jax_process import JAX
-from ..run.pipelines import BACKEND_NAME, BackendConfig, Pipeline, need_triton, pipeline_config
+from ..run.pipelines import BACKEND_NAME, PIPELINES, BackendConfig, Pipeline, need_triton, pipeline_config
 from ..run.processes import Launcher
 from ..run.target import Build, Target
 from ..run.user_ops import load_ops
@@ -34,6 +35,10 @@ class Options(msgspec.Struct, frozen=True):
 
     def top(self, pipeline: Pipeline) -> BackendConfig:
         return pipeline_config(pipeline, self.target.backend)
+
+    def pipeline_of(self, index: int) -> Pipeline:
+        """Programs take turns."""
+        return self.pipelines[index % len(self.pipelines)]
 
     @property
     def relevant_known(self) -> list[Known]:
@@ -57,6 +62,8 @@ def make_target(
     for path in (*preloads, *ops):
         if not Path(path).is_file():
             raise CannotRun(f"the preload {path} is not a file")
+        if storable(where := os.path.abspath(path)) != where:
+            raise CannotRun(f"the path of the preload {path} is not UTF-8, so a finding could not name it")
     files, op_files = (tuple(dict.fromkeys(map(os.path.abspath, paths))) for paths in ([*preloads, *ops], ops))
     target = Target(interpreter(python), device, files, triton, op_files)
     load_ops(op_files)
@@ -84,6 +91,8 @@ def make_options(
     backend: str | None = None,
 ) -> Options:
     chosen: tuple[Pipeline, ...] = tuple(pipelines) or ("triton",)
+    if unknown := [name for name in chosen if name not in PIPELINES]:
+        raise CannotRun(f"there is no pipeline named {unknown[0]!r}")
     if backend and not {"cudagraphs", "torchscript"}.isdisjoint(chosen):
         raise CannotRun("--backend builds on the triton, cpp or aot pipeline")
     if backend and not re.match(BACKEND_NAME, backend):

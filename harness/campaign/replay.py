@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...oracles.judge.verdict import Mismatch
+from ...oracles.judge.verdict import Mismatch, Verdict
 from ...strategies.constructs.registry import features
 from ...strategies.ir.facts import InvalidProgram
 from ...strategies.tracing.validate import trace
@@ -15,6 +15,7 @@ from ..report.write_up import write_up
 from ..run.checker import Case, Checker
 from ..run.compiler_settings import lacking
 from ..run.processes import Launcher
+from ..run.proof import prove
 from ..run.target import Build, Target
 from ..store.finding import GONE, SHOWS, Finding, FindingFiles
 from ..store.folder import Folder, store
@@ -52,11 +53,25 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
         verdict = checker.check(case, with_jax=finding.symptom.in_eager)
         if mismatch := verdict.resembling(finding.symptom):
             return mismatch
-        if reason := verdict.invalid or verdict.unsupported or (verdict.jax_failed and verdict.jax_abstained):
+        if reason := _why_unseen(finding, verdict):
             answer = f"not run: {reason}"
-        elif other := next((m for m in verdict.mismatches if m.failure), None):
-            answer = f"not run: another {other.symptom.kind} comes first"
+    if answer == GONE and case.config.backend and (gap := prove(checker, case.config).gap):
+        return f"not run: {gap}, even for a plain program"
     return answer
+
+
+def _why_unseen(finding: Finding, verdict: Verdict) -> str | None:
+    """Why this run could not have shown the finding, if its bug is still there."""
+    without_jax = verdict.jax_failed or ("jax" in finding.values and not verdict.jax_checked)
+    if reason := verdict.invalid or verdict.unsupported or (without_jax and verdict.jax_abstained):
+        return reason
+    if other := next((m for m in verdict.mismatches if m.failure), None):
+        return f"another {other.symptom.kind} comes first"
+    # TorchScript has bugs outside the graphs that it differentiates, and a refusal comes from the compiler.
+    if finding.config.backend not in (None, "torchscript") and not (verdict.compiled or verdict.refused):
+        return "nothing was compiled"
+    # Only a wrong number has no detail.
+    return "rounding is too wide to tell" if verdict.inconclusive and not finding.detail else None
 
 
 def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str]]:
@@ -81,6 +96,8 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
         pipeline = "triton_cpu" if case.config.kernels == "triton_cpu" else finding.pipeline
         written = write_up(checker, result, pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
+    # A pending or flaky one may turn out new here, where no run fails for it.
+    kept["reported"] = finding.reported and finding.status == "new"
     if finding.status in ("known", "preexisting"):
         kept |= {name: getattr(finding, name) for name in ("status", "signature", "known_as", "upstream")}
     elif place.resolve().parent.name == "findings":

@@ -1,8 +1,11 @@
 """What a run stores of its options, and what `--resume` takes from that."""
 
+import tomllib
+from pathlib import Path
 from typing import Any
 
 from ..errors import CannotRun
+from ..store.files import read_text
 from ..store.folder import Folder
 from ..store.summary import Summary
 from .flags import FLAGS
@@ -23,10 +26,29 @@ def run_to_resume(folder: Folder) -> Summary | None:
     return folder.latest
 
 
+def _holds_a_cure(path: Path) -> bool:
+    """A cure is Python, which only a file named on this command line may bring."""
+
+    def holds(value: object) -> bool:
+        if isinstance(value, dict):
+            return "cure" in value or any(map(holds, value.values()))
+        return isinstance(value, list) and any(map(holds, value))
+
+    files = sorted(path.rglob("*.toml")) if path.is_dir() else [path]
+    try:
+        return any(holds(tomllib.loads(read_text(file))) for file in files)
+    except (ValueError, RecursionError) as error:
+        raise CannotRun(f"{path}: {error}") from error
+
+
 def resumed_options(run: Summary, seed: int | None, given: dict[str, Any]) -> Options:
     """Data is taken from the run. What would be executed must be named again."""
     stored = {"pipelines": run.pipelines, "focus": run.focus, "exclude": run.exclude}
     stored |= {"known_file": run.known, "backend": run.backend, "device": run.device}
+    if not given["known_file"] and run.known and run.known != "none" and _holds_a_cure(Path(run.known)):
+        raise CannotRun(f"the run to resume had --known {run.known}, which holds a cure; to run that, name it again")
+    if run.device not in (FLAGS["device"].choices or ()) or not run.pipelines:
+        raise CannotRun(f"the run to resume has no pipeline, or an unknown device: {run.device!r}")
     options = make_options(**{**given, **{name: value for name, value in stored.items() if not given[name]}})
     flags = {flag.keyword: f"--{name}" for name, flag in FLAGS.items()}
     flags |= {"seed": "--seed", "preloads": "--preload or --ops"}

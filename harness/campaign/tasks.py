@@ -20,6 +20,8 @@ from ..triage.bug import Bug
 from .options import Launchers, Options
 
 if TYPE_CHECKING:
+    from ..run.pipelines import Pipeline
+    from ..run.proof import Proof
     from .worker import Worker
 
 _workers: list[Worker] = []
@@ -69,6 +71,12 @@ def start(options: Options) -> Build:
     return _worker(options).launchers.ready()
 
 
+def prove(options: Options, pipeline: Pipeline) -> Proof:
+    from ..run import proof
+
+    return proof.prove(_worker(options).triage_checker, options.top(pipeline))
+
+
 def confirm(options: Options, bug: Bug) -> bool:
     return _worker(options).known_bugs.confirm(bug)
 
@@ -86,7 +94,7 @@ def check(options: Options, context: Context, source: tuple[int, int] | Finding)
     from ...strategies.generate.seeded import seeded_program
 
     seed, index = source
-    pipeline = options.pipelines[index % len(options.pipelines)]
+    pipeline = options.pipeline_of(index)
     if (program := seeded_program(seed, index, worker.selection(pipeline))) is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
     return worker.check(worker.avoid_known_bugs(program), pipeline, context.bugs, context.written, deadline)

@@ -78,16 +78,22 @@ def fuzz(
     bounded = max_time or max_examples or max_failures
     earlier = run_to_resume(Folder(out)) if resume else None
     options = resumed_options(earlier, seed, what) if earlier else make_options(**what)
-    with locked(out) as folder, worker_pool(ray, options, workers) as (spawn, workers), Display() as display:
-        if earlier:
-            earlier, seed = run_to_resume(folder), earlier.seed
+    with locked(out) as folder:
         budget = budget if bounded else earlier.budget if earlier else Budget(_DEFAULT_SECONDS)
-        summary = Campaign(options, budget, _fresh_unless(seed), folder, display, earlier).run(workers, spawn)
-    if summary.new:
-        return 1
-    if not summary.checked and not summary.hits:
-        raise CannotRun("nothing was checked; `gradsift doctor` may say why")
-    return 2 if summary.internal_errors else 0
+        earlier = earlier and run_to_resume(folder)
+        if earlier and earlier.finished and not earlier.is_within(budget):
+            # To repeat its result would pass for a result of today's.
+            click.echo(f"The run of {earlier.started} has finished, so this is a new one.")
+            earlier = None
+        seed = earlier.seed if earlier else _fresh_unless(seed)
+        with worker_pool(ray, options, workers) as (spawn, workers), Display() as display:
+            summary = Campaign(options, budget, seed, folder, display, earlier).run(workers, spawn)
+        if summary.new:
+            folder.mark_reported(summary.new)
+            return 1
+    if summary.doubts:
+        raise CannotRun("; ".join(summary.doubts))
+    return 0
 
 
 def _fresh_unless(seed: int | None) -> int:
@@ -138,10 +144,15 @@ def replay(path: Path, pythons: tuple[str, ...], **where: Any) -> int:
         click.echo(f"Found with a preload that was not run now: {', '.join(stored)}. Pass --preload to run it.")
     if others := {finding.device for finding in findings} - {build.device for build, _ in columns}:
         click.echo(f"Found on a device that was not used now. Pass --device {min(others)} to use it.")
-    answers = {answer for _, column in columns for answer in column}
-    if answers.isdisjoint({SHOWS, GONE}):
-        raise CannotRun("no finding could be run")
-    return int(SHOWS in answers)
+    answers = [column for _, column in columns]
+    if any(SHOWS in column for column in answers):
+        return 1
+    for build, column in columns:
+        if GONE not in column:
+            raise CannotRun(f"no finding could be run on {build.describe()}")
+    if open_question := [f.id for f, *row in zip(findings, *answers, strict=True) if GONE not in row]:
+        raise CannotRun(f"not every finding could be run: {', '.join(open_question)} may still show")
+    return 0
 
 
 @gradsift.command()
@@ -199,6 +210,7 @@ def report(path: Path) -> None:
 def merge(paths: tuple[Path, ...], out: Path) -> None:
     """Join output folders and their duplicates, into a new folder or on top of an earlier one."""
     from ..report.run_report import write_reports
+    from ..report.run_report.digest import Digest
     from ..store import merge
     from ..store.folder import Folder, locked, require_results
 
@@ -207,7 +219,12 @@ def merge(paths: tuple[Path, ...], out: Path) -> None:
     with locked(out) as folder:
         merge.merge([*sources, folder] if out.resolve() in distinct else sources, folder)
         write_reports(folder)
-    click.echo(f"{len(folder.findings)} distinct findings of {len(distinct)} folders; see {out / 'report.html'}")
+    counts = (
+        f"{len(folder.findings)} distinct findings of {len(distinct)} folders, {len(Digest(folder).groups['new'])} new"
+    )
+    click.echo(f"{counts}; see {out / 'report.html'}")
+    for doubt in folder.latest.doubts if folder.latest else ():
+        click.echo(f"The merged run is no pass: {doubt}")
 
 
 @gradsift.command()

@@ -13,19 +13,10 @@ from ..run.emulation import by_pipeline
 from ..run.jax_process import JAX
 from ..run.pipelines import PIPELINES, Pipeline, need_triton
 from ..run.processes import Launcher
+from ..run.proof import PLAIN, gap_in
 from ..run.target import Target
 
-_MODEL = Program(
-    1,
-    (Input("x1", (3, 4)), Input("w1", (4,), "parameter", seed=1)),
-    (
-        Call("mul", ("x1", "w1"), "t1"),
-        Call("tanh", ("t1",), "t2"),
-        Call("sum", ("t2",), "t3", {"dim": 0, "keepdim": False}),
-    ),
-    ("t3",),
-)
-_BUILT = with_flags(_MODEL, ["build_kernels"])
+_BUILT = with_flags(PLAIN, ["build_kernels"])
 # Inductor passes a 0-d CPU tensor to a kernel by value, where the interpreter would round it to float32.
 _RUNTIME_SCALAR = Program(
     1,
@@ -50,7 +41,7 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
             proof = "compiled autograd captured" + (" and Triton kernels ran" if need_triton([pipeline]) else "")
             proof = "a differentiable graph ran" if pipeline == "torchscript" else proof
             proof += "".join(f" on {where}" for where in by_pipeline(build, [pipeline]).values())
-            yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, _MODEL, pipeline)
+            yield f"{pipeline}: agrees with eager and JAX; {proof}", _problem(checker, PLAIN, pipeline)
             if pipeline == "triton":
                 yield "triton: Triton's real compiler builds the kernels", _problem(checker, _BUILT, pipeline)
             if pipeline in ("triton", "triton_cpu"):
@@ -59,16 +50,14 @@ def examine(target: Target, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str
 
 
 def _problem(checker: Checker, program: Program, pipeline: Pipeline) -> str | None:
-    verdict = checker.check(Case(program, PIPELINES[pipeline]))
+    case = Case(program, PIPELINES[pipeline])
+    verdict = checker.check(case)
     if verdict.mismatches:
         symptom = verdict.mismatches[0].symptom
         return symptom.detail or f"wrong {symptom.kind}"
     missing = {
-        "nothing was compiled and compared": verdict.checked,
         "JAX did not answer": verdict.jax_checked,
-        "compiled autograd did not capture the backward": verdict.compiled_autograd or pipeline == "torchscript",
-        "the backward launched no Triton kernel": verdict.triton_kernels or not need_triton([pipeline]),
         "its kernels were not generated for a GPU": verdict.gpu_kernels or PIPELINES[pipeline].kernels != "triton",
         "its kernels were not built": verdict.gpu_binaries or program is not _BUILT,
     }
-    return verdict.invalid or verdict.unsupported or next((text for text, fine in missing.items() if not fine), None)
+    return gap_in(checker, case, verdict) or next((text for text, fine in missing.items() if not fine), None)

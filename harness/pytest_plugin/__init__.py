@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from ..campaign.flags import FLAGS
 from ..errors import CannotRun, failed_import
+from .whole_run import FINDING, TALLIES, WholeRun
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 _HEADER = pytest.StashKey[list[str]]()
 _SESSION: pytest.StashKey[LiveSession] = pytest.StashKey()
-_PROPERTY = "gradsift finding"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,6 +49,8 @@ def _options(config: pytest.Config) -> Options:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "live: a property of the PyTorch under test, not of gradsift")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(WholeRun(), "gradsift-whole-run")
     option = config.option
     try:
         if option.gradsift_max_examples < 1:
@@ -105,7 +108,11 @@ def _gradsift_session(pytestconfig: pytest.Config) -> Iterator[LiveSession]:
     option = pytestconfig.option
     out = pytestconfig.invocation_params.dir / Path(option.gradsift_out)
     budget = Budget(option.gradsift_max_time, option.gradsift_max_examples)
-    with closing(LiveSession(_options(pytestconfig), out, option.gradsift_seed, budget)) as session:
+    try:
+        session = LiveSession(_options(pytestconfig), out, option.gradsift_seed, budget)
+    except CannotRun as error:
+        raise pytest.fail.Exception(f"gradsift: {error}", pytrace=False) from None
+    with closing(session):
         pytestconfig.stash[_SESSION] = session
         yield session
 
@@ -120,13 +127,6 @@ def gradsift_check(_gradsift_session: LiveSession) -> Callable[[Program | Search
 def pytest_runtest_makereport(item: pytest.Item) -> None:
     """A report's properties are what xdist carries back to the terminal."""
     if session := item.config.stash.get(_SESSION, None):
-        item.user_properties += [(_PROPERTY, block) for block in session.findings]
-        session.findings.clear()
-
-
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    reports = (report for group in terminalreporter.stats.values() for report in group)
-    found = (value for r in reports for name, value in getattr(r, "user_properties", ()) if name == _PROPERTY)
-    if blocks := sorted(set(found)):
-        terminalreporter.section("gradsift findings")
-        terminalreporter.write_line("\n".join(blocks))
+        item.user_properties += [(FINDING, block) for block in session.findings]
+        item.user_properties += [(TALLIES, json.dumps(session.tallies))] if session.tallies else []
+        session.findings, session.tallies = [], {}

@@ -1,9 +1,10 @@
 """A worker inside a pytest process."""
 
+import itertools
 import math
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from ...strategies.ir.program import Program
 from ...strategies.tracing.validate import trace
 from ..campaign.options import Launchers, Options
 from ..campaign.worker import Worker
+from ..errors import CannotRun
 from ..report.console import finding_block
 from ..run.compiler_settings import beyond
 from ..run.pipelines import Pipeline
+from ..run.proof import prove
+from ..store import tally
 from ..store.folder import locked
 from ..store.summary import Budget, Outcome
 from ..triage.bug import Bug
@@ -35,6 +39,15 @@ class LiveSession:
         self._launchers = Launchers(options)
         self._launchers.ready()
         self._worker = Worker(options, self._launchers)
+        # Of the programs since the last report of a test. The whole run is judged by their sum.
+        self.tallies: tally.Tallies = {}
+        self._has_checked = False
+        for pipeline in dict.fromkeys(self.pipelines):
+            proof = prove(self._worker.triage_checker, options.top(pipeline))
+            if proof.gap:
+                self.close()
+                raise CannotRun(options.target.explain_gap(pipeline, proof.gap))
+            tally.of_pipeline(self.tallies, pipeline)["proven"] = int(proof.holds)
         self._bugs: dict[str, Bug] = {}
         # Descriptions of those that the current test has met.
         self.findings: list[str] = []
@@ -51,35 +64,46 @@ class LiveSession:
             return
         if not isinstance(programs, SearchStrategy):
             raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
-        self._search(programs, range(self._budget.examples or 1), self.pipelines)
+        outcomes = self._search(programs, range(self._budget.examples or 1), self.pipelines)
+        if not any("checked" in outcome.counted for outcome in outcomes):
+            reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
+            why = "; ".join(reasons) or "each program hit a known bug, was not compiled or had no gradient"
+            pytest.fail(f"gradsift checked nothing: {why if outcomes else 'no program was generated'}", pytrace=False)
 
     def check_shard(self, shard: int, shards: int) -> None:
         """One part of the budget, on the programs that the options select."""
         pipeline = self.pipelines[shard % len(self.pipelines)]
         indices = range(shard, max(shards, self._budget.examples or 1), shards)
-        self._search(generate_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline])
+        self._search(
+            generate_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline], self._has_checked
+        )
 
-    def _search(self, strategy: SearchStrategy[Program], indices: Iterable[int], pipelines: Iterable[Pipeline]) -> None:
-        deadline, turns = time.monotonic() + (self._budget.seconds or math.inf), list(pipelines)
+    def _search(
+        self, strategy: SearchStrategy[Program], indices: range, turns: Sequence[Pipeline], has_checked: bool = False
+    ) -> list[Outcome]:
+        """While nothing is checked, it goes a little past the budget: a few programs may all be set aside by chance."""
+        deadline = time.monotonic() + (self._budget.seconds or math.inf)
         outcomes: list[Outcome] = []
-        for index in indices:
+        for tried, index in enumerate(itertools.count(indices.start, indices.step), 1):
             places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
             if program := next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None):
                 outcomes.append(self._examine(self._worker.avoid_known_bugs(program), turns[index % len(turns)]))
-            if time.monotonic() > deadline:
+                has_checked |= "checked" in outcomes[-1].counted
+            is_spent = tried >= len(indices) or time.monotonic() > deadline
+            if is_spent and (has_checked or tried >= tally.LEAST_TRIED):
                 break
-        # One or two programs may all be set aside for good reasons.
-        if len(outcomes) not in (1, 2) and not any("checked" in each.counted or each.hits for each in outcomes):
-            reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
-            pytest.fail(f"gradsift checked nothing: {'; '.join(reasons) or 'no program was compiled'}", pytrace=False)
         if stale := [name for name, active in self._worker.known_bugs.active.items() if not active]:
             warnings.warn(f"stale known findings, whose reproducers pass here: {', '.join(stale)}", stacklevel=1)
+        return outcomes
 
     def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
         """Fails the test if the program hits a new bug."""
         if missing := features(program, trace(program)) & {*beyond(pipeline), *self._launchers.lacking}:
+            tally.add(self.tallies, pipeline, ["unsupported"])
             return Outcome(reasons=[("unsupported", f"{pipeline} cannot run {min(missing)} here")])
         outcome = self._worker.examine(program, pipeline, list(self._bugs.values()), self._known)
+        tally.add(self.tallies, pipeline, outcome.counted)
+        self._has_checked |= "checked" in outcome.counted
         self._bugs |= outcome.hits
         self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
         unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]
@@ -91,6 +115,7 @@ class LiveSession:
                 folder.add(files)
             for bug in unknown:
                 folder.hit(bug)
+            folder.mark_reported([folder.findings[bug.signature].id for bug in unknown])
         findings = [folder.findings[bug.signature] for bug in unknown]
         blocks = [(finding, finding_block(finding, folder.place(finding))) for finding in findings]
         self.findings += [block for _, block in blocks]

@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from ..run.target import Build
+from ..store import tally
 from ..store.finding import Finding
 from ..store.folder import Folder
 from ..store.summary import Summary
@@ -91,6 +91,8 @@ class Display:
             f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
             f"{summary.jax_checked} against JAX"
         ]
+        if len(summary.by_pipeline) > 1:
+            lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]
         if summary.gpu_kernels:
             lines.append(f"  {summary.gpu_kernels} with GPU kernels, {summary.gpu_binaries} of them built to cubins")
         constructs = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
@@ -109,11 +111,13 @@ class Display:
         titles = {finding.id: finding.title for finding in folder.findings.values()}
         for label, ids in {"still fails": summary.still_failing, "fixed": summary.fixed}.items():
             lines += [f"  {label}: {each}, {titles[each]}" for each in ids if each in titles]
+        lines += [f"  still open: {each} ({why})" for each, why in summary.not_replayed.items()]
         lines += [f"  {len(summary.active_known)} known findings were active"] if summary.active_known else []
         lines += [f"  stale here, where their reproducers pass: {', '.join(summary.stale)}"] if summary.stale else []
+        lines += [f"  too little was tested: {shortfall}" for shortfall in summary.shortfalls]
+        if summary.internal_errors:
+            log = folder.run_place(summary) / "internal-errors.txt"
+            lines.append(f"  {_plural(summary.internal_errors, 'internal error')}; see {log}")
         lines.append(f"{_plural(len(summary.new), 'new finding')}; results are in {folder.path}")
         lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
         self._console.print("\n".join(lines))
-        if summary.internal_errors:
-            log = folder.run_place(summary) / "internal-errors.txt"
-            click.echo(f"gradsift: {summary.internal_errors} programs ended in an internal error; see {log}", err=True)

@@ -25,7 +25,7 @@ from ..under_test.autotuner import autotuner_choosing
 from ..under_test.gpu_codegen import use_absent_gpu
 from ..under_test.interpreter import interpret_triton_kernels
 from ..under_test.preload import preload
-from .repro_body import CPU, GPU, GPU_IF_ANY, Body
+from .repro_body import CPU, FORGET_COUNTS, GPU, GPU_IF_ANY, Body
 
 _LIMIT_SECONDS = 900
 
@@ -99,7 +99,7 @@ class Repro:
         if self.body.needs.autotuner:
             parts.append(autotuner_choosing)
         if self.preloads:
-            parts += [preload, "\n".join(f"preload({path!r})" for path in self.preloads)]
+            parts += [preload, "\n".join([*(f"preload({path!r})" for path in self.preloads), FORGET_COUNTS])]
         needed = dict.fromkeys(line for part in parts if callable(part) for line in _IMPORTS_OF[part])
         texts = [_copy_of(part) if callable(part) else part for part in parts]
         return f"# Set-up begins.\n{blocks(list(needed), *texts)}# Set-up ends." if parts else ""

@@ -1,5 +1,6 @@
 """The part of a repro that runs the model and decides: one form for each sort of symptom."""
 
+import ast
 from dataclasses import dataclass, field
 
 from ...oracles.judge.compare import NONE_NESS
@@ -28,6 +29,10 @@ _IDLE = "signal.alarm({seconds})"
 _JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update("jax_enable_x64", True)']
 # Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
 CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
+_COMPILED = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
+FORGET_COUNTS = "torch._dynamo.utils.counters.clear()"
+# TorchScript has bugs outside the graphs that it differentiates, so there need not be one.
+_OPTIMIZED = "torch._C._get_graph_executor_optimize()"
 # CUDA reports an error only at a later call.
 _SYNCHRONIZE = {
     CPU: [],
@@ -71,7 +76,16 @@ class Body:
             assert observation is not None
             against = self._against_jax if "jax" in self.mismatch.values else self._against_no_checkpoints
             parts = against(observation)
-        return blocks(model_source(self.case.program), *self._earlier_trials(), *parts)
+        *definitions, ending = parts
+        return blocks(model_source(self.case.program), *self._earlier_trials(), *definitions, [*ending, *self._proof()])
+
+    def _proof(self) -> list[str]:
+        """Runs if the bug has not shown. It cannot come first: Dynamo has bugs in models of which it makes no graph."""
+        backend = self.case.config.backend
+        if backend is None or self.mismatch.symptom.in_eager:
+            return []
+        compiled = _OPTIMIZED if backend == "torchscript" else _COMPILED
+        return [f"if not {compiled}:", '    raise RuntimeError("nothing was compiled, so the bug may still be there")']
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:
         run = self._whole_call(f"{prefix}run", case.program, 0)
@@ -81,6 +95,7 @@ class Body:
             "except Exception as error:",
             '    print("the earlier program raised", type(error))',
             "torch._dynamo.reset()",
+            FORGET_COUNTS,
         ]
         attempt = attempt if times == 1 else [f"for _ in range({times}):", *indented(attempt)]
         comment = "# The bug shows only after this has run in the same process."
@@ -137,7 +152,7 @@ class Body:
             lines = ["try:", *indented(lines), "except RuntimeError as error:"]
             lines += [f"    if not any(refusal in str(error) for refusal in {refusals}):", "        raise"]
             lines += ['    print("a clear refusal is right:", error)', "    sys.exit(0)"]
-        return [*start, *lines]
+        return [*([] if set_up.scripted else ["torch._dynamo.config.suppress_errors = False"]), *start, *lines]
 
     def _error(self, failure: Failure) -> list[str]:
         in_eager = self.mismatch.symptom.in_eager
@@ -152,6 +167,8 @@ class Body:
             "except Exception as error:",
             f"    if {failure.fragment!r} not in traceback.format_exc():",
             "        raise",
+            # A message may hold what no encoding can.
+            *([] if failure.traceback.isascii() else ['    sys.stdout.reconfigure(errors="replace")']),
             '    print(f"actual:   {type(error).__name__}: {error}")',
             "    sys.exit(1)",
             'print("actual:   no error")',
@@ -222,10 +239,13 @@ class Body:
         return self._tensor(literal(value.array)) if isinstance(value, Tensor) else repr(value)
 
     def _verdict(self, observation: Observation, right: str, wrong: str, widen: str = "") -> list[str]:
+        agreement = self._agreement(observation, widen)
+        agreement = agreement if isinstance(ast.parse(agreement, mode="eval").body, ast.Call) else f"({agreement})"
         return [
             f'print("expected ({right}):", expected)',
             f'print("actual ({wrong}):", actual)',
-            f"sys.exit(0 if {self._agreement(observation, widen)} else 1)",
+            f"if not {agreement}:",
+            "    sys.exit(1)",
         ]
 
     def _agreement(self, observation: Observation, widen: str) -> str:

@@ -150,4 +150,4 @@ def _files(
     texts |= {f"graphs/{number:02}_{name}.py": graph for number, (name, graph) in enumerate(graphs, 1)}
     preloads = enumerate(map(Path, launcher.target.here(finding.preloads)), 1)
     files = {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in preloads}
-    return FindingFiles(finding, files | {name: text.encode() for name, text in texts.items()})
+    return FindingFiles(finding, files | {name: text.encode(errors="replace") for name, text in texts.items()})

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from pathlib import PurePath
+from typing import Any
 
 from ...oracles.judge.verdict import Failure
 from ...strategies.constructs.construct import Subclass
@@ -15,7 +16,9 @@ from . import gpu_errors
 from .processes import ChildDied
 
 # Numbers, lists, which argument it was, and the names that a graph gives its nodes.
-_VARYING = re.compile(r"argument '\w+'|\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*")
+_VARYING = re.compile(r"argument '\w+'|\[[^\]]*\]|\([^)]*\)|0x[0-9a-f]+|\S*/\S+|\w*\d\w*|\ufffd+")
+# Python's strings can hold these, and no file can.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # A dispatcher's frame says nothing about who called it wrongly.
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "torch_internals.py", "gpu_codegen.py"}
 _WRAPPED = [
@@ -36,6 +39,15 @@ _STATED_LIMITS = (
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
+
+
+def storable(value: Any) -> Any:
+    """Plain data, with a replacement character for each lone surrogate."""
+    if isinstance(value, dict):
+        return {storable(key): storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(storable, value))
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _place(filename: str, function: str) -> str:
@@ -79,6 +91,7 @@ def _telling_line(message: str) -> str:
 
 def from_exception(error: Error, log: str, compiled: Program | None = None, emulated: bool = False) -> Failure:
     """`log` is what the process printed."""
+    error = storable(error)
     message, phase, text = error["message"], error["phase"], error["traceback"]
     if full := _FULL_DISK.search(text):
         raise CannotRun(f"the compiler cannot write its cache in {tempfile.gettempdir()}: {full[0]}")

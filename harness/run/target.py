@@ -1,9 +1,13 @@
 """The PyTorch under test."""
 
+import os
 import sys
 from collections.abc import Iterable
 
 import msgspec
+
+# Each can turn the compiler, or a part of it, off.
+_SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "TORCH_BISECT_BACKEND", "PYTORCH_JIT")
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -26,6 +30,11 @@ class Target(msgspec.Struct, frozen=True):
 
     def here(self, paths: Iterable[str]) -> list[str]:
         return [self.copies.get(path, path) for path in paths]
+
+    def explain_gap(self, pipeline: str, gap: str) -> str:
+        suspects = [*(f"{name}={os.environ[name]}" for name in _SWITCHES if os.environ.get(name)), *self.preloads]
+        hint = f" (look at {', '.join(suspects)})" if suspects else ""
+        return f"the {pipeline} pipeline does not work on a plain program: {gap}{hint}"
 
 
 class Build(msgspec.Struct, frozen=True):

@@ -31,6 +31,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     stage: Stage | None
     status: Status
     state: Literal["open", "fixed", "regressed"] = "open"
+    # False from when it is stored as new or regressed until a run has failed for it.
+    reported: bool = True
     first_seen: str
     last_seen: str
     hits: int = 0

@@ -2,7 +2,7 @@
 
 import datetime
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ...strategies.ir.steps import decode_step
 from ..errors import CannotRun
 from ..run import emulation
+from ..run.failures import storable
 from ..triage.bug import Bug, Status
 from .files import read_text, write_atomically
 from .finding import Finding, FindingFiles
@@ -27,7 +28,12 @@ def now() -> str:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    try:
+        encoded = msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        # An environment variable or a path that is not UTF-8.
+        encoded = msgspec.json.encode(storable(msgspec.to_builtins(value)))
+    write_atomically(path, msgspec.json.format(encoded, indent=2) + b"\n")
 
 
 class _Header(msgspec.Struct):
@@ -138,6 +144,7 @@ class Folder:
             finding = replace(finding, id=self.free_id(finding.id))
         if finding.status == "new":
             self._fresh.append(finding.signature)
+            finding = replace(finding, reported=False)
         self.findings[finding.signature] = finding
         store(self.place(finding), FindingFiles(finding, written.files))
         return True
@@ -150,6 +157,12 @@ class Folder:
     def update(self, finding: Finding) -> None:
         self.findings[finding.signature] = finding
         write_json(self.place(finding) / "finding.json", finding)
+
+    def mark_reported(self, ids: Collection[str]) -> None:
+        """Once it is certain that a run fails for these."""
+        for finding in self.having("new"):
+            if finding.id in ids and not finding.reported:
+                self.update(replace(finding, reported=True))
 
     def discard(self, pending: Iterable[str], keep_in: Path | None = None) -> None:
         """Removes the findings with these signatures that nothing has superseded."""

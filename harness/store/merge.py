@@ -44,7 +44,22 @@ def merge(sources: Sequence[Folder], out: Folder) -> None:
             latest[folder.latest.run] = _with_ids(folder.latest, ids)
     added = {run for summary in latest.values() for run in summary.merged}
     if latest:
-        out.save(_total([summary for run, summary in latest.items() if run not in added]))
+        total = _total([summary for run, summary in latest.items() if run not in added])
+        out.save(_agreeing_with_findings(total, sources, out))
+
+
+def _agreeing_with_findings(total: Summary, sources: Sequence[Folder], out: Folder) -> Summary:
+    # pytest stores findings, and no summary.
+    of_pytest = [f for folder in sources if not (folder.runs or folder.latest) for f in folder.having("new")]
+    new = {out.findings[finding.signature].id: 0.0 for finding in of_pytest} | total.new
+    fixed = {finding.id for finding in out.findings.values() if finding.state == "fixed"}
+    return replace(
+        total,
+        new={key: seconds for key, seconds in new.items() if key not in fixed},
+        still_failing=[key for key in total.still_failing if key not in fixed and key not in new],
+        fixed=[key for key in total.fixed if key in fixed],
+        not_replayed={k: why for k, why in total.not_replayed.items() if k not in (*new, *total.still_failing, *fixed)},
+    )
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -73,12 +88,14 @@ def _join(alike: Sequence[tuple[Folder, Finding]], hits: int, out: Folder) -> No
     findings = [finding for _, finding in alike]
     first = min(findings, key=lambda finding: finding.first_seen)
     # Of those last seen at one time, a copy that is fixed has been replayed since.
-    last = max(findings, key=lambda finding: (finding.last_seen, finding.state == "fixed", finding.status == "known"))
+    last = max(findings, key=lambda f: (f.last_seen, f.state == "fixed", f.status == "known", f.reported))
+    # What one run has shown to be a bug is not excused because another could not, or had a baseline with it.
+    status = "new" if last.status != "known" and any(f.status == "new" for f in findings) else last.status
 
     def rank(finding: Finding) -> tuple[int, ...]:
         # The program of a copy that is fixed no longer shows the bug.
         unlike = (finding.state == "fixed") != (last.state == "fixed")
-        return unlike, finding.status != last.status, not finding.fully_shrunk, finding.steps
+        return unlike, finding.status != status, not finding.fully_shrunk, finding.steps
 
     folder, best = min(alike, key=lambda pair: rank(pair[1]))
     joined = replace(
@@ -87,6 +104,7 @@ def _join(alike: Sequence[tuple[Folder, Finding]], hits: int, out: Folder) -> No
         first_seen=first.first_seen,
         last_seen=last.last_seen,
         state=last.state,
+        reported=last.reported if last.status == status else best.reported,
         hits=hits,
         patterns=tuple(dict.fromkeys(pattern for finding in (best, *findings) for pattern in finding.patterns)),
     )
@@ -97,7 +115,8 @@ def _join(alike: Sequence[tuple[Folder, Finding]], hits: int, out: Folder) -> No
 
 
 def _with_ids(summary: Summary, ids: dict[str, str]) -> Summary:
-    counts = {name: {ids.get(k, k): v for k, v in getattr(summary, name).items()} for name in ("hits", "new")}
+    by_id = ("hits", "new", "not_replayed")
+    counts = {name: {ids.get(k, k): v for k, v in getattr(summary, name).items()} for name in by_id}
     lists = {name: [ids.get(k, k) for k in getattr(summary, name)] for name in ("still_failing", "fixed")}
     return replace(summary, **counts, **lists)
 
@@ -129,6 +148,4 @@ def _total(parts: list[Summary]) -> Summary:
         unfinished=[],
         torch=", ".join(dict.fromkeys(part.torch for part in parts)),
         new={key: min(part.new[key] for part in parts if key in part.new) for key in total.new},
-        still_failing=[key for key in total.still_failing if key not in total.new],
-        fixed=[key for key in total.fixed if key not in (*total.still_failing, *total.new)],
     )

@@ -6,9 +6,11 @@ from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import astuple
 
 from ..run.target import Build
 from ..triage.bug import Bug
+from . import tally
 from .finding import FindingFiles
 
 if TYPE_CHECKING:
@@ -82,6 +84,9 @@ class Summary(msgspec.Struct, kw_only=True):
     jax_checked: int = 0
     fused_attention: int = 0
     internal_errors: int = 0
+    by_pipeline: tally.Tallies = {}
+    # For each pipeline that compiled or checked too little, what it lacked.
+    shortfalls: list[str] = []
     focus: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     families: dict[str, int] = {}
@@ -96,6 +101,8 @@ class Summary(msgspec.Struct, kw_only=True):
     # The ids of earlier runs' findings that still show, and of those that no longer do.
     still_failing: list[str] = []
     fixed: list[str] = []
+    # By id, why an open one could not be replayed.
+    not_replayed: dict[str, str] = {}
     pairs: dict[str, int] = {}
     lost_workers: int = 0
     # For a folder that was merged, the runs that this one adds up.
@@ -112,6 +119,11 @@ class Summary(msgspec.Struct, kw_only=True):
     baseline: str | None = None
     preloads: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        for name, stored_as in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
+            if name != "seed" and not _holds_only_counts(getattr(self, name)):
+                raise ValueError(f"`{stored_as}` holds a number that is negative or far too large")
+
     @classmethod
     def beginning(cls, build: Build, **settings: Any) -> "Summary":
         start = datetime.datetime.now(datetime.UTC)
@@ -119,10 +131,25 @@ class Summary(msgspec.Struct, kw_only=True):
         tested = {name: getattr(build, name) for name in ("torch", "torch_git", "device", "interpreted")}
         return cls(run=run, started=started, **tested, **settings)
 
-    def add(self, outcome: Outcome) -> None:
+    @property
+    def doubts(self) -> list[str]:
+        """Why it would mean little that this run found nothing new."""
+        doubts = list(self.shortfalls)
+        if self.internal_errors:
+            doubts.append(f"{self.internal_errors} programs ended in an internal error")
+        if not (self.checked or self.new or self.shortfalls):
+            doubts.append("nothing was checked")
+        return doubts
+
+    def is_within(self, budget: Budget) -> bool:
+        used = (self.search_seconds, self.generated, len(self.new))
+        return all(not bound or amount < bound for amount, bound in zip(used, astuple(budget), strict=True))
+
+    def add(self, outcome: Outcome, pipeline: str) -> None:
+        tally.add(self.by_pipeline, pipeline, outcome.counted)
         self.programs += 1
         self.steps += outcome.steps
-        self.checking_seconds = round(self.checking_seconds + outcome.checking_seconds, 2)
+        self.checking_seconds = round(self.checking_seconds + max(0, outcome.checking_seconds), 2)
         counted = Counter(outcome.counted)
         self.invalid += counted["invalid"]
         self.unsupported += counted["unsupported"]
@@ -154,6 +181,12 @@ class Summary(msgspec.Struct, kw_only=True):
         every = sorted((active | self.active).items())
         self.active_known = [name for name, fails in every if fails]
         self.stale = [name for name, fails in every if not fails]
+
+
+def _holds_only_counts(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_holds_only_counts, value.values()))
+    return not isinstance(value, int | float) or 0 <= value < 2**63
 
 
 def count(counts: dict[str, int], key: str) -> None:

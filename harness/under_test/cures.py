@@ -1,7 +1,6 @@
 """Applies cures for the length of one job. A cure is Python source that calls `edit`, `wrap` and `patch`."""
 
 from __future__ import annotations
-
 import __future__
 
 import contextlib

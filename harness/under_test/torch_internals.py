@@ -148,6 +148,8 @@ def compiling(set_up: str, names: dict[str, Any], interpreted: bool = False) -> 
     exec(set_up, scope)
     torch._dynamo.reset()
     with (
+        # A suppressed error would leave the model to eager, and pass.
+        torch._dynamo.config.patch(suppress_errors=False),
         # A cached graph would skip the compiler under test.
         torch._inductor.config.patch(fx_graph_cache=False, cpu_backend="triton" if interpreted else "cpp"),
         torch._functorch.config.patch(enable_autograd_cache=False),

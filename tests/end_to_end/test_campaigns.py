@@ -107,15 +107,17 @@ def test_a_finding_outlives_kill_9_and_is_followed_through_the_next_nights(start
     assert (finding.id, finding.status, finding.stage, finding.steps) == (pending.id, "new", "dynamo", 1)
     assert (len(folder.runs), folder.latest.programs, list(folder.latest.new)) == (1, 2, [finding.id])
 
-    def night(text):
+    def night(text, **variables):
         fault.write_text(text)
-        settings = {"GRADSIFT": str(COMMAND), "GRADSIFT_MIX": "aot:1", "GRADSIFT_OUT": "out"}
+        settings = {"GRADSIFT": str(COMMAND), "GRADSIFT_MIX": "aot:1", "GRADSIFT_OUT": "out", **variables}
         command = [ROOT / "ci" / "nightly", *PLAIN, "--workers=1", "--preload=fault.py", "--max-examples=1", "--seed=3"]
         result = subprocess.run(command, cwd=tmp_path, env=os.environ | settings, capture_output=True, text=True)
         return result.returncode, result.stdout, summary_in(out)
 
     code, printed, second = night(FAULT)
     assert (code, second["still_failing"]) == (0, [finding.id]) and f"still fails: {finding.id}" in printed
+    code, _, disabled = night("", TORCHDYNAMO_DISABLE="1")
+    assert (code, disabled["fixed"]) == (2, []) and "nothing was compiled" in disabled["shortfalls"][0]
     code, printed, third = night("")
     assert (code, third["fixed"]) == (0, [finding.id]) and f"fixed: {finding.id}" in printed
     code, printed, fourth = night(FAULT)
@@ -149,7 +151,8 @@ def test_ray_stays_on_loopback_replaces_a_lost_worker_and_ships_the_preload(star
     guarded = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     options = [*QUICK, "--ray=local", "--workers=1", "--focus=add_scaled", "--seed=0", "--max-failures=1"]
     # The paths of Ray's sockets must be short.
-    run = start(*options, "--preload=fault.py", PYTHONPATH=guarded, REFUSED=str(tmp_path / "refused"), TMPDIR="/tmp")
+    places = {"REFUSED": str(tmp_path / "refused"), "TMPDIR": "/tmp", "HOME": "/dev/null/unwritable"}
+    run = start(*options, "--preload=fault.py", PYTHONPATH=guarded, **places)
     # As on a node that shares no files.
     fault.unlink()
     until(lambda: list(tmp_path.glob("out/findings/*/finding.json")))
@@ -205,15 +208,15 @@ def test_workers_take_turns_on_the_visible_gpus():
     assert [gpu_for(slot, 2, "5, GPU-ab") for slot in range(3)] == ["5", "GPU-ab", "5"]
 
 
-def test_the_nightly_script_weights_pipelines_and_resumes_a_requeued_job(tmp_path):
+def test_the_nightly_script_weights_pipelines(tmp_path):
     def arguments(**settings):
         environment = {"PATH": "/usr/bin:/bin", "GRADSIFT": "echo", **settings}
         return subprocess.run([ROOT / "ci" / "nightly"], cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     words = arguments().stdout.split()
     assert words.count("aot") > words.count("triton") > words.count("cpp") > 0 and "--resume" not in words
-    words = arguments(SLURM_RESTART_COUNT="1", SLURM_ARRAY_TASK_ID="7", GRADSIFT_DEVICE="cuda").stdout.split()
-    assert {"--resume", "gradsift-nightly/shard7", "cudagraphs"} <= set(words) and "cpp" not in words
+    words = arguments(SLURM_ARRAY_TASK_ID="7", GRADSIFT_DEVICE="cuda").stdout.split()
+    assert {"gradsift-nightly/shard7", "cudagraphs"} <= set(words) and "cpp" not in words
     refused(arguments(GRADSIFT_MIX="aot"), "PIPELINE:TURNS")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,7 @@ def test_own_properties_and_model_pass(python):
     options = ["--gradsift-pipeline=aot", "--gradsift-device=cpu", "--gradsift-max-examples=3"]
     result = python("-m", "pytest", "test_own_property.py", "test_own_model.py", *options)
     assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout
+    assert re.search(r"aot: \d+ programs, \d+ compiled, [1-9]\d* checked", result.stdout)
 
 
 def test_a_failing_property_under_xdist_prints_the_minimal_program_and_a_summary(python, tmp_path):
@@ -111,13 +113,16 @@ def test_a_mistake_in_declaring_an_op_is_named(tmp_path):
         '{"sin": {"torch": torch.sin}}': "has this name already",
         '{"my op": {"torch": torch.sin}}': "op 'my op'",
         '{"mine": {"torch": torch.add}}': "raised TypeError",
+        "sys.exit(0)": "it called sys.exit",
+        '{"mine": {"torch": lambda x: sys.exit(0)}}': "raised SystemExit",
+        '{"mine": {"torch": torch.sin, "jax": lambda x: sys.exit(0)}}': "`jax` or its backward raised SystemExit",
         '{"mine": {"torch": torch.sin_}}': "must return a new tensor",
         '{"mine": {"torch": torch.sin, "jax": torch.sin}}': "`jax` or its backward raised",
         '{"mine": {"torch": torch.sin, "jax": lambda x: x.sum()}}': "`jax` gives shape",
         '{"mine": {"torch": torch.sin, "lacks": ["flaot16"]}}': "'flaot16', which is no construct",
     }
     for number, (table, cause) in enumerate(mistakes.items()):
-        (path := tmp_path / f"ops{number}.py").write_text(f"import torch\nGRADSIFT_OPS = {table}")
+        (path := tmp_path / f"ops{number}.py").write_text(f"import sys, torch\nGRADSIFT_OPS = {table}")
         with pytest.raises(CannotRun, match=cause):
             load_ops([str(path)])
 

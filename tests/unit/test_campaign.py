@@ -14,7 +14,9 @@ from gradsift.harness.campaign import tasks
 from gradsift.harness.campaign.campaign import Campaign
 from gradsift.harness.campaign.options import make_options
 from gradsift.harness.campaign.pool import WorkerLost
+from gradsift.harness.run.proof import Proof
 from gradsift.harness.run.target import Build
+from gradsift.harness.store import tally
 from gradsift.harness.store.finding import FindingFiles
 from gradsift.harness.store.folder import Folder, one_finding
 from gradsift.harness.store.summary import Budget, Outcome
@@ -44,6 +46,8 @@ def run(path, check, minimize=minimized, workers=1, **budget):
         async def perform(self, task, options, *args):
             if task is tasks.start:
                 return BUILD, 0
+            if task is tasks.prove:
+                return Proof(True), 0
             await asyncio.sleep(0)
             self.seconds += 100
             answer = check(args[1][1]) if task is tasks.check else minimize(args[1])
@@ -83,7 +87,8 @@ def test_a_minimization_goes_to_one_new_worker_without_a_second_check(tmp_path, 
             raise deaths.pop()
         return minimized(outcome)
 
-    summary = run(tmp_path, check, minimize, examples=1)
+    with mock.patch.object(tally, "LEAST_TRIED", 1):
+        summary = run(tmp_path, check, minimize, examples=1)
     assert (check.call_count, summary.lost_workers, summary.internal_errors) == (1, 1, errors)
     assert statuses(tmp_path) == left
 
@@ -102,7 +107,7 @@ def test_every_field_that_a_summary_shares_with_a_verdict_is_counted(tmp_path):
     numbers = Counter({name: position + 1 for position, name in enumerate(fields)})
     summary = run(tmp_path, lambda index: Outcome(counted=fields[index:]), examples=len(fields))
     counts = {name: value for name, value in msgspec.structs.asdict(summary).items() if name in fields}
-    assert len(counts) == 12 and counts == {name: numbers[name] for name in counts}
+    assert len(counts) == 13 and counts == {name: numbers[name] for name in counts}
 
 
 def test_a_program_is_spelt_the_same_after_it_has_been_to_another_process():

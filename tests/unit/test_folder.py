@@ -40,11 +40,18 @@ def test_a_finding_without_a_stage_replays_as_it_was_run():
     assert [config.compiled_autograd for config in configs] == [False, True]
 
 
+def test_an_environment_variable_that_is_not_utf_8_loses_no_finding(tmp_path):
+    Folder(tmp_path).add(sighting(environment={"TORCH_HOME": "/caf\udce9"}))
+    assert one_finding(tmp_path)[1].environment == {"TORCH_HOME": "/caf\ufffd"}
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda text: text[:200], "is not a finding"),
         (lambda text: text.replace('"format": 1', '"format": 9', 1), "format 9"),
+        (lambda text: text.replace('"steps": [', '"steps": [' + '{"steps": [' * 10**4, 1), "is not a finding"),
+        (lambda text: text.replace('"hits": ', '"hits": ' + "9" * 5000, 1), "is not a finding"),
     ],
 )
 def test_a_damaged_or_newer_finding_is_refused_by_name(tmp_path, change, cause):

@@ -1,5 +1,6 @@
 """The reports of a folder, and merging folders."""
 
+import json
 import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -19,15 +20,15 @@ FINDING = one_finding(STORED)[1]
 # A folder as the first release wrote it.
 CAMPAIGN = ROOT / "tests" / "stored" / "campaign1"
 SUMMARY = Folder(CAMPAIGN).latest
+STORED_SUMMARY = json.loads((CAMPAIGN / "summary.json").read_text())
 HOSTILE = '</pre><script>alert("x")</script> | `a` ]]> \x1b[0m {{ 7 * 7 }}'
 
 
 def night(path, run, *findings, **fields):
     """A run that hit each finding twice."""
     folder = Folder(path)
-    new = [
-        finding.id for finding in findings if folder.add(FindingFiles(finding, {"repro.py": finding.title.encode()}))
-    ]
+    added = [finding for finding in findings if folder.add(FindingFiles(finding, {"repro.py": finding.title.encode()}))]
+    new = [finding.id for finding in added if finding.status == "new"]
     for finding in findings * 2:
         folder.hit(finding.bug)
     hits = {folder.findings[finding.signature].id: 2 for finding in findings}
@@ -119,8 +120,16 @@ def test_a_released_folder_reports_and_merges(gradsift_here, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b'{"format": 1, "run"', "is not a summary"), (b'{"format": 2}', "format 2"), (b" " * 2**23 + b"{}", "8 MiB")],
-    ids=["cut short", "newer", "oversized"],
+    [
+        (b'{"format": 1, "run"', "is not a summary"),
+        (b'{"format": 2}', "format 2"),
+        (b" " * 2**23 + b"{}", "8 MiB"),
+        (b'{"format": 1, "later": ' + b"[" * 10**5, "is not a summary"),
+        (b'{"format": ' + b"9" * 5000 + b"}", "is not a summary"),
+        (json.dumps(STORED_SUMMARY | {"checked": 10**400}).encode(), "`checked` holds a number that is negative or"),
+        (json.dumps(STORED_SUMMARY | {"pairs": {"view write": -1}}).encode(), "`pairs` holds a number"),
+    ],
+    ids=["cut short", "newer", "oversized", "deep", "endless number", "huge count", "negative count"],
 )
 def test_a_bad_summary_is_refused_and_left_as_it_is(gradsift_here, tmp_path, content, cause):
     (tmp_path / "out").mkdir()
@@ -140,3 +149,27 @@ def test_a_merge_keeps_the_repro_that_shows_and_the_id_of_a_settled_finding(tmp_
     assert {name: finding.id for name, finding in merged.findings.items()} == {name: name * 6 for name in "abc"}
     assert (merged.findings["a"].state, merged.findings["a"].steps) == ("regressed", 4)
     assert "c" * 6 in merged.latest.new
+
+
+@pytest.mark.parametrize(
+    ("later", "new"),
+    [({"status": "flaky"}, 2), ({"status": "preexisting"}, 2), ({"status": "known"}, 2), ({"state": "fixed"}, 0)],
+    ids=["flaky", "preexisting", "known", "fixed"],
+)
+def test_everything_that_a_merge_writes_counts_the_same_new_findings(gradsift_here, tmp_path, later, new):
+    night(tmp_path / "1", "1", bug("a"), bug("b"))
+    second = night(tmp_path / "2", "2")
+    for name in "ab":
+        second.add(FindingFiles(bug(name, last_seen="2999-01-01T00:00:00+00:00", **later), {}))
+    # As pytest leaves a folder.
+    Folder(tmp_path / "3").add(FindingFiles(bug("c"), {}))
+    printed = gradsift_here("merge", "1", "2", "3", "--out=all").stdout
+    assert len(Folder(tmp_path / "all").latest.new) == new + 1 and f"{new + 1} new" in printed
+    assert f"gradsift: {new + 1} new" in (tmp_path / "all/summary.md").read_text()
+    assert ElementTree.parse(tmp_path / "all/junit.xml").find("testsuite").get("failures") == str(new + 1)
+
+
+def test_a_headline_leaves_out_no_open_finding(tmp_path):
+    night(tmp_path, "1", bug("a"), bug("b", status="pending"))
+    write_reports(night(tmp_path, "2"))
+    assert "0 fixed, 1 open and not replayed, 1 not yet shrunk" in (tmp_path / "summary.md").read_text()

@@ -108,9 +108,9 @@ def test_a_repro_accepts_exactly_what_the_judge_does(noise, exact):
     )
     model = chain("sin", dtype="float32")
     mismatch = wrong_output(model, tolerance=compare(tensor(1), baseline, "output").tolerance)
-    last_line = script(model, PIPELINES["aot"], mismatch).splitlines()[-1]
+    condition = script(model, PIPELINES["aot"], mismatch).partition(":\n    sys.exit(1)")[0].rpartition("\nif ")[2]
     errors, expected = [0, *np.geomspace(1e-12, 1e-5, 2000)], torch.tensor(tensor(0).array)
-    exit_code = compile(last_line.removeprefix("sys.exit"), "repro.py", "eval")
+    exit_code = compile(condition, "repro.py", "eval")
     codes = [eval(exit_code, {"torch": torch, "actual": expected + error, "expected": expected}) for error in errors]
     assert codes == [compare(tensor(error), baseline, "output").symptom is not None for error in errors]
     assert set(codes) == {0, 1}

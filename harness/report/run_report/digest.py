@@ -49,12 +49,23 @@ class Digest:
             link = (place / "repro.py").relative_to(folder.path).as_posix()
             self.groups[self._group(finding)].append(Entry(finding, place, link))
 
+    @property
+    def headline(self) -> str:
+        """What follows the count of new findings. None that is open is left out."""
+        counts = {"still failing": "still_failing", "fixed": "fixed"}
+        rare = {"open and not replayed": "not_replayed", "not yet shrunk": "pending"}
+        counts |= {words: group for words, group in rare.items() if self.groups[group]}
+        return ", ".join(f"{len(self.groups[group])} {words}" for words, group in counts.items())
+
     def _group(self, finding: Finding) -> str:
+        # First, so that no report counts fewer than the summary.
+        if self.summary and finding.id in self.summary.new:
+            return "new"
         if finding.state == "fixed":
             return "fixed" if self.summary and finding.id in self.summary.fixed else "fixed_before"
         if finding.status != "new":
             return finding.status
         # pytest stores findings, and no summary.
-        if self.summary is None or finding.id in self.summary.new:
+        if self.summary is None:
             return "new"
         return "still_failing" if finding.id in self.summary.still_failing else "not_replayed"

@@ -14,10 +14,8 @@ def junit(digest: Digest) -> str:
     if summary := digest.summary:
         suite.set("time", str(summary.search_seconds))
         run = ElementTree.SubElement(suite, "testcase", classname="gradsift", name="programs are checked")
-        if summary.internal_errors:
-            ElementTree.SubElement(run, "error", message=f"{summary.internal_errors} internal errors")
-        elif not (summary.checked or summary.hits or summary.new):
-            ElementTree.SubElement(run, "error", message="nothing was checked")
+        if doubts := summary.doubts + ([] if summary.finished else ["the run did not finish"]):
+            ElementTree.SubElement(run, "error", message="; ".join(doubts))
     for group, entries in digest.groups.items():
         for entry in entries:
             finding = entry.finding

@@ -53,7 +53,8 @@ def _render(template: str, digest: Digest) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["text"] = lambda value: Markup(_as_markdown_text(value))
-    return environment.get_template(template).render(**vars(digest), draw=draw, marked=_marked_values, paired=PAIRED)
+    helpers = {"draw": draw, "marked": _marked_values, "paired": PAIRED}
+    return environment.get_template(template).render(**vars(digest), headline=digest.headline, **helpers)
 
 
 def html(digest: Digest) -> str:
