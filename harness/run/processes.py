@@ -30,7 +30,7 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("gradsift_under_test.launcher").main(int(sys.argv[2]))
 """
 # A preload may build an extension, or wait while another worker does. So there is a notice long before the limit.
-_START_SECONDS, _NOTICE_SECONDS = 600, 60
+START_SECONDS, _NOTICE_SECONDS = 600, 60
 # A compiler can also go round in circles, finishing one phase after another, so a whole job has this many limits.
 _TOTAL_FACTOR = 6
 # How much a child process may grow.
@@ -82,7 +82,7 @@ class Launcher:
             with theirs, their_lifeline:
                 self._process = subprocess.Popen(
                     command,
-                    stdin=their_lifeline,
+                    stdin=their_lifeline.fileno(),
                     stdout=self._log,
                     stderr=self._log,
                     pass_fds=[theirs.fileno()],
@@ -139,8 +139,8 @@ class Launcher:
             if not self._channel.poll(_NOTICE_SECONDS):
                 if self.target.slot == 0 and (loading := self._loading) != "torch":
                     print(f"gradsift: still waiting for {loading}", file=sys.stderr)
-                if not self._channel.poll(_START_SECONDS - _NOTICE_SECONDS):
-                    return f"{python} did not load {self._loading} within {_START_SECONDS} seconds"
+                if not self._channel.poll(START_SECONDS - _NOTICE_SECONDS):
+                    return f"{python} did not load {self._loading} within {START_SECONDS} seconds"
             return self._channel.recv()
         except (EOFError, ConnectionError):
             said = [line for line in _read(self._log).splitlines() if line.strip() and not line.startswith(LOADING)]

@@ -1,8 +1,11 @@
 """Reads the files of `--ops`, and tries each op once, so that a mistake is not taken for a program that is invalid."""
 
+import contextlib
 import functools
+import signal
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -12,11 +15,32 @@ from ...strategies.ir.steps import Word
 from ..errors import CannotRun
 from ..under_test.preload import preload
 from .jax_process import JAX
+from .processes import START_SECONDS
 
 
 def load_ops(paths: Iterable[str]) -> None:
     for path in paths:
-        _load(path)
+        with _time_limit():
+            _load(path)
+
+
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    """Unlike other preloads, these also run in gradsift's own process, which nothing else would stop."""
+    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"it did not load within {START_SECONDS} seconds")
+
+    before = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, START_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ Tallies = dict[str, dict[str, int]]
 LEAST_TRIED = 10
 # About three programs in four are checked. The first few are not held to a share, which would be a matter of luck.
 _FAIR_SHARE, _SPARED = 1 / 4, 4
-# Half is usual for these, and a focus may be on something that PyTorch mostly refuses.
+# These pass over some programs by design, and a focus may be on something that PyTorch mostly refuses.
 _SMALL_SHARE, _SELECTIVE = 1 / 10, ("torchscript", "cudagraphs")
 # With one of these in its verdict, a program was compiled, or it is known why not.
 _ACCOUNTED_FOR = {"compiled", "mismatches", "refused", "unsupported", "invalid"}

@@ -11,6 +11,7 @@ import pytest
 from builders import FAULTS, PLAIN, ROOT, chain, refused
 
 from gradsift.harness.errors import CannotRun
+from gradsift.harness.run import user_ops
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import PIPELINES
 from gradsift.harness.run.user_ops import load_ops
@@ -125,6 +126,16 @@ def test_a_mistake_in_declaring_an_op_is_named(tmp_path):
         (path := tmp_path / f"ops{number}.py").write_text(f"import sys, torch\nGRADSIFT_OPS = {table}")
         with pytest.raises(CannotRun, match=cause):
             load_ops([str(path)])
+
+
+def test_an_ops_file_that_hangs_is_named(tmp_path, monkeypatch):
+    # The limit is not to fall in the middle of this import.
+    import torch._dynamo  # noqa: F401
+
+    monkeypatch.setattr(user_ops, "START_SECONDS", 0.1)
+    (path := tmp_path / "ops.py").write_text("import signal; signal.pause()")
+    with pytest.raises(CannotRun, match=r"ops\.py raised TimeoutError: it did not load"):
+        load_ops([str(path)])
 
 
 def test_a_mistake_in_own_backend_is_blamed_on_it(python, tmp_path):

@@ -4,6 +4,7 @@ from builders import call, chain, program
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.compiler_settings import beyond
 from gradsift.harness.run.pipelines import PIPELINES, BackendConfig, bisection_order, config_for
+from gradsift.harness.run.proof import gap_in
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.program import Input, Settings
@@ -17,6 +18,7 @@ def test_each_pipeline_proves_what_ran(checker, pipeline, kernels):
     verdict = checker.check(Case(MODEL, PIPELINES[pipeline]))
     assert verdict.checked and verdict.jax_checked and verdict.compiled_autograd and not verdict.mismatches
     assert verdict.triton_kernels == kernels
+    assert gap_in(checker, Case(MODEL, PIPELINES[pipeline]), verdict) is None
 
 
 def test_without_compiled_autograd_nothing_is_captured(checker):

@@ -64,7 +64,7 @@ def hanging(preload):
 
 def test_a_preload_that_hangs_is_named_and_ended(preload, monkeypatch, capsys):
     preload.write_text(HANGS)
-    monkeypatch.setattr(processes, "_START_SECONDS", 0)
+    monkeypatch.setattr(processes, "START_SECONDS", 0)
     monkeypatch.setattr(processes, "_NOTICE_SECONDS", 0)
     with contextlib.closing(Launcher(target(preload))) as launcher:
         is_gone = hanging(preload)
