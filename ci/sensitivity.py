@@ -56,7 +56,7 @@ class Planting(Checker):
         self._size, self._error, self._only_in = size, 0.0, None
         self._replies: dict[str, Compiled] = {}
 
-    def _with_independent_check(self, evidence: Evidence, facts: Facts) -> Verdict:
+    def _with_independent_check(self, evidence: Evidence, facts: Facts, confirms_eagers: bool = True) -> Verdict:
         """Eager is right, so there is no need to ask JAX whose fault a difference is."""
         return judge(evidence)
 

@@ -239,16 +239,16 @@ class Body:
         return self._tensor(literal(value.array)) if isinstance(value, Tensor) else repr(value)
 
     def _verdict(self, observation: Observation, right: str, wrong: str, widen: str = "") -> list[str]:
+        lines = [f'print("expected ({right}):", expected)', f'print("actual ({wrong}):", actual)']
         agreement = self._agreement(observation, widen)
+        if (also_right := self.mismatch.also_right) is not None:
+            lines += ["# Eager has a bug of its own here.", f"correct = {self._typed(also_right)}"]
+            lines += ['print("correct:", correct)']
+            agreement += f" or {self._agreement(observation, widen, 'correct')}"
         agreement = agreement if isinstance(ast.parse(agreement, mode="eval").body, ast.Call) else f"({agreement})"
-        return [
-            f'print("expected ({right}):", expected)',
-            f'print("actual ({wrong}):", actual)',
-            f"if not {agreement}:",
-            "    sys.exit(1)",
-        ]
+        return [*lines, f"if not {agreement}:", "    sys.exit(1)"]
 
-    def _agreement(self, observation: Observation, widen: str) -> str:
+    def _agreement(self, observation: Observation, widen: str, right: str = "expected") -> str:
         """An expression that holds when `actual` is right."""
         detail, values = self.mismatch.symptom.detail, self.mismatch.values
         absolute, relative, noise = self.mismatch.tolerance
@@ -266,8 +266,9 @@ class Body:
         if detail and detail not in ("shape", "dtype"):
             return "actual == expected"
         if observation.kind == "effect":
-            return f"all({agree('a', 'e')} for a, e in zip(actual, expected))"
-        if (values.get("jax", values.get("plain")) if self.mismatch.symptom.in_eager else values["float64"]) is None:
+            return f"all({agree('a', 'e')} for a, e in zip(actual, {right}))"
+        reference = values.get("jax", values.get("plain")) if self.mismatch.symptom.in_eager else values["float64"]
+        if reference is None and right == "expected":
             return "actual is None or not actual.any()"
         missing = any(value is None for value in values.values())
-        return ("actual is not None and " if missing else "") + agree("actual", "expected")
+        return ("actual is not None and " if missing else "") + agree("actual", right)

@@ -181,15 +181,16 @@ class Checker:
         verdict = judge(evidence)
         if not any(each.observation and not each.observation.quality for each in verdict.mismatches):
             return verdict
-        verdict = self._with_independent_check(evidence, facts)
+        verdict = self._with_independent_check(evidence, facts, confirms_eagers=False)
         return replace(verdict, mismatches=[each for each in verdict.mismatches if not each.symptom.in_eager])
 
-    def _with_independent_check(self, evidence: Evidence, facts: Facts) -> Verdict:
+    def _with_independent_check(self, evidence: Evidence, facts: Facts, confirms_eagers: bool = True) -> Verdict:
         """Eager is checked too: against JAX, or where that abstains against the program without its checkpoints."""
         program, failed = evidence.program, False
         if not (reason := abstention(program)):
             try:
-                return judge(replace(evidence, jax=JaxOracle(program, facts, evidence.watched, JAX.call)))
+                jax = JaxOracle(program, facts, evidence.watched, JAX.call)
+                return judge(replace(evidence, jax=jax), confirms_eagers)
             except JaxFailed as failure:
                 reason, failed = str(failure), True
         plain = self._variant(without_checkpoints(program))
@@ -219,7 +220,8 @@ class Checker:
         return None if evidence.eager_failed else evidence
 
     def _compile(self, case: Case, job: Job) -> Compiled:
-        (program, config), job = case, {**job, "cures": self.cures}
+        program, config = case
+        job = {**job, "cures": self.cures}
         if config == DECOMPOSITIONS_ALONE:
             return self._run({**job, "decompose": True}, _LIMIT)
         interpreted = config.uses_triton and self.launcher.build.interpreted

@@ -16,7 +16,7 @@ _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 _KEEPS_ZEROS = """
     abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
-    diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like full new_zeros triu zeros
+    diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like full new_zeros triu xlogy zeros
 """.split()  # noqa: SIM905
 # Which of several equal elements these take is not defined, even among zeros.
 _CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embedding_bag"}

@@ -49,7 +49,8 @@ class Evidence:
         return any(run.failure for run in (*self.eager, *self.float64))
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: Evidence, confirms_eagers: bool = True) -> Verdict:
+    """To confirm eager's mistakes runs JAX op by op, which can take a minute."""
     jax = evidence.jax
     try:
         verdict = _judge(evidence)
@@ -60,7 +61,7 @@ def judge(evidence: Evidence) -> Verdict:
             return _without_jax(evidence, op)
         raise
     disputed = verdict.jax_abstained or any(m.symptom.in_eager and not m.failure for m in verdict.mismatches)
-    if not (jax and disputed):
+    if not (jax and disputed and confirms_eagers):
         return verdict
     if op := jax.misfit():
         return _without_jax(evidence, op)
@@ -303,6 +304,8 @@ class _Trial:
         }
         values = {who: seen[observation.name] for who, seen in parties.items() if observation.name in seen}
         mismatch = Mismatch(symptom, party, self.trial, observation, None, values, tolerance)
+        if symptom == Symptom(observation.kind) and observation.name in self.wrong_in_eager:
+            mismatch = replace(mismatch, also_right=self.independent[observation.name])
         excusable = not (symptom.in_eager or symptom.unsettled or observation.quality)
         if excusable and self._is_as_if_materialized(observation):
             mismatch = _as_case_of(MATERIALIZED, mismatch)

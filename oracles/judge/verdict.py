@@ -103,6 +103,8 @@ class Mismatch:
     # The value according to `eager`, `compiled`, `float64`, `jax` and `plain` (no checkpoints), of those that gave one.
     values: dict[str, Observed] = field(default_factory=dict)
     tolerance: Tolerance = field(default_factory=Tolerance)
+    # Where eager is wrong too, the independent result, which compiled code may agree with in its place.
+    also_right: Observed = None
 
 
 @dataclass

@@ -92,7 +92,9 @@ def moved_by_noise(function, dtype):
 def test_noise_in_a_gradient_is_a_few_ulps_however_small_that_is(dtype, size):
     def gradient():
         x = torch.linspace(0.1, 0.6, 6, dtype=torch.float64).view(2, 3).requires_grad_()
-        return torch.autograd.grad(x.tanh().triu()[:, 1:], x, torch.full((2, 2), size, dtype=torch.float64))[0]
+        return torch.autograd.grad(
+            torch.xlogy(x.tanh(), 3).triu()[:, 1:], x, torch.full((2, 2), size, dtype=torch.float64)
+        )[0]
 
     assert 1 < moved_by_noise(gradient, dtype) < 25
 
@@ -209,6 +211,7 @@ def test_every_pair_is_judged_and_one_mistake_is_one_mismatch(compiled, parties)
     found = verdict(chain("sin"), [compiled] * TRIALS, without_checkpoints=2)
     assert blamed(found) == [("grad", party) for party in parties] and found.checked
     assert found.mismatches[0].symptom.in_eager
+    assert all(m.also_right.array == 2 for m in found.mismatches if m.wrong_party == "compiled")
 
 
 def test_eagers_mistake_does_not_widen_the_tolerance_of_compiled_code():

@@ -116,6 +116,14 @@ def test_a_repro_accepts_exactly_what_the_judge_does(noise, exact):
     assert set(codes) == {0, 1}
 
 
+@pytest.mark.parametrize(("actual", "wrong"), [(1, False), (2, False), (-2, True)])
+def test_where_eager_is_wrong_too_a_repro_accepts_the_correct_number(actual, wrong):
+    text = script(SIN, PIPELINES["aot"], wrong_output(SIN, also_right=Tensor(np.full(1, 2.0), "float64")))
+    scope = {"torch": torch, "expected": torch.ones(1).double(), "actual": torch.full((1,), actual).double()}
+    exec(next(line for line in text.splitlines() if line.startswith("correct = ")), scope)
+    assert eval(text.partition(":\n    sys.exit(1)")[0].rpartition("\nif ")[2], scope) == wrong
+
+
 @pytest.mark.parametrize(
     ("config", "label"),
     [
