@@ -37,9 +37,9 @@ class Score:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """An inner phase's time is its own, but for that of avoiding known bugs and of triage."""
+        """An inner phase's time is its own, but for that of triage."""
         self._book()
-        self._phases.append(self._phases[0] if self._phases[:1] in (["avoid"], ["triage"]) else name)
+        self._phases.append("triage" if "triage" in self._phases else name)
         try:
             yield
         finally:
@@ -78,17 +78,11 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
         score.timing(ChildProcess, "run", kind_of_job),
     ):
         worker, checked = Worker(options, launchers), 0
-        # A night pays for each known bug's reproducer once, so they belong to the warm-up.
-        generated = (seeded_program(seed, index, worker.selection(pipeline)) for index in range(examples + 1))
-        for program in filter(None, generated):
-            worker.avoid_known_bugs(program)
         for index in range(examples + 1):
             with score.phase("generate"):
                 program = seeded_program(seed, index, worker.selection(pipeline))
             if program is None:
                 continue
-            with score.phase("avoid"):
-                program = worker.avoid_known_bugs(program)
             sent.clear()
             with score.phase("judge"):
                 checked += worker.checker.check(worker.case_for(program, pipeline)).checked

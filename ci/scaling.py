@@ -61,7 +61,7 @@ def _repeated(times: int) -> Program:
 
 
 def harness_seconds(repeats: list[int]) -> list[float]:
-    """The worker's own CPU seconds to avoid known bugs in a program of each length and judge it, JAX included."""
+    """The worker's own CPU seconds to judge a program of each length, JAX included."""
     os.environ.update(ONE_THREAD)
     from gradsift.harness.campaign.worker import Worker
 
@@ -70,7 +70,7 @@ def harness_seconds(repeats: list[int]) -> list[float]:
         worker = Worker(options, launchers)
         for times in (1, *repeats):
             start = time.process_time()
-            outcome = worker.examine(worker.avoid_known_bugs(_repeated(times)), "aot", [], ())
+            outcome = worker.examine(_repeated(times), "aot", [], ())
             seconds.append(time.process_time() - start)
             if not {"checked", "jax_checked"} <= set(outcome.counted):
                 raise RuntimeError(f"{5 * times} steps were not checked: {outcome.reasons}")

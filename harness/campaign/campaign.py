@@ -20,7 +20,7 @@ from ..store import tally
 from ..store.files import write_atomically
 from ..store.finding import GONE, Finding
 from ..store.folder import Folder, now
-from ..store.known_file import Entry
+from ..store.known_file import Known
 from ..store.summary import Budget, Outcome, Summary, count
 from ..triage.bug import Bug
 from . import tasks
@@ -87,12 +87,13 @@ class Campaign:
             write_reports(self._folder)
             raise CannotRun("; ".join(summary.shortfalls))
         # A user's own entries are few, and a mistake in one should stop the run before it begins.
-        own = [known.entry for known in self._options.relevant_known if not known.shipped]
+        own = [known for known in self._options.relevant_known if not known.shipped]
         await self._share(own, self._confirm)
         self._save()
         try:
             self._listener.started(build, summary)
-            await self._recheck_stored({entry.bug.signature for entry in own if summary.active[entry.name]})
+            accepted = (known.entry for known in own if known.entry.name in summary.active_known)
+            await self._recheck_stored({entry.bug.signature for entry in accepted})
             earlier = set(self._folder.findings)
             with contextlib.suppress(_Enough):
                 await self._search()
@@ -135,8 +136,8 @@ class Campaign:
         if proof.gap:
             self._summary.shortfalls.append(self._options.target.explain_gap(pipeline, proof.gap))
 
-    async def _confirm(self, worker: WorkerHandle, entry: Entry) -> None:
-        self._summary.note_active({entry.name: await worker.call_with_retry(tasks.confirm, entry.bug)})
+    async def _confirm(self, worker: WorkerHandle, known: Known) -> None:
+        self._summary.note_standings({known.entry.name: await worker.call_with_retry(tasks.standing_of, known)})
 
     async def _recheck_stored(self, accepted: set[str]) -> None:
         """A finding of an earlier run may explain a mismatch only while it still shows."""
@@ -267,7 +268,7 @@ class Campaign:
 
     async def _call(self, worker: WorkerHandle, task: Callable[..., Outcome], argument: object) -> Outcome:
         written = {finding.signature for finding in self._folder.having("known", "unsettled")}
-        context = tasks.Context(list(self._bugs.values()), written, self._summary.active, self._seconds_left)
+        context = tasks.Context(list(self._bugs.values()), written, self._summary.standings, self._seconds_left)
         try:
             return await worker.call(task, context, argument)
         except WorkerLost:

@@ -44,7 +44,7 @@ class Options(msgspec.Struct, frozen=True):
     def relevant_known(self) -> list[Known]:
         """The entries at a stage that these pipelines have."""
         tops = [self.top(name) for name in self.pipelines]
-        return [known for known in self.known if any(map(known.entry.config_in, tops))]
+        return [known for known in self.known if any(map(known.entry.runs_in, tops))]
 
 
 def interpreter(name: str | None) -> str:

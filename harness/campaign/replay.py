@@ -91,7 +91,9 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
         checker.restart()
         case = Case(finding.program, finding.config)
-        result = Investigation(Runners(checker, Checker(launcher)), mismatch, _history(finding), [], seconds).run(case)
+        result = Investigation(
+            Runners(checker, Checker(launcher), Checker(launcher)), mismatch, _history(finding), [], seconds
+        ).run(case)
         assert isinstance(result, Result)
         pipeline = "triton_cpu" if case.config.kernels == "triton_cpu" else finding.pipeline
         written = write_up(checker, result, pipeline)

@@ -15,8 +15,10 @@ import psutil
 from ..run.processes import ONE_THREAD, cpu_seconds
 from ..run.target import Build
 from ..store.finding import Finding
+from ..store.known_file import Known
 from ..store.summary import Outcome
 from ..triage.bug import Bug
+from ..triage.known import Standing
 from .options import Launchers, Options
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Context(NamedTuple):
 
     bugs: list[Bug]
     written: set[str]
-    active: dict[str, bool]
+    standings: dict[str, Standing]
     seconds_left: float
 
 
@@ -77,8 +79,8 @@ def prove(options: Options, pipeline: Pipeline) -> Proof:
     return proof.prove(_worker(options).triage_checker, options.top(pipeline))
 
 
-def confirm(options: Options, bug: Bug) -> bool:
-    return _worker(options).known_bugs.confirm(bug)
+def standing_of(options: Options, known: Known) -> Standing:
+    return _worker(options).standing_of(known)
 
 
 def recheck(options: Options, finding: Finding) -> Bug | str:
@@ -88,7 +90,7 @@ def recheck(options: Options, finding: Finding) -> Bug | str:
 def check(options: Options, context: Context, source: tuple[int, int] | Finding) -> Outcome:
     """The program of a seed and an index, or that of a pending finding."""
     worker, deadline = _worker(options), time.time() + context.seconds_left
-    worker.known_bugs.active |= context.active
+    worker.known_bugs.standings |= context.standings
     if isinstance(source, Finding):
         return worker.check(source.program, source.pipeline, context.bugs, context.written, deadline)
     from ...strategies.generate.seeded import seeded_program
@@ -97,7 +99,7 @@ def check(options: Options, context: Context, source: tuple[int, int] | Finding)
     pipeline = options.pipeline_of(index)
     if (program := seeded_program(seed, index, worker.selection(pipeline))) is None:
         return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
-    return worker.check(worker.avoid_known_bugs(program), pipeline, context.bugs, context.written, deadline)
+    return worker.check(program, pipeline, context.bugs, context.written, deadline)
 
 
 def minimize(options: Options, context: Context, outcome: Outcome) -> Outcome:

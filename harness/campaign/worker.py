@@ -1,7 +1,6 @@
 """Checks programs and minimizes their mismatches. The same worker runs in a pool process and in a pytest process."""
 
 import math
-import random
 import time
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,29 +9,31 @@ from msgspec.structs import replace
 from ...oracles.judge.verdict import Verdict
 from ...strategies.constructs.registry import CONSTRUCTS, features
 from ...strategies.generate.swarm import Selection
+from ...strategies.ir.facts import InvalidProgram
 from ...strategies.ir.program import Program, count_steps
 from ...strategies.tracing.validate import trace
 from ..errors import CannotRun
-from ..minimize.pattern_removal import without_any
-from ..report.write_up import write_up, write_up_pending
+from ..report.write_up import write_up, write_up_known, write_up_pending
 from ..run.checker import Case, Checker
 from ..run.compiler_settings import beyond
-from ..run.pipelines import Pipeline
+from ..run.pipelines import BackendConfig, Pipeline
 from ..run.processes import cpu_seconds
 from ..run.user_ops import load_ops
 from ..run.widening import check_widening
-from ..store.finding import Finding
+from ..store.finding import Finding, FindingFiles
+from ..store.known_file import Known
 from ..store.summary import Outcome
 from ..triage.bug import Bug, unsettled_signature
 from ..triage.investigation import Investigation, Result
+from ..triage.known import Standing
+from ..triage.known_bugs import KnownBugs
+from ..triage.minimizing import Masked
 from ..triage.runner import Runners
-from ..triage.triage import Found, Triage, Unexplained
-from .known_bugs import KnownBugs
+from ..triage.triage import Cured, Found, Triage, Unexplained
 from .options import Launchers, Options
 from .replay import require_valid, rerun
 
-# The rest keep testing what surrounds a known bug, and show whether it is still there.
-_AVOIDING_SHARE = 0.9
+_PROOFS = ("checked", "compiled_autograd", "triton_kernels", "gpu_kernels", "gpu_binaries", "fused_attention")
 
 
 class Worker:
@@ -41,9 +42,22 @@ class Worker:
         self.options, self.launchers = options, launchers
         # Triage has a process of its own, so that the history of the other holds only generated programs.
         self.checker, self.triage_checker = Checker(launchers.main), Checker(launchers.main)
-        self._baseline = launchers.baseline and Checker(launchers.baseline)
-        self.known_bugs = KnownBugs(options, self.triage_checker, launchers.lacking)
-        self._runners = Runners(self.triage_checker, Checker(launchers.main), self._baseline, self.known_bugs.confirm)
+        self._baseline, self._cured = launchers.baseline and Checker(launchers.baseline), Checker(launchers.main)
+        self._runners = Runners(self.triage_checker, Checker(launchers.main), self._cured, self._baseline)
+        entries = [known.entry for known in options.relevant_known]
+        here = [entry for entry in entries if entry.device in (None, launchers.main.build.device)]
+        tops: dict[Pipeline, BackendConfig] = {pipeline: options.top(pipeline) for pipeline in options.pipelines}
+        self.known_bugs = KnownBugs(here, self._runners, tops, launchers.lacking)
+        self._triage = Triage(self._runners, self.known_bugs)
+
+    def standing_of(self, known: Known) -> Standing:
+        """For a user's own entry, which may hold a mistake."""
+        try:
+            for reproducer in known.entry.reproducers:
+                trace(reproducer.program)
+        except InvalidProgram as error:
+            raise CannotRun(f"{known.origin}: `witness` is not a valid program: {error}") from error
+        return self.known_bugs.standing(known.entry)
 
     def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
@@ -57,20 +71,6 @@ class Worker:
             return f"not run: {error}"
         answer = rerun(self.triage_checker, finding)
         return answer if isinstance(answer, str) else replace(finding.bug, symptom=answer.symptom)
-
-    def avoid_known_bugs(self, program: Program) -> Program:
-        """Depends only on the program and the active known findings, so that a seed stays repeatable."""
-        if random.Random(program.to_json()).random() < _AVOIDING_SHARE:
-            for bug in self.known_bugs.avoided:
-                lighter = without_any(program, bug.patterns)
-                if lighter and self._keeps_the_selection(program, lighter) and self.known_bugs.confirm(bug):
-                    program = lighter
-        return program
-
-    def _keeps_the_selection(self, program: Program, lighter: Program) -> bool:
-        had, has = (features(each, trace(each)) for each in (program, lighter))
-        selection = self.options.selection
-        return (had - has).isdisjoint(selection.focus) and (has - had).isdisjoint(selection.exclude)
 
     def case_for(self, program: Program, pipeline: Pipeline) -> Case:
         top = self.options.top(pipeline)
@@ -94,15 +94,16 @@ class Worker:
         outcome = _outcome(program, verdict, cpu_seconds() - start)
         if time.time() < deadline:
             self._note_unsettled(outcome, case, verdict, pipeline, written)
-        bugs = [*self.known_bugs.bugs, *(bug for bug in bugs if bug.status != "known")]
-        found = (each for check in checks for each in Triage(self._runners).recognize(*check, bugs))
-        return self._note_all(outcome, found, pipeline, written, deadline)
+        bugs = [bug for bug in bugs if bug.status != "known"]
+        found = self._triage.recognize(checks, bugs)
+        before, outcome = cpu_seconds(), self._note_all(outcome, found, pipeline, written, deadline)
+        return replace(outcome, recognizing_seconds=cpu_seconds() - before)
 
     def minimize(self, outcome: Outcome, written: Collection[str], deadline: float) -> Outcome:
         """Turns the pending mismatch into a finding, and goes on to the next. Any worker may have done the check."""
         assert outcome.unexplained and outcome.pending
-        self.known_bugs.active |= outcome.active
-        found = Triage(self._runners).minimize(outcome.unexplained)
+        self.known_bugs.standings |= outcome.standings
+        found = self._triage.minimize(outcome.unexplained)
         return self._note_all(outcome, found, outcome.pending.finding.pipeline, written, deadline)
 
     def _note_all(
@@ -113,17 +114,26 @@ class Worker:
             if isinstance(each, Unexplained):
                 unexplained, pending = each, write_up_pending(self.launchers.main, each.seen, pipeline)
                 break
+            if isinstance(each, Cured | Masked):
+                _note(outcome, each)
+                continue
             if (bug := self._write_up(outcome, each, pipeline) if isinstance(each, Result) else each) is None:
                 break
             if bug.status == "known" and bug.signature not in {*written, *outcome.hits}:
-                outcome.write_ups.append(self.known_bugs.write_up(bug))
+                outcome.write_ups.append(self._write_up_known(bug))
             bug = outcome.stored_as.get(bug.signature, bug)
             outcome.hits[bug.signature] = bug
             if bug.status == "new" and outcome.write_ups and time.time() > deadline:
                 break
         if pending is None:
             self._finish_program(outcome)
-        return replace(outcome, unexplained=unexplained, pending=pending, active=dict(self.known_bugs.active))
+        return replace(outcome, unexplained=unexplained, pending=pending, standings=dict(self.known_bugs.standings))
+
+    def _write_up_known(self, bug: Bug) -> FindingFiles:
+        entry = next(entry for entry in self.known_bugs.entries.values() if entry.bug.signature == bug.signature)
+        if not (shown := self.known_bugs.shown(entry)):
+            raise RuntimeError(f"the reproducer of {entry.name} failed in one worker and passes in another")
+        return write_up_known(self.triage_checker, entry, shown[0])
 
     def _write_up(self, outcome: Outcome, result: Result, pipeline: Pipeline) -> Bug | None:
         """None if it is no bug after all."""
@@ -156,8 +166,17 @@ class Worker:
         if any(bug.unsteady for bug in outcome.hits.values()):
             self.checker.restart()
             self.triage_checker.restart()
-        for checker in filter(None, (self.checker, self.triage_checker, self._baseline)):
+            self._cured.restart()
+        for checker in filter(None, (self.checker, self.triage_checker, self._cured, self._baseline)):
             checker.forget()
+
+
+def _note(outcome: Outcome, news: Cured | Masked) -> None:
+    if isinstance(news, Masked):
+        outcome.reasons.append(("masked", f"{news.symptom.kind} {news.symptom.detail}".strip()))
+    elif news.verdict.checked and "checked" not in outcome.counted:
+        proven = (name for name in _PROOFS if getattr(news.verdict, name) and name not in outcome.counted)
+        outcome.counted += ["checked_with_cures", *proven]
 
 
 def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Outcome:

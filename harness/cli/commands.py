@@ -178,16 +178,18 @@ def shrink(path: Path, max_time: float, **where: Any) -> None:
 @gradsift.command()
 @_path
 @click.option("--known", "file", type=click.Path(path_type=Path), default="gradsift-known.toml", show_default=True)
+@click.option("--cure", type=click.Path(path_type=Path), metavar="FILE", help="Python that mends the bug.")
 @_flags("ops")
-def accept(path: Path, file: Path, ops: tuple[str, ...]) -> None:
+def accept(path: Path, file: Path, cure: Path | None, ops: tuple[str, ...]) -> None:
     """Add a finding to your own known-findings file."""
     from ..campaign.options import make_target
     from ..store import known_file
+    from ..store.files import read_text
     from ..store.folder import one_finding
 
     make_target(ops=ops)
     _, finding = one_finding(path)
-    added = known_file.accept(finding, file)
+    added = known_file.accept(finding, file, read_text(cure) if cure else "")
     # By itself, that name would switch every entry off.
     flag = "./none" if str(file) == "none" else file
     click.echo(f"{finding.id} is {'now' if added else 'already'} in {file}; pass --known {flag} to use it")

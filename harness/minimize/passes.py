@@ -268,7 +268,8 @@ def exposures(program: Program, facts: Facts) -> Iterator[Program]:
         yield replace(quiet, outputs=tuple(dict.fromkeys([*program.outputs, *watched])))
 
 
-STRUCTURE: list[Reduction] = [
+# These take steps and settings away, and leave the other steps as they are.
+STEPS: list[Reduction] = [
     plain_settings,
     without_dead_steps,
     # A sweep never goes back to the first half, so a long program takes several.
@@ -279,7 +280,6 @@ STRUCTURE: list[Reduction] = [
     without_runs(1),
     fewer_regions,
     fewer_steps,
-    fewer_options,
-    fewer_inputs,
 ]
+STRUCTURE: list[Reduction] = [*STEPS, fewer_options, fewer_inputs]
 DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, plainer_values]

@@ -21,7 +21,7 @@ from .reducer import valid
 
 @functools.lru_cache(maxsize=8)
 def _sites(stored: str) -> list[Site]:
-    """Avoiding known bugs asks about one program for each known pattern."""
+    """Triage asks about one program for each of many patterns."""
     program = Program.from_json(stored)
     return sites(program, trace(program))
 
@@ -163,8 +163,6 @@ def _function_edits(program: Program, facts: Facts, step: Function) -> Iterator[
 
 
 def _call_edits(program: Program, facts: Facts, call: Call) -> Iterator[Program]:
-    if "scale_factor" in call.options:
-        yield swap(program, call, replace(call, options={**call.options, "recompute_scale_factor": True}))
     yield from with_defaults(program, call)
     if "value" in call.options:
         yield swap(program, call, replace(call, options={**call.options, "value": 0.5}))

@@ -1,56 +1,27 @@
-"""Describes the part of a program that a bug needs.
+"""Describes the part of a program that a bug needs, for its signature and to find that part in other programs.
 
 A site is a step, an input, an output or the program's settings, and has traits such as `write` or `in:backward`.
 A pattern is a list of sets of traits. A program matches if each set is among the traits of one of its sites.
 """
 
-import array
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
-from ...strategies.constructs.construct import Region, With, held
+from ...strategies.constructs.construct import held
 from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
-from ...strategies.constructs.declared.regions.function import Function, Style
-from ...strategies.constructs.registry import of_kind
+from ...strategies.constructs.declared.regions.function import Function
 from ...strategies.ir.facts import Facts
-from ...strategies.ir.program import SMALL, DType, Input, InputLayout, Program, caller_steps, dtypes, model_steps
-from ...strategies.ir.steps import STORED_NAMES, Block, Call, Step, arguments, calls, defined, reads, walk
+from ...strategies.ir.program import SMALL, Input, Program, caller_steps, dtypes, model_steps
+from ...strategies.ir.steps import Block, Call, Step, arguments, calls, defined, reads, walk
 from ...strategies.ops import FAMILY_OF, OPS
-from ...strategies.ops.layers.resampling import has_shortcut
 
 # Each item holds the traits of one site, separated by spaces.
 Pattern = tuple[str, ...]
 
-_OF_PLACES = """
-    view write log follows_ordered tally overwrites_read_input inexact_value checkpoint reentrant
-    function saves stash stashes_buffer several_results none_gradient
-    returns_twice returns_argument returns_view returns_written
-    output shared input parameter activation constant transposed odd_shape
-    settings dynamic autotune_choice several_outputs cotangents:transposed cotangents:expanded
-    hook mark neutral selective unused also_read overwritten scalar one_cell adds_unit_dimension large empty
-    rounded_scale inner_hook discarded
-"""
 _TELLING_FAMILIES = ("random", "cast", "metadata", "resampling")
-_OF_VALUES = (
-    "view detached of_input written no_grad of_checkpoint of_function of_function_alias of_no_grad reshaped aliased"
-)
-TRAITS = frozenset(
-    [
-        *_OF_PLACES.split(),
-        *_TELLING_FAMILIES,
-        *(STORED_NAMES["actions"] | STORED_NAMES["flags"]),
-        *(name for names in (InputLayout, Style) for name in get_args(names)),
-        *(f"block:{kind}" for kind in STORED_NAMES["kind"]),
-        *(region.name for region in of_kind(Region) if not isinstance(region, With)),
-        *(f"in:{body}" for region in of_kind(Region) for body in region.bodies or [region.name]),
-        *(f"op:{name}" for name in OPS),
-        *(f"with:{option}" for op in OPS.values() for option in op.optional),
-        *("in:before", "in:after"),
-        *(f"dtype:{dtype}" for dtype in get_args(DType)),
-        *(f"{prefix}:{trait}" for prefix in ("is", "target") for trait in _OF_VALUES.split()),
-    ]
-)
+# The patterns of stored findings may have these, which no site has any more.
+_RETIRED = {"one_cell", "adds_unit_dimension", "rounded_scale", "inexact_value", "discarded", "inner_hook"}
 
 
 @dataclass(frozen=True)
@@ -64,8 +35,12 @@ def sites(program: Program, facts: Facts) -> list[Site]:
     return list(_Describer(program, facts).sites())
 
 
+def traits_of(program: Program, facts: Facts) -> frozenset[str]:
+    return frozenset(trait for site in sites(program, facts) for trait in site.traits)
+
+
 def matching(wanted: str, found: list[Site]) -> list[Site]:
-    traits = set(wanted.split())
+    traits = set(wanted.split()) - _RETIRED
     return [site for site in found if traits <= site.traits]
 
 
@@ -88,17 +63,6 @@ def pattern_of(program: Program, facts: Facts, telling_ops: Collection[str]) -> 
             described.append(" ".join(sorted(traits, key=lambda trait: (":" in trait, trait))))
     implied = {a for a in described for b in described if set(a.split()) < set(b.split())}
     return tuple(sorted(set(described) - implied))
-
-
-def _needed_memories(program: Program, facts: Facts) -> set[str]:
-    """The owners of the memory that an output, an input, a Function or an effect depends on."""
-    regions = [step for step, _ in walk(program.steps) if step.bodies() and step.returns()]
-    roots = [*program.outputs, *(spec.name for spec in program.inputs), *reads(regions)]
-    needed = {facts.lineage(name)[-1] for name in roots}
-    for call in reversed(list(calls(program.steps))):
-        if OPS[call.op].kind not in ("pure", "view", "write") or facts.lineage(call.out or call.args[0])[-1] in needed:
-            needed.update(facts.lineage(arg)[-1] for arg in call.args)
-    return needed
 
 
 class _Describer:
@@ -129,7 +93,6 @@ class _Describer:
             yield Site(position, frozenset(traits | {f"is:{trait}" for trait in self.value(name)}))
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()
-        needed = _needed_memories(program, self.facts)
         for step, inside in walk(program.steps):
             traits = self.step(step) | {f"in:{region}" for region in inside}
             if isinstance(step, Call) and OPS[step.op].ordered:
@@ -139,9 +102,6 @@ class _Describer:
                 kind, memories = OPS[step.op].kind, [self.facts.lineage(arg)[-1] for arg in step.args]
                 target = memories.pop(0 if kind == "write" else 1) if kind in ("write", "tally") else None
                 traits |= held(overwrites_read_input=target in read and target in self.roles)
-                traits |= held(inner_hook=step in own_hooks and step.args[0] not in self.roles)
-                if "random" in traits and step.out:
-                    traits |= held(discarded=self.facts.lineage(step.out)[-1] not in needed)
                 read.update(memories if kind in ("pure", "write") else [])
             if not (isinstance(step, Block) and step.is_callers):
                 yield Site(step, frozenset(traits))
@@ -177,14 +137,6 @@ class _Describer:
             of_function_alias=any(set(arguments(function)).intersection(lineage) for function in functions),
         )
 
-    def of_shapes(self, call: Call) -> set[str]:
-        before, after = (self.facts.values[name].shape for name in (call.args[0], call.out or call.args[0]))
-        dim = call.options.get("dim", -1)
-        indexed = "index" in call.options and isinstance(dim, int) and (not before or before[dim] == 1)
-        rounded = "scale_factor" in call.options and has_shortcut(before, call.options)
-        unit = "rows" in call.options and after[-1] == 1
-        return held(one_cell=indexed, adds_unit_dimension=unit, rounded_scale=rounded)
-
     def step(self, step: Step) -> set[str]:
         match step:
             case Function():
@@ -196,12 +148,10 @@ class _Describer:
                 operand = self.value(step.args[0]) - {"written"} if kind in ("write", "hook") else set()
                 target = {f"target:{trait}" for trait in operand}
                 value = step.options.get("value")
-                inexact = held(inexact_value=isinstance(value, float) and array.array("f", [value])[0] != value)
                 neutral = held(neutral=step.op == "neutral" or (step.op == "scale" and value == 1))
-                neutral |= self.of_shapes(step)
                 family = {FAMILY_OF[step.op]}.intersection(_TELLING_FAMILIES)
                 options = {f"with:{key}" for key in step.options if key in OPS[step.op].optional}
-                return {f"op:{step.op}", kind, *options, *target, *inexact, *neutral, *family} - {"pure"}
+                return {f"op:{step.op}", kind, *options, *target, *neutral, *family} - {"pure"}
         return set(step.constructs(()))
 
     def function(self, step: Function) -> set[str]:

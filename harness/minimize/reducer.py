@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...strategies.ir.edits import tidy
 from ...strategies.ir.program import Program
@@ -34,11 +34,11 @@ class Reducer:
             self._answers[key] = not self.out_of_time and valid(candidate) is not None and self._shows(candidate)
         return self._answers[key]
 
-    def reduce(self, program: Program) -> Program:
+    def reduce(self, program: Program, reductions: Sequence[Reduction] = (*STRUCTURE, *DETAIL)) -> Program:
         program = tidy(program)
         while True:
             start = program
-            for reduction in (*STRUCTURE, *DETAIL):
+            for reduction in reductions:
                 program = self._sweep(program, reduction)
             if program is start:
                 return program

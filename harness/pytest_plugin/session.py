@@ -52,9 +52,9 @@ class LiveSession:
         # Descriptions of those that the current test has met.
         self.findings: list[str] = []
         # A known bug is in the known-findings file already, with its reproducer.
-        self._known = {bug.signature for bug in self._worker.known_bugs.bugs}
+        self._known = {entry.bug.signature for entry in self._worker.known_bugs.entries.values()}
         for known in (known for known in options.relevant_known if not known.shipped):
-            self._worker.known_bugs.confirm(known.entry.bug)
+            self._worker.standing_of(known)
 
     def check(self, programs: Program | SearchStrategy[Program]) -> None:
         __tracebackhide__ = True
@@ -87,12 +87,12 @@ class LiveSession:
         for tried, index in enumerate(itertools.count(indices.start, indices.step), 1):
             places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
             if program := next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None):
-                outcomes.append(self._examine(self._worker.avoid_known_bugs(program), turns[index % len(turns)]))
+                outcomes.append(self._examine(program, turns[index % len(turns)]))
                 has_checked |= "checked" in outcomes[-1].counted
             is_spent = tried >= len(indices) or time.monotonic() > deadline
             if is_spent and (has_checked or tried >= tally.LEAST_TRIED):
                 break
-        if stale := [name for name, active in self._worker.known_bugs.active.items() if not active]:
+        if stale := [name for name, standing in self._worker.known_bugs.standings.items() if not standing.active]:
             warnings.warn(f"stale known findings, whose reproducers pass here: {', '.join(stale)}", stacklevel=1)
         return outcomes
 

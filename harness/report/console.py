@@ -13,6 +13,7 @@ from ..store import tally
 from ..store.finding import Finding
 from ..store.folder import Folder
 from ..store.summary import Summary
+from ..triage.known import ACTIVE
 
 _SET_ASIDE = {
     "unsettled": "unsettled",
@@ -20,6 +21,7 @@ _SET_ASIDE = {
     "refused": "rightly refused",
     "jax_abstained": "JAX abstained",
     "invalid": "invalid",
+    "masked": "seen only with cures on",
 }
 
 
@@ -93,6 +95,8 @@ class Display:
         ]
         if len(summary.by_pipeline) > 1:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]
+        if summary.checked_with_cures:
+            lines.append(f"  {summary.checked_with_cures} could be checked only with the cure of a known bug")
         if summary.gpu_kernels:
             lines.append(f"  {summary.gpu_kernels} with GPU kernels, {summary.gpu_binaries} of them built to cubins")
         constructs = sorted(summary.constructs.items(), key=lambda pair: -pair[1])
@@ -113,7 +117,8 @@ class Display:
             lines += [f"  {label}: {each}, {titles[each]}" for each in ids if each in titles]
         lines += [f"  still open: {each} ({why})" for each, why in summary.not_replayed.items()]
         lines += [f"  {len(summary.active_known)} known findings were active"] if summary.active_known else []
-        lines += [f"  stale here, where their reproducers pass: {', '.join(summary.stale)}"] if summary.stale else []
+        lines += [f"  stale, as they do not fail as recorded: {', '.join(summary.stale)}"] if summary.stale else []
+        lines += [f"  the cure of {name} is not used: {why}" for name, why in summary.cures.items() if why != ACTIVE]
         lines += [f"  too little was tested: {shortfall}" for shortfall in summary.shortfalls]
         if summary.internal_errors:
             log = folder.run_place(summary) / "internal-errors.txt"

@@ -17,11 +17,13 @@ from ..run.pipelines import BackendConfig, Pipeline, need_triton, pipeline_confi
 from ..run.processes import Launcher
 from ..store.finding import Earlier, Finding, FindingFiles
 from ..store.folder import now
-from ..store.known_file import Entry
 from ..triage.bisect import results_by_config, with_needed_autotune_choice
 from ..triage.bug import Bug, Reruns
+from ..triage.evidence import errors_of, relative_error
 from ..triage.flakiness import FreshProbe
 from ..triage.investigation import Result
+from ..triage.known import Entry
+from ..triage.known_bugs import Shown
 from ..triage.runner import Probe
 from ..triage.shrinking import Shrunk
 from ..triage.triage import Sighting
@@ -37,17 +39,21 @@ def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFil
     probe = FreshProbe(checker, result.history) if bug.unsteady else checker
     with checker.impatient_if(bug.symptom):
         stages = results_by_config(checker, probe, case, bug.symptom, top)
+    errors = {} if bug.unsteady else _steady_errors(checker, result)
     result = _also_compiled(probe, result, top)
     graphs = _graphs(checker, result)
     result, repro = _with_repro(checker, result, title)
     finding = _finding(launcher, result, result.bug, repro, pipeline)
-    finding = msgspec.structs.replace(finding, stages=stages, needs_triton=repro.body.case.config.uses_triton)
+    needs_triton = repro.body.case.config.uses_triton
+    finding = msgspec.structs.replace(finding, stages=stages, errors=errors, needs_triton=needs_triton)
     return _files(launcher, finding, result.mismatch, repro, graphs)
 
 
-def write_up_known(checker: Checker, entry: Entry, case: Case, mismatch: Mismatch, pipeline: Pipeline) -> FindingFiles:
+def write_up_known(checker: Checker, entry: Entry, shown: Shown) -> FindingFiles:
     """Its reproducer has just failed at its stage. To prove that again would cost every run minutes."""
-    bug, launcher = msgspec.structs.replace(entry.bug, symptom=mismatch.symptom), checker.launcher
+    case, mismatch, pipeline, launcher = shown.case, shown.mismatch, shown.pipeline, checker.launcher
+    where = {"stage": case.config.stage, "needs_compiled_autograd": case.config.compiled_autograd}
+    bug = msgspec.structs.replace(entry.bug, symptom=mismatch.symptom, **where)
     top = pipeline_config(pipeline, launcher.target.backend)
     result = _also_compiled(checker, Result(Shrunk(case, mismatch.symptom), "known", mismatch), top)
     repro = _plain_repro(launcher, entry.title or issue.title(bug, case.program), case, result)
@@ -65,6 +71,14 @@ def write_up_pending(launcher: Launcher, seen: Sighting, pipeline: Pipeline) -> 
     result = Result(Shrunk(case, mismatch.symptom, finished=False), "pending", mismatch, located=False)
     repro = _plain_repro(launcher, f"A mismatch ({mismatch.symptom.kind}) that is not yet shrunk", case, result)
     return _files(launcher, _finding(launcher, result, bug, repro, pipeline), mismatch, repro, [])
+
+
+def _steady_errors(checker: Checker, result: Result) -> dict[str, float]:
+    """Nothing if its rerun in a new process was wrong by another amount, as after a read of unwritten memory."""
+    symptom = result.shrunk.symptom
+    verdict = checker.check(result.shrunk.case, with_jax=symptom.in_eager)
+    here = verdict.showing(symptom)
+    return errors_of(verdict, symptom) if here and relative_error(here) == relative_error(result.mismatch) else {}
 
 
 def _also_compiled(probe: Probe, result: Result, top: BackendConfig) -> Result:

@@ -36,6 +36,8 @@ _STATED_LIMITS = (
     "torch.compile is currently being used with tensor subclass inputs",
     "is a tensor subclass. This is not supported today",
 )
+# Every error that C++ raises in a backward pass comes out here.
+_AUTOGRAD_ENGINE = "graph.py:_engine_run_backward"
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 _MESSAGE_LENGTH = 96
 IDLE = "no answer, and idle"
@@ -58,7 +60,7 @@ def _place(filename: str, function: str) -> str:
 
 def is_specific(site: str) -> bool:
     """Whether it names a function, so that another failure there is the same bug."""
-    return re.search(r" in \S+\.py:", site) is not None
+    return re.search(r" in \S+\.py:", site) is not None and not site.endswith(_AUTOGRAD_ENGINE)
 
 
 def allowed_refusals(program: Program) -> list[str]:

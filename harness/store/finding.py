@@ -59,6 +59,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     needs_triton: bool = False
     observed: str | None = None
     values: dict[str, str] = {}
+    # The relative error of each observation that is wrong, if that is the same in every run.
+    errors: dict[str, float] = {}
     stages: dict[str, str] = {}
     reruns: Reruns = Reruns()
     history: tuple[Earlier, ...] = ()

@@ -1,65 +1,22 @@
 """Known-findings files: reading them, and adding a finding to one."""
 
-import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 import tomli_w
-from msgspec import Meta
 
-from ...oracles.judge.verdict import Kind, Symptom
-from ...strategies.constructs.registry import CONSTRUCTS
-from ...strategies.ir.program import Program
 from ..errors import CannotRun
-from ..minimize.patterns import TRAITS, Pattern
-from ..run.pipelines import PIPELINES, BackendConfig, Stage, config_for, pipeline_config
-from ..triage.bug import Bug
+from ..run.pipelines import PIPELINES, pipeline_config
+from ..triage.known import Entry, Reproducer
 from .files import read_text, write_atomically
 from .finding import Finding
 
-SHIPPED = Path(__file__).with_name("known.toml")
-
-
-class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    name: Annotated[str, Meta(min_length=1)]
-    title: str = ""
-    upstream: str = ""
-    # The name of the entry that this is another symptom of.
-    same_cause_as: str = ""
-    # PyTorch says that it does not support this, so it is listed but not counted as a bug.
-    stated_limit: bool = False
-    kind: Kind
-    # For a failure, a part of its detail is enough.
-    detail: str = ""
-    stage: Stage
-    needs_compiled_autograd: bool = False
-    # The only device on which it can show, if there is one.
-    device: Literal["cpu", "cuda"] | None = None
-    patterns: tuple[Pattern, ...] = ()
-    culprit: str | None = None
-    signature: str | None = None
-    # Off for a bug that is much rarer than its pattern, where avoiding that would cost more than it saves.
-    avoid: bool = msgspec.field(default=True, name="steer")
-    reproducer: str = msgspec.field(name="witness")
-
-    @property
-    def program(self) -> Program:
-        return Program.from_json(self.reproducer)
-
-    @property
-    def bug(self) -> Bug:
-        name, symptom = self.signature or f"known | {self.name}", Symptom(self.kind, self.detail, self.stage == "eager")
-        needs = self.needs_compiled_autograd
-        return Bug(name, "known", symptom, self.stage, needs, self.patterns, self.culprit)
-
-    def config_in(self, top: BackendConfig) -> BackendConfig | None:
-        return config_for(self.stage, self.needs_compiled_autograd, top)
-
-    def describes(self, symptom: Symptom) -> bool:
-        detail_fits = self.detail in symptom.detail if symptom.is_failure else self.detail == symptom.detail
-        return detail_fits and (symptom.kind, symptom.in_eager) == (self.kind, self.stage == "eager")
+# One file for each bug.
+SHIPPED = Path(__file__).with_name("known")
+# Release e8dac07 wrote or read these keys. An entry's programs now say all that they said.
+_IGNORED = ("patterns", "steer", "same_cause_as")
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -78,54 +35,61 @@ def load(choice: str | None) -> list[Known]:
     """What `--known` asks for: the shipped entries, those with a user's on top, or none."""
     if choice == "none":
         return []
-    paths = [SHIPPED, *([Path(choice)] if choice is not None else [])]
+    paths = [*sorted(SHIPPED.glob("*.toml")), *([Path(choice)] if choice is not None else [])]
     return list({known.entry.name: known for path in paths for known in _parse(path, read_text(path))}.values())
 
 
-def _parse(path: Path, text: str) -> list[Known]:
+def _tables(path: Path, text: str) -> list[dict[str, Any]]:
     try:
         document = tomllib.loads(text)
         if isinstance(document.get("format"), int) and document["format"] > 1:
-            raise CannotRun(f"{path} has format {document['format']}, which needs a newer gradsift")
-        tables = msgspec.convert(document, _File).known if document else []
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+            raise CannotRun(f"{path} has a format after 1, and needs a newer gradsift")
+        return msgspec.convert(document, _File).known if document else []
+    except RecursionError as error:
+        raise CannotRun(f"{path}: it is nested too deeply") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        # Python refuses an integer of thousands of digits with a plain ValueError.
         raise CannotRun(f"{path}: {error}") from error
-    entries: list[Known] = []
-    for number, table in enumerate(tables, 1):
-        origin = f"{path}, entry {number}" + (f" ({table['name']!r})" if "name" in table else "")
+
+
+def _parse(path: Path, text: str) -> list[Known]:
+    entries: dict[str, Known] = {}
+    for number, table in enumerate(_tables(path, text), 1):
+        name = table.get("name")
+        origin = f"{path}, entry {number}" + (f" ({name!r})" if isinstance(name, str) else "")
         try:
-            entry = msgspec.convert(table, Entry)
+            entry = msgspec.convert({key: table[key] for key in table if key not in _IGNORED}, Entry)
         except msgspec.ValidationError as error:
             raise CannotRun(f"{origin}: {error}") from error
-        if mistake := _mistake(entry, entries):
+        if entry.name in entries:
+            raise CannotRun(f"{origin}: an earlier entry has the same name")
+        if mistake := next(filter(None, [*map(_mistake, entry.reproducers), _mistake_in_cure(entry.cure)]), None):
             raise CannotRun(f"{origin}: {mistake}")
-        entries.append(Known(entry, origin, path == SHIPPED))
-    return entries
+        entries[entry.name] = Known(entry, origin, path.parent == SHIPPED)
+    return list(entries.values())
 
 
-def _mistake(entry: Entry, earlier: list[Known]) -> str | None:
-    if any(known.entry.name == entry.name for known in earlier):
-        return "an earlier entry has the same name"
+def _mistake(reproducer: Reproducer) -> str | None:
     tops = [*PIPELINES.values(), pipeline_config("aot", "any_backend")]
-    if not any(map(entry.config_in, tops)):
-        needs = str(entry.needs_compiled_autograd).lower()
-        return f"no pipeline has stage {entry.stage} with needs_compiled_autograd = {needs}"
-    if not (entry.patterns or entry.culprit or entry.signature):
-        return "it needs patterns, a culprit or a signature, or it would match every program"
-    if not all(pattern and all(site.split() for site in pattern) for pattern in entry.patterns):
-        return "a pattern is empty"
-    for trait in (trait for pattern in entry.patterns for site in pattern for trait in site.split()):
-        if trait not in TRAITS and not (trait.startswith("op:") and trait in CONSTRUCTS):
-            guess = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(trait, TRAITS, 1))
-            return f"there is no trait {trait!r}{guess}"
+    if not any(map(reproducer.config_in, tops)):
+        needs = str(reproducer.needs_compiled_autograd).lower()
+        return f"no pipeline has stage {reproducer.stage} with needs_compiled_autograd = {needs}"
     try:
-        entry.program  # noqa: B018
-    except msgspec.MsgspecError as error:
+        reproducer.program  # noqa: B018
+    except (msgspec.MsgspecError, RecursionError) as error:
         return f"`witness` is not a program: {error}"
     return None
 
 
-def accept(finding: Finding, path: Path) -> bool:
+def _mistake_in_cure(source: str) -> str | None:
+    try:
+        compile(source, "cure", "exec")
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return f"`cure` is not Python: {error}"
+    return None
+
+
+def accept(finding: Finding, path: Path, cure: str = "") -> bool:
     """Appends, so that the user's comments stay. False if the file has this finding already."""
     if finding.unsettled:
         raise CannotRun(f"finding {finding.id} is unsettled, and fails no run as it is")
@@ -134,7 +98,9 @@ def accept(finding: Finding, path: Path) -> bool:
     if finding.shows_from is None or finding.bug.unsteady:
         raise CannotRun(f"finding {finding.id} does not show by itself every time, so it has no reproducer to accept")
     text = read_text(path) if path.exists() else ""
-    if any(known.entry.signature == finding.signature for known in _parse(path, text)):
+    if earlier := [known.entry for known in _parse(path, text) if known.entry.signature == finding.signature]:
+        if cure and cure != earlier[0].cure:
+            raise CannotRun(f"{path} has finding {finding.id} already; edit its `cure` there, or delete it first")
         return False
     entry = Entry(
         name=finding.id,
@@ -143,16 +109,26 @@ def accept(finding: Finding, path: Path) -> bool:
         detail=finding.detail,
         stage=finding.shows_from,
         needs_compiled_autograd=finding.needs_compiled_autograd,
-        patterns=tuple(filter(None, finding.patterns)),
+        errors=finding.errors,
         culprit=finding.culprit,
         signature=finding.signature,
-        reproducer="",
+        stored_program=finding.program.to_json(),
+        cure=cure,
     )
-    fields = {name: value for name, value in msgspec.to_builtins(entry).items() if name not in ("patterns", "witness")}
-    # JSON's arrays of plain strings are TOML too, and no program holds a quote.
-    patterns = msgspec.json.format(msgspec.json.encode(entry.patterns), indent=0).decode()
-    table = f"[[known]]\n{tomli_w.dumps(fields)}patterns = {patterns}\nwitness = '{finding.program.to_json()}'\n"
-    text = f"{text.rstrip()}\n" + ("" if tomllib.loads(text) else "format = 1\n") + f"\n{table}"
+    text = f"{text.rstrip()}\n" + ("" if tomllib.loads(text) else "format = 1\n") + f"\n{_as_toml(entry)}"
     _parse(path, text)
     write_atomically(path, text.lstrip().encode())
     return True
+
+
+def errors_line(errors: dict[str, float]) -> str:
+    pairs = (tomli_w.dumps({name: error}).strip() for name, error in errors.items())
+    return f"errors = {{ {', '.join(pairs)} }}\n" if errors else ""
+
+
+def _as_toml(entry: Entry) -> str:
+    fields = {"name": entry.name, **msgspec.to_builtins(entry)}
+    plain = tomli_w.dumps({key: fields[key] for key in fields if key not in ("errors", "witness", "cure")})
+    cure = tomli_w.dumps({"cure": entry.cure}, multiline_strings=True) if entry.cure else ""
+    # No program holds a single quote, and so its JSON needs no escapes.
+    return f"[[known]]\n{plain}{errors_line(entry.errors)}{cure}witness = '{entry.stored_program}'\n"

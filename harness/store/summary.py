@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from ..run.target import Build
 from ..triage.bug import Bug
+from ..triage.known import Standing
 from . import tally
 from .finding import FindingFiles
 
@@ -36,6 +37,7 @@ class Outcome(msgspec.Struct):
 
     steps: int = 0
     checking_seconds: float = 0
+    recognizing_seconds: float = 0
     # The fields of its verdict that are set. Summary counts most of them.
     counted: list[str] = []
     constructs: list[str] = []
@@ -43,8 +45,8 @@ class Outcome(msgspec.Struct):
     reasons: list[tuple[str, str]] = []
     hits: dict[str, Bug] = {}
     write_ups: list[FindingFiles] = []
-    # By the name of each known finding whose reproducer has run, whether that failed.
-    active: dict[str, bool] = {}
+    # By the name of each known finding whose programs have run.
+    standings: dict[str, Standing] = {}
     # The mismatch to minimize next, and the finding that stands for it until then.
     unexplained: "Unexplained | None" = None
     pending: FindingFiles | None = None
@@ -68,6 +70,8 @@ class Summary(msgspec.Struct, kw_only=True):
     cpu_seconds: float = 0
     # The part of that which went to each program's first check.
     checking_seconds: float = 0
+    # And the part that went to telling whether a mismatch is a known bug or an earlier finding.
+    recognizing_seconds: float = 0
     steps: int = 0
     programs: int = 0
     invalid: int = 0
@@ -77,6 +81,8 @@ class Summary(msgspec.Struct, kw_only=True):
     unsettled: int = 0
     refused: int = 0
     checked: int = 0
+    # Those of them that a known bug stopped on unmodified torch, and that were checked with its cure.
+    checked_with_cures: int = 0
     compiled_autograd: int = 0
     triton_kernels: int = 0
     gpu_kernels: int = 0
@@ -95,6 +101,8 @@ class Summary(msgspec.Struct, kw_only=True):
     # Of the known findings whose reproducers have run, the names of those that failed and of those that did not.
     active_known: list[str] = msgspec.field(default_factory=list, name="steering")
     stale: list[str] = []
+    # For those with a cure, "active" or why it is not.
+    cures: dict[str, str] = {}
     # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
     hits: dict[str, int] = {}
     new: dict[str, float] = {}
@@ -150,6 +158,7 @@ class Summary(msgspec.Struct, kw_only=True):
         self.programs += 1
         self.steps += outcome.steps
         self.checking_seconds = round(self.checking_seconds + max(0, outcome.checking_seconds), 2)
+        self.recognizing_seconds = round(self.recognizing_seconds + max(0, outcome.recognizing_seconds), 2)
         counted = Counter(outcome.counted)
         self.invalid += counted["invalid"]
         self.unsupported += counted["unsupported"]
@@ -158,6 +167,7 @@ class Summary(msgspec.Struct, kw_only=True):
         self.unsettled += counted["unsettled"]
         self.refused += counted["refused"]
         self.checked += counted["checked"]
+        self.checked_with_cures += counted["checked_with_cures"]
         self.compiled_autograd += counted["compiled_autograd"]
         self.triton_kernels += counted["triton_kernels"]
         self.gpu_kernels += counted["gpu_kernels"]
@@ -171,16 +181,18 @@ class Summary(msgspec.Struct, kw_only=True):
         self.families = {name: self.constructs[name] for name in _FAMILIES if name in self.constructs}
         for kind, reason in outcome.reasons:
             count(self.reasons.setdefault(kind, {}), reason)
-        self.note_active(outcome.active)
+        self.note_standings(outcome.standings)
 
     @property
-    def active(self) -> dict[str, bool]:
-        return {**dict.fromkeys(self.stale, False), **dict.fromkeys(self.active_known, True)}
+    def standings(self) -> dict[str, Standing]:
+        names = (*self.stale, *self.active_known)
+        return {name: Standing(name in self.active_known, self.cures.get(name, "")) for name in names}
 
-    def note_active(self, active: dict[str, bool]) -> None:
-        every = sorted((active | self.active).items())
-        self.active_known = [name for name, fails in every if fails]
-        self.stale = [name for name, fails in every if not fails]
+    def note_standings(self, standings: dict[str, Standing]) -> None:
+        every = sorted((standings | self.standings).items())
+        self.active_known = [name for name, standing in every if standing.active]
+        self.stale = [name for name, standing in every if not standing.active]
+        self.cures = {name: standing.cure for name, standing in every if standing.cure}
 
 
 def _holds_only_counts(value: object) -> bool:

@@ -56,11 +56,11 @@ def without_part(config: BackendConfig, *parts: str) -> BackendConfig:
     return replace(config, disabled=(*config.disabled, *parts))
 
 
-def is_cured(runner: Runner, case: Case, symptom: Symptom, *parts: str) -> bool:
-    """Switching a part off may break the compiler in another way, which cures nothing."""
+def is_gone_without(runner: Runner, case: Case, symptom: Symptom, *parts: str) -> bool:
+    """Switching a part off may break the compiler in another way, which proves nothing."""
     verdict = runner.check(Case(case.program, without_part(case.config, *parts)), with_jax=False)
     broken = verdict.unsupported or verdict.refused or any(mismatch.failure for mismatch in verdict.mismatches)
-    return not broken and verdict.showing(symptom) is None
+    return verdict.compiled and not broken and verdict.showing(symptom) is None
 
 
 def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = math.inf) -> str | None:
@@ -69,10 +69,10 @@ def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = 
         return None
     deadline = time.monotonic() + seconds
 
-    def cures(*parts: str) -> bool:
+    def is_to_blame(*parts: str) -> bool:
         if time.monotonic() > deadline:
             raise TimeoutError
-        return is_cured(runner, case, symptom, *parts)
+        return is_gone_without(runner, case, symptom, *parts)
 
     parts = [part for part in runner.parts(case) if part not in case.config.disabled]
     # Switching a lowering off reschedules a graph, which may by chance put an effect right.
@@ -81,25 +81,25 @@ def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = 
     passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
     try:
         if case.config.stage == "decomposition":
-            return _only_cure(cures, [part for part in parts if part.startswith("decomposition:")])
+            return _only_part(is_to_blame, [part for part in parts if part.startswith("decomposition:")])
         # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
-        return _only_cure(cures, lowerings) or _curing_pass(cures, passes)
+        return _only_part(is_to_blame, lowerings) or _faulty_pass(is_to_blame, passes)
     except TimeoutError:
         return None
 
 
-def _only_cure(cures: Callable[..., bool], parts: list[str]) -> str | None:
-    found = list(itertools.islice(filter(cures, parts), 2))
+def _only_part(is_to_blame: Callable[..., bool], parts: list[str]) -> str | None:
+    found = list(itertools.islice(filter(is_to_blame, parts), 2))
     return found[0] if len(found) == 1 else None
 
 
-def _curing_pass(cures: Callable[..., bool], passes: list[str]) -> str | None:
-    if not passes or not cures(*passes):
+def _faulty_pass(is_to_blame: Callable[..., bool], passes: list[str]) -> str | None:
+    if not passes or not is_to_blame(*passes):
         return None
     while len(passes) > 1:
         half = passes[: len(passes) // 2]
-        passes = half if cures(*half) else passes[len(half) :]
-    return _only_cure(cures, passes)
+        passes = half if is_to_blame(*half) else passes[len(half) :]
+    return _only_part(is_to_blame, passes)
 
 
 def decompositions_are_innocent(runner: Runner, case: Case, symptom: Symptom, culprit: str | None) -> bool:

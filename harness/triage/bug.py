@@ -33,14 +33,11 @@ class Bug(msgspec.Struct, frozen=True):
     unsteady: bool = False
 
     def shows_as(self, symptom: Symptom) -> bool:
-        """A known finding gives only a part of a failure's detail, or none."""
-        if self.status == "known" and self.symptom.is_failure:
-            return self.symptom.kind == symptom.kind and self.symptom.detail in symptom.detail
         return self.symptom.can_cause(symptom)
 
     def can_cause(self, symptom: Symptom) -> bool:
         """One cause can raise many errors."""
-        return self.shows_as(symptom) or (self.status != "known" and self.symptom.kind == symptom.kind == "error")
+        return self.shows_as(symptom) or self.symptom.kind == symptom.kind == "error"
 
     def is_reworded(self, other: "Bug") -> bool:
         """Whether they raise one error in one place, and only its explanation differs, as it does between programs."""

@@ -1,7 +1,7 @@
 """Takes a mismatch that nothing explains, and works out a bug: how steady, where, how small, and whose."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...oracles.judge.verdict import Mismatch, Symptom
@@ -28,6 +28,8 @@ class Result:
     history: Sequence[Case] = ()
     reruns: Reruns = field(default_factory=Reruns)
     cpu_seconds: float = 0
+    # A known finding has its signature, but is wrong in another way or by another amount.
+    unlike_known: bool = False
 
     @property
     def stage(self) -> Stage | None:
@@ -46,6 +48,7 @@ class Result:
         else:
             name = signature(shrunk.symptom, stage, shrunk.culprit, shrunk.patterns[0], shrunk.interchangeable)
         name += f" | {config.own}" if config.own else ""
+        name += " | unlike the known finding" if self.unlike_known else ""
         needs = config.compiled_autograd
         return Bug(name, self.status, shrunk.symptom, stage, needs, shrunk.patterns, shrunk.culprit, unsteady)
 
@@ -58,6 +61,10 @@ class Investigation:
     others: Sequence[Bug] = ()
     # For each shrink.
     seconds: float = 120
+    # Gives the known bug that a shrunk result is, or else the result.
+    compare: Callable[[Result], Result | Bug] = lambda result: result
+    # A further test of each smaller program.
+    allowed: Callable[[Program, Symptom], bool] = lambda *_: True
     _cpu_at_start: float = field(default_factory=cpu_seconds, init=False)
 
     @property
@@ -92,13 +99,15 @@ class Investigation:
         preexisting = self.runners.on_baseline(shrunk.case, shrunk.symptom)
         status: Status = "unsettled" if self._symptom.unsettled else "preexisting" if preexisting else "new"
         result = Result(shrunk, status, self.mismatch, cpu_seconds=cpu_seconds() - self._cpu_at_start)
+        if isinstance(result := self.compare(result), Bug):
+            return result
         return self._duplicate(case, result) or self._with_reruns(case, result)
 
     def _duplicate(self, start: Case, result: Result) -> Bug | None:
-        for bug in (bug for bug in self.others if bug.status in (result.status, "known")):
+        for bug in (bug for bug in self.others if bug.status == result.status):
             same = bug.signature == result.bug.signature or bug.is_reworded(result.bug)
-            if (same or _fits_untested_pattern(bug, start, result.shrunk)) and self.runners.confirm(bug):
-                return bug if bug.status == "known" else bug.also_seen_as(result.shrunk.patterns)
+            if same or _fits_untested_pattern(bug, start, result.shrunk):
+                return bug.also_seen_as(result.shrunk.patterns)
         return None
 
     def _with_reruns(self, start: Case, result: Result) -> Result:
@@ -123,7 +132,8 @@ class Investigation:
         def is_same_bug(program: Program, symptom: Symptom) -> bool:
             if slid_down and runners.warm.shows(Case(program, lowest.config), symptom):
                 return False
-            return not (slid_to_old and runners.on_baseline(Case(program, case.config), symptom))
+            is_old = slid_to_old and runners.on_baseline(Case(program, case.config), symptom)
+            return not is_old and self.allowed(program, symptom)
 
         if slid_down or slid_to_old:
             return replace(self._shrinker(), allowed=is_same_bug).shrink(case, self._symptom)
@@ -135,7 +145,7 @@ class Investigation:
         return not lighter or self.runners.warm.shows(Case(lighter, case.config), self._symptom) is not None
 
     def _shrinker(self) -> Shrinker:
-        return Shrinker(self.runners.warm, self.others, time.monotonic() + self.seconds)
+        return Shrinker(self.runners.warm, self.others, time.monotonic() + self.seconds, self.allowed)
 
     def _unsteady(self, case: Case) -> Result | Bug:
         case, symptom, fresh = with_every_part(case), self._symptom, self.runners.fresh

@@ -15,7 +15,7 @@ from ..minimize.patterns import Pattern, matches, pattern_of, sites
 from ..minimize.reducer import Reducer, valid
 from ..run.checker import Case
 from ..run.pipelines import EAGER, bisection_order
-from .bisect import decompositions_are_innocent, find_culprit, is_cured, with_every_part
+from .bisect import decompositions_are_innocent, find_culprit, is_gone_without, with_every_part
 from .bug import Bug
 from .runner import Probe, Runner
 
@@ -88,7 +88,8 @@ class Shrinker:
             found, case = sites(program, trace(program)), Case(program, start.config)
             if any(matches(pattern, found) for pattern in avoided) or not probe.shows(case, symptom):
                 return False
-            return (not culprit or is_cured(self.runner, case, symptom, culprit)) and self.allowed(program, symptom)
+            same_culprit = not culprit or is_gone_without(self.runner, case, symptom, culprit)
+            return same_culprit and self.allowed(program, symptom)
 
         return Reducer(shows, self.deadline)
 

@@ -1,21 +1,27 @@
-"""Accounts for every mismatch in a program: each bug is removed in turn, and what is left is run again."""
+"""Accounts for every mismatch in a program: each bug is cured or removed in turn, and what is left is run again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
+from ...oracles.judge.verdict import Mismatch, Verdict
 from ...strategies.constructs.registry import having
 from ...strategies.ir.edits import with_actions
 from ...strategies.tracing.validate import is_valid
 from ..minimize.pattern_removal import without_any
 from ..run.checker import Case
-from ..run.failures import is_specific
-from .bisect import is_cured, locate_mismatch, without_part
+from ..run.pipelines import EAGER
+from .bisect import locate_mismatch, without_part
 from .bug import Bug
-from .investigation import Investigation, Result
-from .runner import Runners
+from .curing import Curing
+from .earlier import Earlier
+from .investigation import Result
+from .known import Entry
+from .known_bugs import KnownBugs
+from .minimizing import Masked, Minimizing
+from .runner import Runner, Runners
+from .uncured import Uncured
 
 _MAX_BUGS_PER_PROGRAM = 8
 
@@ -27,10 +33,14 @@ class Sighting(NamedTuple):
     mismatch: Mismatch
     # What the process under test had compiled before.
     history: Sequence[Case]
+    # Those of earlier findings.
     bugs: Sequence[Bug]
-    with_jax: bool
     # Which of its program's bugs this is.
     number: int = 1
+    # The names of the known bugs whose cures were on.
+    cures: Sequence[str] = ()
+    # Whether the case is still the one that was checked, with nothing taken out.
+    whole: bool = True
 
 
 class Unexplained(NamedTuple):
@@ -38,76 +48,120 @@ class Unexplained(NamedTuple):
     # At the cheapest config that shows it, and without the patterns of the bugs that it was tested against.
     case: Case
     mismatch: Mismatch
+    # The program's other mismatches, which wait for this one.
+    waiting: Sequence[Sighting] = ()
 
 
-Found = Result | Bug | Unexplained
-# The bug behind a mismatch, and the case without that bug if there is one.
-_Explained = tuple[Bug, Case | None]
+class Cured(NamedTuple):
+    """The verdict on the whole program once the known bugs that it hit were cured."""
+
+    verdict: Verdict
+
+
+Found = Result | Bug | Unexplained | Cured | Masked
+
+
+class _Explained(NamedTuple):
+    bugs: list[Bug]
+    # The case without them, if there is one.
+    rest: Case | None
+    cures: Sequence[str] = ()
 
 
 class Triage:
-    def __init__(self, runners: Runners) -> None:
-        self._runners, self._runner, self._confirm = runners, runners.warm, runners.confirm
+    def __init__(self, runners: Runners, known: KnownBugs) -> None:
+        self._runners, self._known = runners, known
 
     def recognize(self, case: Case, verdict: Verdict, history: Sequence[Case], bugs: Sequence[Bug]) -> Iterator[Found]:
-        """Yields each of `bugs` that the case hits, and ends with the first mismatch that none explains."""
-        if mismatch := _first_mismatch(case, verdict):
-            with_jax = any(each.symptom.in_eager for each in verdict.mismatches)
-            yield from self._recognize(Sighting(case, mismatch, history, bugs, with_jax))
+        """Yields each known bug and each of `bugs` that the case hits, and ends with the first unexplained mismatch."""
+        # A bug in eager says nothing about compiled code, so each side is accounted for by itself.
+        sides = [Case(case.program, EAGER), case] if case.config != EAGER else [case]
+        firsts = [(side, _first_mismatch(side, verdict)) for side in sides]
+        return self._work_through([Sighting(side, first, history, bugs) for side, first in firsts if first])
 
     def minimize(self, unexplained: Unexplained) -> Iterator[Found]:
         """Yields what the mismatch turns out to be, and goes on with the rest of its program as `recognize` does."""
-        seen, case, mismatch = unexplained
-        if (found := Investigation(self._runners, mismatch, seen.history, seen.bugs).run(case)) is None:
-            return
-        yield found
+        seen, waiting = unexplained.seen, list(unexplained.waiting)
+        minimizing = Minimizing(self._runners, self._known, seen.cures)
+        found = minimizing.run(unexplained.case, unexplained.mismatch, seen.history, seen.bugs)
+        if found is not None:
+            yield found
         # The pattern of a program that is not fully shrunk says too little to remove the bug.
-        if isinstance(found, Bug) or found.shrunk.finished:
-            bug = found if isinstance(found, Bug) else found.bug
-            yield from self._go_on(seen, bug, _without(seen.case, bug))
+        bug = found.bug if isinstance(found, Result) and found.shrunk.finished else found
+        if isinstance(bug, Bug):
+            answer = _cured(seen, minimizing.mending) if minimizing.mending else _removed(seen.case, bug)
+            waiting = [*(yield from self._check_rest(seen, answer)), *waiting]
+        yield from self._work_through(waiting)
 
-    def _recognize(self, seen: Sighting) -> Iterator[Found]:
-        seen = self._before_optimizer_step(seen)
-        with self._runner.impatient_if(seen.mismatch.symptom):
-            answer = self._account_for(seen)
-        if isinstance(answer, Unexplained):
-            yield answer
-        else:
-            bug, rest = answer
-            yield bug
-            yield from self._go_on(seen, bug, rest)
+    def _work_through(self, sightings: list[Sighting]) -> Iterator[Found]:
+        while sightings:
+            seen = self._before_optimizer_step(sightings.pop(0))
+            symptom = seen.mismatch.symptom
+            with self._runners.warm.impatient_if(symptom), self._runners.curable.impatient_if(symptom):
+                answer = self._account_for(seen)
+            if isinstance(answer, Unexplained):
+                yield answer._replace(waiting=sightings)
+                return
+            yield from answer.bugs
+            sightings = [*(yield from self._check_rest(seen, answer)), *sightings]
 
-    def _go_on(self, seen: Sighting, bug: Bug, rest: Case | None) -> Iterator[Found]:
-        if rest is None or bug.unsteady or seen.number == _MAX_BUGS_PER_PROGRAM:
-            return
-        if mismatch := _first_mismatch(rest, self._runner.check(rest, seen.with_jax)):
-            bugs = [*(other for other in seen.bugs if other.signature != bug.signature), bug]
-            history = self._runner.history[:-1]
-            yield from self._recognize(Sighting(rest, mismatch, history, bugs, seen.with_jax, seen.number + 1))
+    def _check_rest(self, seen: Sighting, answer: _Explained) -> Generator[Cured, None, list[Sighting]]:
+        """Returns the next mismatch, if there is one."""
+        rest, cures = answer.rest, [*seen.cures, *answer.cures]
+        if rest is None or any(bug.unsteady for bug in answer.bugs) or seen.number == _MAX_BUGS_PER_PROGRAM:
+            return []
+        runner, whole = self._runner(cures), seen.whole and rest == seen.case
+        verdict = runner.check(rest, with_jax=seen.mismatch.symptom.in_eager)
+        if whole:
+            yield Cured(verdict)
+        if (mismatch := _first_mismatch(rest, verdict)) is None:
+            return []
+        bugs = {bug.signature: bug for bug in (*seen.bugs, *answer.bugs) if bug.status != "known"}
+        history = [] if cures else runner.history[:-1]
+        return [Sighting(rest, mismatch, history, list(bugs.values()), seen.number + 1, cures, whole)]
+
+    def _runner(self, cures: Sequence[str]) -> Runner:
+        return self._runners.with_cures(self._known.cures(cures)).warm
 
     def _before_optimizer_step(self, seen: Sighting) -> Sighting:
         """After an optimizer's step, a wrong gradient first shows as a wrong output."""
-        (program, config), symptom = seen.case, seen.mismatch.symptom
+        (program, config), symptom, runner = seen.case, seen.mismatch.symptom, self._runner(seen.cures)
         actions = set(program.schedule.actions)
         if actions & having("trains") and (symptom.kind, symptom.detail) == ("output", ""):
             once = Case(with_actions(program, actions - having("trains")), config)
-            needs_the_step = is_valid(once.program) and not self._runner.shows(once, symptom)
-            if needs_the_step and (cause := self._runner.shows(once, replace(symptom, kind="gradient"))):
+            needs_the_step = is_valid(once.program) and not runner.shows(once, symptom)
+            if needs_the_step and (cause := runner.shows(once, replace(symptom, kind="gradient"))):
                 return seen._replace(case=once, mismatch=cause)
         return seen
 
     def _account_for(self, seen: Sighting) -> _Explained | Unexplained:
         """Tries the cheapest evidence first: the same failure as it was seen, then as its own stage words it."""
-        case, bugs = seen.case, self._steady_bugs(seen)
-        if bug := self._same_failure(case, seen.mismatch.symptom, bugs):
-            return bug, _without(case, bug)
-        if (found := locate_mismatch(self._runner, case, seen.mismatch)) is None:
-            return Unexplained(seen, case, seen.mismatch)
-        located, mismatch = found
-        if bug := self._same_failure(located, mismatch.symptom, bugs):
-            return bug, _without(case, bug)
-        suspects = [bug for bug in bugs if _is_suspect(bug, located, mismatch)]
-        return self._try_suspects(seen, located, mismatch, suspects)
+        runner = self._runner(seen.cures)
+        earlier = Earlier(runner, self._steady_bugs(seen))
+        if answer := self._by_error(seen, seen.case, seen.mismatch, earlier):
+            return answer
+        if (found := locate_mismatch(runner, seen.case, seen.mismatch)) is None:
+            return Unexplained(seen, seen.case, seen.mismatch)
+        case, mismatch = found
+        if mismatch.symptom != seen.mismatch.symptom and (answer := self._by_error(seen, case, mismatch, earlier)):
+            return answer
+        if entries := Curing(self._runners, self._known, seen.cures).of_any(case, mismatch):
+            return _cured(seen, entries)
+        if bug := Uncured(runner, self._known).by_piece(case, mismatch):
+            return _removed(seen.case, bug)
+        bug, lighter = earlier.by_removal(case, mismatch)
+        if bug is None:
+            return Unexplained(seen, lighter, mismatch)
+        answer = _removed(seen.case, bug)
+        return answer if answer.rest else _removed(Case(lighter.program, seen.case.config), bug)
+
+    def _by_error(self, seen: Sighting, case: Case, mismatch: Mismatch, earlier: Earlier) -> _Explained | None:
+        if not mismatch.failure:
+            return None
+        if entries := Curing(self._runners, self._known, seen.cures).of_error(case, mismatch):
+            return _cured(seen, entries)
+        bug = Uncured(earlier.runner, self._known).by_site(case, mismatch.symptom) or earlier.by_site(mismatch.symptom)
+        return bug and _removed(seen.case, bug)
 
     def _steady_bugs(self, seen: Sighting) -> list[Bug]:
         """A bug that the baseline has too explains only a mismatch that the baseline has too."""
@@ -117,58 +171,20 @@ class Triage:
             return bugs
         return not_preexisting
 
-    def _same_failure(self, case: Case, symptom: Symptom, bugs: Sequence[Bug]) -> Bug | None:
-        """A failure's site is its identity, but a known bug explains it only if it goes with the known pattern."""
-        alike = (bug for bug in bugs if bug.symptom.detail and bug.shows_as(symptom))
-        for bug in alike if is_specific(symptom.detail) else ():
-            if bug.status != "known":
-                return bug
-            lighter = self._without_pattern(case, bug)
-            if lighter and not self._runner.shows(lighter, symptom):
-                return bug
-        return None
-
-    def _try_suspects(
-        self, seen: Sighting, case: Case, mismatch: Mismatch, suspects: Sequence[Bug]
-    ) -> _Explained | Unexplained:
-        """Removes one pattern after another. Each stays removed, since two bugs may cause one mismatch."""
-        for bug in suspects:
-            if lighter := self._without_pattern(case, bug):
-                if not self._runner.shows(lighter, mismatch.symptom):
-                    rest = without_any(seen.case.program, bug.patterns) or lighter.program
-                    return bug, Case(rest, seen.case.config)
-                case = lighter
-        for bug in suspects:
-            if self._explains_without_pattern(bug, case, mismatch.symptom):
-                return bug, _without_faulty_part(Case(case.program, seen.case.config), bug)
-        return Unexplained(seen, case, mismatch)
-
-    def _without_pattern(self, case: Case, bug: Bug) -> Case | None:
-        lighter = without_any(case.program, bug.patterns)
-        return Case(lighter, case.config) if lighter and self._confirm(bug) else None
-
-    def _explains_without_pattern(self, bug: Bug, case: Case, symptom: Symptom) -> bool:
-        """The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program."""
-        if bug.culprit:
-            ran = bug.culprit in self._runner.parts(case)
-            return ran and is_cured(self._runner, case, symptom, bug.culprit) and self._confirm(bug)
-        return not (all(bug.patterns) or symptom.is_failure) and bug.status != "known"
-
 
 def _first_mismatch(case: Case, verdict: Verdict) -> Mismatch | None:
-    """With a part switched off, the compiler may fail for that reason alone."""
-    return next((each for each in verdict.mismatches if not (each.failure and case.config.disabled)), None)
+    """On the case's own side. With a part switched off, the compiler may fail for that reason alone."""
+    own_side = (each for each in verdict.mismatches if each.symptom.in_eager == (case.config == EAGER))
+    return next((each for each in own_side if not (each.failure and case.config.disabled)), None)
 
 
-def _is_suspect(bug: Bug, case: Case, mismatch: Mismatch) -> bool:
-    in_forward = mismatch.observation and mismatch.observation.phase == "forward"
-    comes_too_late = in_forward and bug.symptom.kind == "gradient"
-    return bug.can_cause(mismatch.symptom) and bug.may_surface_at(case.config) and not comes_too_late
+def _cured(seen: Sighting, entries: Sequence[Entry]) -> _Explained:
+    return _Explained([entry.bug for entry in entries], seen.case, [entry.name for entry in entries])
 
 
-def _without(case: Case, bug: Bug) -> Case | None:
+def _removed(case: Case, bug: Bug) -> _Explained:
     lighter = without_any(case.program, bug.patterns)
-    return Case(lighter, case.config) if lighter else _without_faulty_part(case, bug)
+    return _Explained([bug], Case(lighter, case.config) if lighter else _without_faulty_part(case, bug))
 
 
 def _without_faulty_part(case: Case, bug: Bug) -> Case | None:

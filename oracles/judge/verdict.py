@@ -83,7 +83,8 @@ class Symptom(msgspec.Struct, frozen=True):
 
     def can_cause(self, other: Symptom) -> bool:
         numeric = self == Symptom(self.kind, "", other.in_eager) and other == Symptom(other.kind, "", other.in_eager)
-        return self == other or (numeric and _SPREAD.index(self.kind) < _SPREAD.index(other.kind))
+        later = _SPREAD[_SPREAD.index(self.kind) :] if self.kind in _SPREAD else []
+        return self == other or (numeric and other.kind in later)
 
 
 class Tolerance(NamedTuple):

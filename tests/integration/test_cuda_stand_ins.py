@@ -203,12 +203,12 @@ library.impl("hardswish", lambda x: x * (x + 3).clamp(0, 6) * sixth, "CPU")
 
 def test_the_rounded_sixth_of_cuda_is_known_there_and_only_there(planted):
     worker = planted(ROUNDED_SIXTH, pipeline="triton", known_file=None)
-    assert not [bug for bug in worker.known_bugs.bugs if "cuda-sixth" in bug.signature]
+    assert "cuda-sixth-rounded" not in worker.known_bugs.entries
     entries = [
         replace(k, entry=replace(k.entry, device=None)) for k in known_file.load(None) if k.entry.device == "cuda"
     ]
     as_on_cuda = Worker(Options(worker.options.target, ("triton",), None, tuple(entries)), worker.launchers)
-    written = {bug.signature for bug in as_on_cuda.known_bugs.bugs}
+    written = {known.entry.bug.signature for known in entries}
     for model in (chain("sin", "hardswish"), chain("by_requires_grad", "hardswish")):
         outcome = as_on_cuda.examine(model, "triton", [], written)
         assert {bug.status for bug in outcome.hits.values()} == {"known"}

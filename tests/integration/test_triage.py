@@ -11,7 +11,6 @@ from hypothesis import Phase, find, settings
 
 from gradsift.harness.campaign.options import make_options
 from gradsift.harness.campaign.worker import Worker
-from gradsift.harness.minimize.pattern_removal import is_stuck_with
 from gradsift.harness.report.repro import run_script
 from gradsift.harness.run import checker as checking
 from gradsift.harness.run.checker import Case
@@ -74,19 +73,6 @@ def test_two_faults_give_two_findings_and_a_known_one_hides_no_other(planted, tm
     outcome = informed.examine(chain("erf", "atan", shape=(2,), integers=True), "aot", [], {bug.signature})
     assert sorted(hit.status for hit in outcome.hits.values()) == ["known", "new"]
     assert [ops_of(write_up.finding) for write_up in outcome.write_ups] == [["atan"]]
-    avoiding = [informed.avoid_known_bugs(chain("erf", "sin", shape=(size,))) for size in range(1, 41)]
-    assert 28 <= sum("erf" not in each.to_json() for each in avoiding) < 40
-
-
-def test_a_known_pattern_that_cannot_be_removed_is_recognised_once_shrunk(planted, tmp_path):
-    (tmp_path / "known.toml").write_text(
-        f"format = 1\n[[known]]\nname = 'erf'\nkind = 'output'\nstage = 'aot'\nwitness = '{chain('erf').to_json()}'\n"
-        "patterns = [['output']]"
-    )
-    worker = planted(IN_AOT + "def fault(ops): return {'erf'}", known_file=str(tmp_path / "known.toml"))
-    model = chain("sin", "erf", shape=(2,))
-    assert is_stuck_with(model, [("output",)]) and not is_stuck_with(model, [("op:erf",)])
-    assert {hit.signature for hit in examine(worker, model)[0].hits.values()} == {"known | erf"}
 
 
 def test_one_error_with_two_explanations_is_one_finding(planted):

@@ -6,10 +6,9 @@ import pytest
 from builders import call, chain, function, program
 
 from gradsift.harness.minimize.pattern_removal import essential_pattern, remove_pattern
-from gradsift.harness.minimize.patterns import TRAITS, matches, sites
+from gradsift.harness.minimize.patterns import matches, sites
+from gradsift.harness.minimize.pieces import piece_like
 from gradsift.harness.minimize.reducer import Reducer
-from gradsift.strategies.constructs.construct import Region
-from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.program import Schedule, Settings, count_steps
@@ -82,11 +81,13 @@ def test_a_pattern_keeps_only_the_traits_that_matter():
     assert essential_pattern(model, has(("op:record in:backward",))) == ("function", "log in:backward op:record")
 
 
-def test_every_trait_may_be_written_in_a_known_findings_file(generated):
-    regions = [seeded_program(0, 0, Selection((region.name,))) for region in of_kind(Region)]
-    assert {
-        trait for each in (*generated, *regions) for site in sites(each, trace(each)) for trait in site.traits
-    } <= TRAITS
+def test_a_piece_keeps_the_steps_that_are_like_the_minimal_programs_as_they_are():
+    steps = call("t1 = sin x1"), call("t2 = leaky_relu t1", slope=0.3), call("t3 = cos t2")
+    large = program(*steps, outputs="t3", shape=(4, 5), dtype="float32", settings=Settings(dynamic=True))
+    piece = piece_like(program(call("t1 = leaky_relu x1", slope=0.1), outputs="t1"), large)
+    assert [step.options for step in piece.steps] == [{"slope": 0.3}] and piece.inputs[0].shape == (4, 5)
+    assert (piece.dtype, piece.settings) == ("float64", Settings())
+    assert piece_like(chain("erf"), large) is None
 
 
 def test_a_dead_step_that_the_bug_needs_does_not_stop_the_rest():

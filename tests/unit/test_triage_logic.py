@@ -1,50 +1,34 @@
 """Triage's decisions, on a fake compiler whose faults are predicates."""
 
-import pickle
-
 import pytest
-from builders import chain
-from fake_runner import TOP, WRONG_OUTPUT, FakeRunner, Fault, error, ops_of, runners
+from fake_runner import (
+    WRONG_OUTPUT,
+    FakeRunner,
+    Fault,
+    case,
+    error,
+    explain,
+    minimal,
+    ops_of,
+    recognize,
+    runners,
+    triage,
+)
 from msgspec.structs import replace
 
-from gradsift.harness.run.checker import Case
 from gradsift.harness.triage.bug import Bug, Reruns
 from gradsift.harness.triage.investigation import Investigation, Result
-from gradsift.harness.triage.triage import Triage, Unexplained
 from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.ir.program import Schedule
 
 
-def case(*ops, **fields):
-    return Case(chain(*ops, shape=(2,), integers=True, **fields), TOP)
-
-
-def known(op, symptom=WRONG_OUTPUT, stage="aot", culprit=None):
-    return Bug(f"known | {op}", "known", symptom, stage, False, ((f"op:{op}",),), culprit)
-
-
-def recognize(tools, faults, start, bugs=(), history=()):
-    checker = FakeRunner(faults)
-    checker.restart(history)
-    return list(Triage(tools).recognize(start, checker.check(start), history, bugs))
-
-
-def explain(faults, start, bugs=(), history=(), **options):
-    """Each unexplained mismatch goes through pickle to runners that have seen nothing, as on another worker."""
-    found = recognize(runners(*faults, **options), faults, start, bugs, history)
-    while found and isinstance(found[-1], Unexplained):
-        unexplained = pickle.loads(pickle.dumps(found.pop()))
-        found += Triage(runners(*faults, **options)).minimize(unexplained)
-    return found
-
-
-def minimal(result):
-    return ops_of(result.shrunk.case.program)
+def earlier(op, symptom=WRONG_OUTPUT, stage="aot", culprit=None):
+    return Bug(f"earlier | {op}", "new", symptom, stage, False, ((f"op:{op}",),), culprit)
 
 
 def test_a_correct_program_costs_triage_no_compile():
     tools = runners(Fault("erf"))
-    assert recognize(tools, [Fault("erf")], case("sin"), [known("sin")]) == []
+    assert recognize(tools, [Fault("erf")], case("sin"), [earlier("sin")]) == []
     assert tools.warm.compiles == tools.fresh.compiles == 0
 
 
@@ -74,53 +58,40 @@ def test_a_fault_that_the_decompositions_alone_lack_is_aotautograds():
 def test_two_bugs_in_one_program_are_minimized_one_at_a_time():
     faults = [Fault("erf"), Fault("atan")]
     (first,) = recognize(runners(*faults), faults, case("sin", "erf", "atan"))
-    one, second = Triage(runners(*faults)).minimize(first)
-    (other,) = Triage(runners(*faults)).minimize(second)
+    one, second = triage(runners(*faults)).minimize(first)
+    (other,) = triage(runners(*faults)).minimize(second)
     assert sorted([minimal(one), minimal(other)]) == [["atan"], ["erf"]]
     assert minimal(one)[0] not in ops_of(second.seen.case.program)
 
 
 def test_a_program_gives_at_most_eight_bugs():
     ops = ["erf", "tanh", "cos", "sigmoid", "square", "abs", "relu", "silu", "softsign"]
-    found = explain([Fault(op, symptom=error(op)) for op in ops], case(*ops), [known(op, error(op)) for op in ops])
-    assert [bug.signature for bug in found] == [f"known | {op}" for op in ops[:8]]
+    found = explain([Fault(op, symptom=error(op)) for op in ops], case(*ops), [earlier(op, error(op)) for op in ops])
+    assert [bug.signature for bug in found] == [f"earlier | {op}" for op in ops[:8]]
 
 
-def test_a_known_bug_is_recognized_without_a_shrink():
+def test_an_earlier_bug_is_recognized_without_a_shrink():
     tools = runners(Fault("erf"))
-    assert recognize(tools, [Fault("erf")], case("sin", "erf", "cos"), [known("erf")]) == [known("erf")]
+    assert recognize(tools, [Fault("erf")], case("sin", "erf", "cos"), [earlier("erf")]) == [earlier("erf")]
     # Three find the stage, one is without the pattern there, and one checks the rest of the program.
     assert (tools.warm.compiles, tools.fresh.compiles) == (5, 0)
 
 
-def test_a_known_bug_hides_no_other():
-    found = explain([Fault("erf"), Fault("tanh")], case("erf", "tanh"), [known("erf")])
-    assert (minimal(found[0]), found[0].status, found[1:]) == (["tanh"], "new", [known("erf")])
+def test_an_earlier_bug_hides_no_other():
+    found = explain([Fault("erf"), Fault("tanh")], case("erf", "tanh"), [earlier("erf")])
+    assert (minimal(found[0]), found[0].status, found[1:]) == (["tanh"], "new", [earlier("erf")])
 
 
-@pytest.mark.parametrize("entry", [known("cos"), known("erf", stage="inductor"), known("erf", Symptom("effect"))])
-def test_a_known_bug_of_another_pattern_stage_or_kind_explains_nothing(entry):
-    (result,) = explain([Fault("erf")], case("erf", "cos"), [entry])
+@pytest.mark.parametrize("bug", [earlier("cos"), earlier("erf", stage="inductor"), earlier("erf", Symptom("effect"))])
+def test_an_earlier_bug_of_another_pattern_stage_or_kind_explains_nothing(bug):
+    (result,) = explain([Fault("erf")], case("erf", "cos"), [bug])
     assert (result.status, minimal(result)) == ("new", ["erf"])
 
 
-@pytest.mark.parametrize("symptom", [WRONG_OUTPUT, error("no")])
-def test_a_stale_known_entry_explains_nothing(symptom):
-    faults, entry = [Fault("erf", symptom=symptom)], known("erf", symptom)
-    assert explain(faults, case("erf", "cos"), [entry]) == [entry]
-    (result,) = explain(faults, case("erf", "cos"), [entry], confirm=lambda _: False)
-    assert result.status == "new"
-
-
-def test_a_known_error_in_a_program_that_does_not_need_its_pattern_is_new():
-    (result,) = explain([Fault("erf", symptom=error("no"))], case("erf", "cos"), [known("cos", error("no"))])
-    assert (result.status, minimal(result)) == ("new", ["erf"])
-
-
-def test_a_known_pattern_that_cannot_be_removed_is_recognized_once_shrunk():
-    entry = replace(known("erf"), patterns=(("output",),))
-    assert isinstance(recognize(runners(Fault("erf")), [Fault("erf")], case("erf"), [entry])[0], Unexplained)
-    assert explain([Fault("erf")], case("erf"), [entry]) == [entry]
+def test_an_earlier_bug_explains_nothing_if_the_program_fails_otherwise_without_it():
+    without_cos = Fault("erf", symptom=error("no"), when=lambda case, _: "cos" not in ops_of(case.program))
+    first, *_ = explain([Fault("erf"), without_cos], case("erf", "cos"), [earlier("cos")])
+    assert isinstance(first, Result) and "erf" in minimal(first)
 
 
 @pytest.mark.parametrize("symptom", [WRONG_OUTPUT, error("no")])
@@ -152,7 +123,7 @@ def test_an_error_that_a_later_stage_rewords_is_named_as_it_is_first_raised():
 
 def test_a_wrong_output_after_an_optimizer_step_is_the_wrong_gradient_before_it():
     stepped = Fault("erf", when=lambda case, _: "optimizer_step" in case.program.schedule.actions)
-    faults, entry = [stepped, Fault("erf", symptom=Symptom("gradient"))], known("erf", Symptom("gradient"))
+    faults, entry = [stepped, Fault("erf", symptom=Symptom("gradient"))], earlier("erf", Symptom("gradient"))
     assert explain(faults, case("erf", "cos", schedule=Schedule(actions=("optimizer_step",))), [entry]) == [entry]
 
 
@@ -182,7 +153,7 @@ def test_a_shrink_does_not_slide_to_a_bug_of_the_baseline():
 
 
 def test_a_preexisting_bug_explains_only_what_the_baseline_shows():
-    old, start = replace(known("erf"), status="preexisting"), case("erf", "cos")
+    old, start = replace(earlier("erf"), status="preexisting"), case("erf", "cos")
     assert explain([Fault("erf")], start, [old], baseline=[Fault("erf")]) == [old]
     assert explain([Fault("erf")], start, [old], baseline=[])[0].status == "new"
 
@@ -237,7 +208,7 @@ def test_a_part_whose_absence_breaks_the_compiler_is_no_culprit():
 
 
 def test_a_culprit_explains_a_program_without_its_pattern_and_hides_no_other_bug():
-    entry = known("cos", stage="inductor", culprit="post_grad_passes:")
+    entry = earlier("cos", stage="inductor", culprit="post_grad_passes:")
     faults = [Fault("erf", "inductor", parts=(entry.culprit,)), Fault("tanh", "inductor", Symptom("effect", "lost"))]
     first, second = explain(faults, case("erf", "tanh"), [entry])
     assert (first, minimal(second), second.shrunk.case.config.disabled) == (entry, ["tanh"], ())

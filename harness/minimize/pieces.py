@@ -1,0 +1,32 @@
+"""Cuts out of a program the piece that is like a minimal one, without compiling."""
+
+from ...strategies.ir.program import Program
+from ...strategies.ir.steps import calls
+from ...strategies.removal import pruned
+from ...strategies.tracing.validate import trace
+from .passes import SAVING_STAND_INS, STAND_INS, STEPS
+from .patterns import Pattern, matches, pattern_of, sites
+from .reducer import Reducer
+
+# In a minimal program these stand for any op of their kind.
+_FILLERS = {plain for (plain, _), _ in STAND_INS} - SAVING_STAND_INS
+
+
+def pattern_of_minimal(minimal: Program) -> Pattern:
+    facts, ops = trace(minimal), {call.op for call in calls(minimal.steps)}
+    return pattern_of(minimal, facts, ops - _FILLERS) or pattern_of(minimal, facts, ops)
+
+
+def holds(program: Program, minimal: Program) -> bool:
+    """Whether it has all that is unusual in the minimal program, connected or not."""
+    return matches(pattern_of_minimal(minimal), sites(program, trace(program)))
+
+
+def piece_like(minimal: Program, program: Program) -> Program | None:
+    """The fewest of the program's steps that have all that, with their own shapes, options and connections."""
+    pattern, all_live = pattern_of_minimal(minimal), pruned(minimal) == minimal
+
+    def is_like(piece: Program) -> bool:
+        return matches(pattern, sites(piece, trace(piece))) and not (all_live and pruned(piece) != piece)
+
+    return Reducer(is_like).reduce(program, STEPS) if holds(program, minimal) else None

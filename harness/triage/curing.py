@@ -1,0 +1,100 @@
+"""Finds the known bugs whose cures mend a mismatch."""
+
+import bisect
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
+from ...strategies.ir.program import Program
+from ...strategies.tracing.validate import trace
+from ..minimize.patterns import traits_of
+from ..run.checker import Case
+from .evidence import is_gone
+from .known import Entry
+from .known_bugs import KnownBugs
+from .runner import Runners
+
+
+@dataclass(frozen=True)
+class Curing:
+    runners: Runners
+    known: KnownBugs
+    # The names of the cures that the mismatch shows in spite of.
+    applied: Sequence[str]
+
+    def of_error(self, case: Case, mismatch: Mismatch) -> list[Entry]:
+        """An error's text says which cures to try, and then the rerun of the program is the only compile."""
+        symptom = mismatch.symptom
+        for entry in self._ranked(case, symptom):
+            described = any(each.detail and each.describes(symptom) for each in entry.reproducers)
+            if described and self.known.has_active_cure(entry):
+                verdict = self._check(case, [entry])
+                if is_gone(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
+                    return [entry]
+        return []
+
+    def of_any(self, case: Case, mismatch: Mismatch) -> list[Entry]:
+        """The fewest entries whose active cures mend it. It must have shown in a rerun, or chance would mend it too."""
+
+        def mends(entries: list[Entry]) -> bool:
+            return is_gone(self._check(case, entries), mismatch)
+
+        while ranked := self._ranked(case, mismatch.symptom):
+            needed = ranked[:1] if mends(ranked[:1]) else _fewest(mends, ranked)
+            # One that turns out not to be active is left out of the next round.
+            if all(map(self.known.has_active_cure, needed)):
+                return needed
+        return []
+
+    def to_shrink_with(self, case: Case, symptom: Symptom) -> list[str]:
+        """All that there are, so that a shrink cannot slide to a known bug, unless they hide the symptom."""
+        entries = self._ranked(case, symptom)
+        keeps_it = entries and self._check(case, entries).showing(symptom)
+        return [*self.applied, *(entry.name for entry in entries if keeps_it)]
+
+    def _check(self, case: Case, entries: list[Entry]) -> Verdict:
+        cures = self.known.cures([*self.applied, *(entry.name for entry in entries)])
+        return self.runners.with_cures(cures).warm.check(case, with_jax=False)
+
+    def _has_moved_on(self, entry: Entry, verdict: Verdict, symptom: Symptom) -> bool:
+        """Another failure may be the cure's doing, so the first must be just what the entry's programs raise."""
+        failed = verdict.unsupported or any(each.failure for each in verdict.mismatches)
+        if not failed or verdict.showing(symptom):
+            return False
+        return any(each.mismatch.symptom == symptom for each in self.known.shown(entry))
+
+    def _ranked(self, case: Case, symptom: Symptom) -> list[Entry]:
+        """Those with a cure left to try, the likeliest first. Eager runs take no cure."""
+        if symptom.in_eager or case.config.backend == "torchscript":
+            return []
+        traits = traits_of(case.program, trace(case.program))
+
+        def unlikeness(entry: Entry) -> tuple[bool, int, bool, int]:
+            return min(
+                (not each.can_cause(symptom), len(needs - traits), each.stage != case.config.stage, -len(needs))
+                for each in entry.reproducers
+                for needs in [_traits_of_stored(each.stored_program)]
+            )
+
+        entries = filter(self.known.may_have_active_cure, self.known.entries.values())
+        return sorted((entry for entry in entries if entry.name not in self.applied), key=unlikeness)
+
+
+@functools.cache
+def _traits_of_stored(stored: str) -> frozenset[str]:
+    program = Program.from_json(stored)
+    return traits_of(program, trace(program))
+
+
+def _fewest(mends: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[Entry]:
+    """Empty if all of them together do not mend it."""
+    needed: list[Entry] = []
+    if mends(ranked):
+        while ranked and not (needed and mends(needed)):
+            # The last of the shortest run that will do is needed.
+            ends = range(1, len(ranked))
+            last = bisect.bisect_left(ends, True, key=lambda end, rest=ranked: mends([*needed, *rest[:end]]))
+            needed.append(ranked[last])
+            ranked = ranked[:last]
+    return needed

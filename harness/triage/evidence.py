@@ -1,0 +1,56 @@
+"""What a verdict proves about a mismatch: that it is gone, and how large it is."""
+
+from ...oracles.judge.compare import difference_in_form, gap
+from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
+
+# Relative errors count as alike within this factor, and all below the floor do.
+_FACTOR = 20
+_FLOOR = 1e-6
+
+
+def is_gone(verdict: Verdict, mismatch: Mismatch) -> bool:
+    """Only a run that got as far as the mismatch, and made the same comparison, shows that."""
+    symptom = mismatch.symptom
+    if verdict.invalid or verdict.showing(symptom):
+        return False
+    failures = [each.failure for each in verdict.mismatches if each.failure]
+    if symptom.in_eager:
+        return not (verdict.jax_failed or any(each.failure and each.symptom.in_eager for each in verdict.mismatches))
+    where = mismatch.observation or mismatch.failure
+    cut_short = any(failure.phase == "forward" or not where or where.phase == "backward" for failure in failures)
+    return verdict.compiled and not (cut_short or verdict.unsupported)
+
+
+def relative_error(mismatch: Mismatch) -> float:
+    """The largest difference over the largest value, so at most 2. A difference in anything but numbers is 1."""
+    values = mismatch.values
+    parties = ("float64", "jax" if "jax" in values else "plain") if mismatch.symptom.in_eager else ("compiled", "eager")
+    if mismatch.symptom.detail or not all(party in values for party in parties):
+        return 1
+    wrong, right = (values[party] for party in parties)
+    if difference_in_form(wrong, right, dtypes=False):
+        return 1
+    scale = max(gap(None, wrong).max(initial=0), gap(None, right).max(initial=0))
+    return float(gap(wrong, right).max(initial=0) / scale) if 0 < scale < float("inf") else 1
+
+
+def errors_of(verdict: Verdict, symptom: Symptom) -> dict[str, float]:
+    """The largest relative error of each observation that is wrong on the symptom's side, eager or compiled."""
+    errors: dict[str, float] = {}
+    for mismatch in verdict.mismatches:
+        if mismatch.observation and mismatch.symptom.in_eager == symptom.in_eager:
+            name = mismatch.observation.name
+            errors[name] = max(errors.get(name, 0), float(f"{relative_error(mismatch):.3g}"))
+    return errors
+
+
+def largest_error(verdict: Verdict, symptom: Symptom) -> float:
+    return max(errors_of(verdict, symptom).values(), default=1)
+
+
+def is_within(error: float, other: float) -> bool:
+    return error <= _FACTOR * max(other, _FLOOR)
+
+
+def are_alike(error: float, other: float) -> bool:
+    return is_within(error, other) and is_within(other, error)

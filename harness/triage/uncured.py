@@ -1,0 +1,122 @@
+"""Recognises the known bugs that have no cure here, by their programs."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ...oracles.judge.verdict import Mismatch, Symptom
+from ...strategies.ir.program import Program
+from ..minimize.pattern_removal import without_any
+from ..minimize.pieces import holds, pattern_of_minimal, piece_like
+from ..minimize.reducer import Reducer
+from ..run.checker import Case
+from ..run.failures import is_specific
+from .bisect import is_gone_without
+from .bug import Bug
+from .evidence import are_alike, is_gone, is_within, largest_error
+from .known import Entry, Reproducer
+from .known_bugs import KnownBugs, Shown
+from .runner import Runner
+
+_SECONDS_TO_REDUCE_A_REPRODUCER = 60
+
+
+@dataclass(frozen=True)
+class Uncured:
+    runner: Runner
+    known: KnownBugs
+
+    def by_site(self, case: Case, symptom: Symptom) -> Bug | None:
+        """An error is known by the function of PyTorch's that raises it."""
+        candidates = self._candidates(case, symptom) if symptom.is_failure and is_specific(symptom.detail) else []
+        return next((_bug(*pair) for pair in self._shown(candidates) if pair[1].mismatch.symptom == symptom), None)
+
+    def by_piece(self, case: Case, mismatch: Mismatch) -> Bug | None:
+        """A piece like the stored program fails alone as that does, and the mismatch is gone without it."""
+        symptom = mismatch.symptom
+        candidates = [pair for pair in self._at_stage(case, symptom) if self._may_be_in(case, pair[1])]
+        for entry, shown in self._shown(candidates):
+            bug, error = _bug(entry, shown), self._error(case, symptom)
+            if bug.culprit and are_alike(error, shown.error) and self._needs(case, symptom, bug.culprit):
+                return bug
+            if not is_within(error, shown.error) or not self._piece_fails(case.program, shown.case.program, shown):
+                continue
+            rest = without_any(case.program, bug.patterns)
+            if rest and is_gone(self.runner.check(Case(rest, case.config), with_jax=symptom.in_eager), mismatch):
+                return replace(bug, culprit=None)
+        return None
+
+    def by_minimal(self, case: Case, found: Bug) -> Bug | None:
+        """`case` is what a mismatch shrank to, and `found` the bug that it would be."""
+        for entry, shown in self._shown(self._at_stage(case, found.symptom)):
+            if not is_within(error := self._error(case, found.symptom), shown.error):
+                continue
+            same = shown.reproducer.signature == found.signature and are_alike(error, shown.error)
+            if same or self._piece_fails(case.program, self._minimal(shown, case.program), shown):
+                return replace(_bug(entry, shown), patterns=found.patterns)
+        return None
+
+    def lookalikes(self, case: Case, symptom: Symptom) -> list[Bug]:
+        """Those that a shrink might slide to, active or not."""
+        pairs = ((entry, each) for entry, each in self._candidates(case, symptom) if not entry.cure)
+        return [_bug_of(entry, each, symptom) for entry, each in pairs]
+
+    def _candidates(self, case: Case, symptom: Symptom) -> list[tuple[Entry, Reproducer]]:
+        pairs = ((entry, each) for entry in self.known.entries.values() for each in entry.reproducers)
+        # An error may first show at an earlier stage than its reproducer's, but never before compiled autograd.
+        possible = (pair for pair in pairs if case.config.compiled_autograd or not pair[1].needs_compiled_autograd)
+        scripted = case.config.stage == "torchscript"
+        return [
+            (entry, each)
+            for entry, each in possible
+            if each.can_cause(symptom) and (symptom.in_eager or scripted == (each.stage == "torchscript"))
+        ]
+
+    def _at_stage(self, case: Case, symptom: Symptom) -> list[tuple[Entry, Reproducer]]:
+        config = case.config
+        return [pair for pair in self._candidates(case, symptom) if _staged(*pair).may_surface_at(config)]
+
+    def _shown(self, candidates: list[tuple[Entry, Reproducer]]) -> Iterator[tuple[Entry, Shown]]:
+        for entry, reproducer in candidates:
+            yield from ((entry, each) for each in self.known.shown_without_cure(entry) if each.reproducer is reproducer)
+
+    def _may_be_in(self, case: Case, reproducer: Reproducer) -> bool:
+        return bool(reproducer.culprit) or holds(case.program, reproducer.program)
+
+    def _needs(self, case: Case, symptom: Symptom, part: str) -> bool:
+        return part in self.runner.parts(case) and is_gone_without(self.runner, case, symptom, part)
+
+    def _error(self, case: Case, symptom: Symptom) -> float:
+        return largest_error(self.runner.check(case, with_jax=symptom.in_eager), symptom)
+
+    def _piece_fails(self, program: Program, stored: Program, shown: Shown) -> bool:
+        if (piece := piece_like(stored, program)) is None:
+            return False
+        alone, symptom = Case(piece, shown.case.config), shown.mismatch.symptom
+        return bool(self.runner.shows(alone, symptom)) and are_alike(self._error(alone, symptom), shown.error)
+
+    def _minimal(self, shown: Shown, found: Program) -> Program:
+        """An entry that was written by hand may hold more than its bug needs."""
+        program, config = shown.case
+        if shown.reproducer.errors or shown.reproducer.signature or holds(found, program) or not holds(program, found):
+            return program
+
+        def fails(smaller: Program) -> bool:
+            return bool(self.runner.shows(Case(smaller, config), shown.mismatch.symptom))
+
+        return Reducer(fails, time.monotonic() + _SECONDS_TO_REDUCE_A_REPRODUCER).reduce(program)
+
+
+def _staged(entry: Entry, reproducer: Reproducer) -> Bug:
+    return replace(entry.bug, stage=reproducer.stage, needs_compiled_autograd=reproducer.needs_compiled_autograd)
+
+
+def _bug_of(entry: Entry, reproducer: Reproducer, symptom: Symptom) -> Bug:
+    patterns = (pattern_of_minimal(reproducer.program),)
+    return replace(_staged(entry, reproducer), symptom=symptom, patterns=patterns, culprit=reproducer.culprit)
+
+
+def _bug(entry: Entry, shown: Shown) -> Bug:
+    return _bug_of(entry, shown.reproducer, shown.mismatch.symptom)
