@@ -1,6 +1,6 @@
 """Cuts out of a program the piece that is like a minimal one, without compiling."""
 
-from ...strategies.ir.program import Program
+from ...strategies.ir.program import Program, count_steps
 from ...strategies.ir.steps import calls
 from ...strategies.removal import pruned
 from ...strategies.tracing.validate import trace
@@ -23,10 +23,13 @@ def holds(program: Program, minimal: Program) -> bool:
 
 
 def piece_like(minimal: Program, program: Program) -> Program | None:
-    """The fewest of the program's steps that have all that, with their own shapes, options and connections."""
+    """As few of the program's steps as it has that have all that, with their own shapes, options and connections."""
     pattern, all_live = pattern_of_minimal(minimal), pruned(minimal) == minimal
 
     def is_like(piece: Program) -> bool:
-        return matches(pattern, sites(piece, trace(piece))) and not (all_live and pruned(piece) != piece)
+        if count_steps(piece) < count_steps(minimal) or (all_live and pruned(piece) != piece):
+            return False
+        has_flags = set(minimal.settings.flags) <= set(piece.settings.flags)
+        return has_flags and matches(pattern, sites(piece, trace(piece)))
 
     return Reducer(is_like).reduce(program, STEPS) if holds(program, minimal) else None
