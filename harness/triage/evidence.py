@@ -3,9 +3,9 @@
 from ...oracles.judge.compare import difference_in_form, gap
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
 
-# Relative errors count as alike within this factor, and all below the floor do.
+# Relative errors count as alike within this factor, and so do all that are negligible.
 _FACTOR = 20
-_FLOOR = 1e-6
+NEGLIGIBLE = 1e-6
 
 
 def is_gone(verdict: Verdict, mismatch: Mismatch) -> bool:
@@ -49,7 +49,7 @@ def largest_error(verdict: Verdict, symptom: Symptom) -> float:
 
 
 def is_within(error: float, other: float) -> bool:
-    return error <= _FACTOR * max(other, _FLOOR)
+    return error <= _FACTOR * max(other, NEGLIGIBLE)
 
 
 def are_alike(error: float, other: float) -> bool:

@@ -9,7 +9,7 @@ from ...strategies.constructs.registry import features
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
 from ..run.pipelines import BackendConfig, Pipeline
-from .evidence import errors_of, is_gone, largest_error
+from .evidence import NEGLIGIBLE, errors_of, is_gone, largest_error
 from .known import ACTIVE, Entry, Reproducer, Standing
 from .runner import Runners
 
@@ -110,4 +110,6 @@ def _outcome(verdict: Verdict) -> list[object]:
 def _is_as_recorded(shown: Shown) -> bool:
     recorded = shown.reproducer.errors
     errors = errors_of(shown.verdict, shown.mismatch.symptom).items() if recorded else ()
-    return all(math.isclose(error, recorded.get(name, 0), rel_tol=_STEADY_WITHIN) for name, error in errors)
+    return all(
+        math.isclose(error, recorded.get(name, 0), rel_tol=_STEADY_WITHIN, abs_tol=NEGLIGIBLE) for name, error in errors
+    )
