@@ -11,6 +11,7 @@ from builders import chain
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import PIPELINES, bisection_order
+from gradsift.harness.run.widening import Check
 from gradsift.harness.triage.known_bugs import KnownBugs
 from gradsift.harness.triage.runner import Runners
 from gradsift.harness.triage.triage import Cured, Triage, Unexplained
@@ -122,7 +123,7 @@ def case(*ops, **fields):
 def recognize(tools, faults, start, bugs=(), history=(), entries=()):
     checker = FakeRunner(faults)
     checker.restart(history)
-    return list(triage(tools, entries).recognize(start, checker.check(start), history, bugs))
+    return list(triage(tools, entries).recognize([Check(start, checker.check(start), history)], bugs))
 
 
 def explain(faults, start, bugs=(), history=(), entries=(), **options):

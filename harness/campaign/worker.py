@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Verdict
-from ...strategies.constructs.registry import CONSTRUCTS, features
+from ...strategies.constructs.registry import CONSTRUCTS, features, held_by
 from ...strategies.generate.swarm import Selection
+from ...strategies.ir.edits import with_flags
 from ...strategies.ir.facts import InvalidProgram
 from ...strategies.ir.program import Program, count_steps
 from ...strategies.tracing.validate import trace
@@ -19,7 +20,7 @@ from ..run.compiler_settings import beyond
 from ..run.pipelines import BackendConfig, Pipeline
 from ..run.processes import cpu_seconds
 from ..run.user_ops import load_ops
-from ..run.widening import check_widening
+from ..run.widening import Check, check_widening
 from ..store.finding import Finding, FindingFiles
 from ..store.known_file import Known
 from ..store.summary import Outcome
@@ -33,7 +34,16 @@ from ..triage.triage import Cured, Found, Triage, Unexplained
 from .options import Launchers, Options
 from .replay import require_valid, rerun
 
-_PROOFS = ("checked", "compiled_autograd", "triton_kernels", "gpu_kernels", "gpu_binaries", "fused_attention")
+_WITHOUT = "no_compiled_autograd"
+_PROOFS = (
+    "checked",
+    "compiled",
+    "compiled_autograd",
+    "triton_kernels",
+    "gpu_kernels",
+    "gpu_binaries",
+    "fused_attention",
+)
 
 
 class Worker:
@@ -74,7 +84,7 @@ class Worker:
 
     def case_for(self, program: Program, pipeline: Pipeline) -> Case:
         top = self.options.top(pipeline)
-        without = "no_compiled_autograd" in program.settings.flags
+        without = _WITHOUT in program.settings.flags
         return Case(program, replace(top, compiled_autograd=False) if without else top)
 
     def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
@@ -91,13 +101,26 @@ class Worker:
         case, start = self.case_for(program, pipeline), cpu_seconds()
         checks = check_widening(self.checker, case)
         verdict = checks[0].verdict
+        more = self._with_compiled_autograd(checks[0], pipeline)
         outcome = _outcome(program, verdict, cpu_seconds() - start)
+        for check in more:
+            _count_proofs(outcome, check.verdict)
         if time.time() < deadline:
             self._note_unsettled(outcome, case, verdict, pipeline, written)
         bugs = [bug for bug in bugs if bug.status != "known"]
-        found = self._triage.recognize(checks, bugs)
+        found = self._triage.recognize([*checks, *more], bugs)
         before, outcome = cpu_seconds(), self._note_all(outcome, found, pipeline, written, deadline)
         return replace(outcome, recognizing_seconds=cpu_seconds() - before)
+
+    def _with_compiled_autograd(self, first: Check, pipeline: Pipeline) -> list[Check]:
+        """A program that was drawn to run without it, and passes so, is checked with it as well."""
+        program, top = first.case.program, self.options.top(pipeline)
+        if first.case.config == top or first.verdict.mismatches or not first.verdict.checked:
+            return []
+        if any(_WITHOUT in construct.needs for construct in held_by(program, trace(program))):
+            return []
+        case = Case(with_flags(program, set(program.settings.flags) - {_WITHOUT}), top)
+        return [Check(case, self.checker.check(case, with_jax=False), self.checker.history[:-1])]
 
     def minimize(self, outcome: Outcome, written: Collection[str], deadline: float) -> Outcome:
         """Turns the pending mismatch into a finding, and goes on to the next. Any worker may have done the check."""
@@ -174,9 +197,16 @@ class Worker:
 def _note(outcome: Outcome, news: Cured | Masked) -> None:
     if isinstance(news, Masked):
         outcome.reasons.append(("masked", f"{news.symptom.kind} {news.symptom.detail}".strip()))
-    elif news.verdict.checked and "checked" not in outcome.counted:
-        proven = (name for name in _PROOFS if getattr(news.verdict, name) and name not in outcome.counted)
-        outcome.counted += ["checked_with_cures", *proven]
+        return
+    if news.verdict.checked and "checked" not in outcome.counted:
+        outcome.counted = [*(name for name in outcome.counted if name != "inconclusive"), "checked_with_cures"]
+    _count_proofs(outcome, news.verdict)
+
+
+def _count_proofs(outcome: Outcome, verdict: Verdict) -> None:
+    """Of a further run of the same program."""
+    if verdict.checked:
+        outcome.counted += [name for name in _PROOFS if getattr(verdict, name) and name not in outcome.counted]
 
 
 def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Outcome:

@@ -288,9 +288,10 @@ def _add_proof(verdict: Verdict, compiled: Compiled, case: Case) -> None:
         verdict.checked &= bool(forward.get("cudagraph_replays") or backward.get("cudagraph_replays"))
     verdict.fused_attention = bool(forward.get("fused_attention"))
     verdict.compiled_autograd = bool(backward.get("captures") and backward.get("graphs"))
-    if backward_is_in_model:
-        # One graph is the model's own.
-        verdict.compiled_autograd = bool(forward.get("captures") and forward["graphs"] > 1)
+    if backward_is_in_model or having("trains").intersection(case.program.schedule.actions):
+        # A backward is compiled before the forward phase ends. One graph is the model's own, if that is compiled.
+        own = bool(set_up_for(*case).forward)
+        verdict.compiled_autograd |= bool(forward.get("captures") and forward["graphs"] > own)
     verdict.triton_kernels = bool(backward.get("triton_kernels"))
     verdict.gpu_kernels = bool((forward if backward_is_in_model else backward).get("gpu_kernels"))
     verdict.gpu_binaries = verdict.gpu_kernels and compiled.built

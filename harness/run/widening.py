@@ -1,11 +1,11 @@
 """Checks a program, and again in wider dtypes for as long as rounding could hide an error."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...oracles.judge.precision import widened
 from ...oracles.judge.verdict import Verdict
-from .checker import Case, Checker
+from .checker import Case
 
 
 class Check(NamedTuple):
@@ -17,7 +17,14 @@ class Check(NamedTuple):
     history: list[Case]
 
 
-def check_widening(checker: Checker, case: Case, with_jax: bool = True) -> list[Check]:
+class Checks(Protocol):
+    @property
+    def history(self) -> list[Case]: ...
+
+    def check(self, case: Case, with_jax: bool = True) -> Verdict: ...
+
+
+def check_widening(checker: Checks, case: Case, with_jax: bool = True) -> list[Check]:
     """The first is of `case`, and its verdict is the one to count: the others have settled its doubt, if they could."""
     verdict = checker.check(case, with_jax)
     history = checker.history[:-1]

@@ -12,6 +12,7 @@ from ...strategies.tracing.validate import is_valid
 from ..minimize.pattern_removal import without_any
 from ..run.checker import Case
 from ..run.pipelines import EAGER
+from ..run.widening import Check, check_widening
 from .bisect import locate_mismatch, without_part
 from .bug import Bug
 from .curing import Curing
@@ -72,12 +73,12 @@ class Triage:
     def __init__(self, runners: Runners, known: KnownBugs) -> None:
         self._runners, self._known = runners, known
 
-    def recognize(self, case: Case, verdict: Verdict, history: Sequence[Case], bugs: Sequence[Bug]) -> Iterator[Found]:
-        """Yields each known bug and each of `bugs` that the case hits, and ends with the first unexplained mismatch."""
+    def recognize(self, checks: Sequence[Check], bugs: Sequence[Bug]) -> Iterator[Found]:
+        """Yields each known bug and each of `bugs` that one program's checks hit, up to an unexplained mismatch."""
         # A bug in eager says nothing about compiled code, so each side is accounted for by itself.
-        sides = [Case(case.program, EAGER), case] if case.config != EAGER else [case]
-        firsts = [(side, _first_mismatch(side, verdict)) for side in sides]
-        return self._work_through([Sighting(side, first, history, bugs) for side, first in firsts if first])
+        in_eager = [check._replace(case=Case(check.case.program, EAGER)) for check in checks]
+        compiled = [check for check in checks if check.case.config != EAGER]
+        return self._work_through([*_first_sighting(in_eager, bugs), *_first_sighting(compiled, bugs)])
 
     def minimize(self, unexplained: Unexplained) -> Iterator[Found]:
         """Yields what the mismatch turns out to be, and goes on with the rest of its program as `recognize` does."""
@@ -111,14 +112,15 @@ class Triage:
         if rest is None or any(bug.unsteady for bug in answer.bugs) or seen.number == _MAX_BUGS_PER_PROGRAM:
             return []
         runner, whole = self._runner(cures), seen.whole and rest == seen.case
-        verdict = runner.check(rest, with_jax=seen.mismatch.symptom.in_eager)
         if whole:
-            yield Cured(verdict)
-        if (mismatch := _first_mismatch(rest, verdict)) is None:
-            return []
+            checks = check_widening(runner, rest, with_jax=False)
+            yield Cured(checks[0].verdict)
+        else:
+            checks = [Check(rest, runner.check(rest, with_jax=rest.config == EAGER), runner.history[:-1])]
         bugs = {bug.signature: bug for bug in (*seen.bugs, *answer.bugs) if bug.status != "known"}
-        history = [] if cures else runner.history[:-1]
-        return [Sighting(rest, mismatch, history, list(bugs.values()), seen.number + 1, cures, whole)]
+        # The history of a process with cures is no use on unmodified torch.
+        going_on = {"number": seen.number + 1, "cures": cures, "whole": whole, **({"history": []} if cures else {})}
+        return [each._replace(**going_on) for each in _first_sighting(checks, list(bugs.values()))]
 
     def _runner(self, cures: Sequence[str]) -> Runner:
         return self._runners.with_cures(self._known.cures(cures)).warm
@@ -172,10 +174,14 @@ class Triage:
         return not_preexisting
 
 
-def _first_mismatch(case: Case, verdict: Verdict) -> Mismatch | None:
-    """On the case's own side. With a part switched off, the compiler may fail for that reason alone."""
-    own_side = (each for each in verdict.mismatches if each.symptom.in_eager == (case.config == EAGER))
-    return next((each for each in own_side if not (each.failure and case.config.disabled)), None)
+def _first_sighting(checks: Sequence[Check], bugs: Sequence[Bug]) -> list[Sighting]:
+    """The first mismatch on a case's own side, eager or compiled, if there is one."""
+    for case, verdict, history in checks:
+        for mismatch in verdict.mismatches:
+            # With a part switched off, the compiler may fail for that reason alone.
+            if mismatch.symptom.in_eager == (case.config == EAGER) and not (mismatch.failure and case.config.disabled):
+                return [Sighting(case, mismatch, history, bugs)]
+    return []
 
 
 def _cured(seen: Sighting, entries: Sequence[Entry]) -> _Explained:

@@ -81,7 +81,9 @@ def _trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mo
         getattr(module, name, []).clear()
     if job["compile"]:
         exec(job["compile"]["before_each_call"], {"torch": torch})
-    phases = module.run(model, tensors_of(data, job), overwrite=bool(job["compile"]))
+    # Compiled code may then refuse to go on, so the other trials are compared first.
+    overwrite = bool(job["compile"]) and data is job["trials"][-1]
+    phases = module.run(model, tensors_of(data, job), overwrite=overwrite)
     reply = Trial(values={}, error=None, kernels={}, activity={})
     for phase in ("forward", "backward"):
         _announce(phase)

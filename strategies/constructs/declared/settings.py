@@ -111,7 +111,9 @@ CONSTRUCTS = [
         set_up={"compiled_autograd": False},
         configures="compiled_autograd",
     ),
-    Setting("no_compiled_autograd", "The pipeline runs without compiled autograd", rate=5),
+    Setting(
+        "no_compiled_autograd", "The pipeline runs without compiled autograd, and if that passes with it too", rate=5
+    ),
     Setting(
         "trace_autograd_ops",
         "Dynamo traces `backward()`",
