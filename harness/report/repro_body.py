@@ -13,6 +13,7 @@ from ...oracles.render.torch_caller import emptying_logs, parameters, torch_scri
 from ...oracles.render.torch_model import model_source, preludes
 from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
 from ...strategies.constructs.registry import features, having
+from ...strategies.ir.data import TRIALS
 from ...strategies.ir.program import Program, dtypes
 from ...strategies.ir.steps import calls
 from ...strategies.ir.text import blocks, function, indented
@@ -141,7 +142,9 @@ class Body:
         start, model = set_up.start(), set_up.compiled(f"{prefix}model")
         if set_up.scripted:
             start, model = [f"scripted = {model}"], "scripted"
-        arguments = f"{model}, overwrite=True" if case.program.schedule.overwritten else model
+        # As in the process under test, only the last trial overwrites an input.
+        overwrites = case.program.schedule.overwritten and (prefix or self.mismatch.trial == TRIALS - 1)
+        arguments = f"{model}, overwrite=True" if overwrites else model
         lines = [*set_up.before_each_call(), f"{result}{prefix}run({arguments})"]
         if (times := max(self.calls, case.config.calls)) > 1:
             lines = [f"for _ in range({times}):", *indented(lines)]

@@ -19,6 +19,7 @@ class Reproducer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     """A minimal program, and how it fails."""
 
     title: str = ""
+    upstream: str = ""
     kind: Kind
     # For a failure, a part of its detail is enough.
     detail: str = ""
@@ -52,7 +53,6 @@ class Reproducer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 class Entry(Reproducer, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1)]
-    upstream: str = ""
     # PyTorch says that it does not support this, so it is listed but not counted as a bug.
     stated_limit: bool = False
     # The only device on which it can show, if there is one.
