@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -89,6 +91,8 @@ class Checker:
         self._builder = ChildProcess[BuildJob, BuildReply](lambda theirs, log: launcher.builder.fork(theirs, log))
         self._compiled: dict[_Key, Compiled] = {}
         self._verdicts: dict[tuple[_Key, bool], Verdict] = {}
+        # What eager and JAX answered, which is the same for every config and cure.
+        self._references: dict[bytes, Any] = {}
 
     @contextmanager
     def impatient_if(self, symptom: Symptom) -> Iterator[None]:
@@ -110,6 +114,7 @@ class Checker:
     def forget(self) -> None:
         self._compiled.clear()
         self._verdicts.clear()
+        self._references.clear()
 
     def _retire(self) -> None:
         self._process.close()
@@ -189,7 +194,7 @@ class Checker:
         program, failed = evidence.program, False
         if not (reason := abstention(program)):
             try:
-                jax = JaxOracle(program, facts, evidence.watched, JAX.call)
+                jax = JaxOracle(program, facts, evidence.watched, self._ask_jax)
                 return judge(replace(evidence, jax=jax), confirms_eagers)
             except JaxFailed as failure:
                 reason, failed = str(failure), True
@@ -199,17 +204,27 @@ class Checker:
 
     def _eagerly(self, program: Program, facts: Facts, job: Job) -> Evidence:
         precise: Job = {**job, "dtypes": dict.fromkeys(job["dtypes"], "float64")}
-        eager = self._run(job, _LIMIT).runs
-        float64 = eager if precise == job else self._run(precise, _LIMIT).runs
+        eager, float64 = self._run_eagerly(job), self._run_eagerly(precise)
 
         def noisy(trial: int, dtype: str, drop_checkpoints: bool) -> list[Run]:
             model = (without_checkpoints(program) or program) if drop_checkpoints else program
             here = with_actions(model, set(model.schedule.actions) - having("no_dispatch_mode"))
             source, trials = self._job(here, trace(here))["source"], [job["trials"][trial]] * NOISE_RUNS
-            return self._run({**precise, "source": source, "noise": dtype, "trials": trials}, _LIMIT).runs
+            return self._run_eagerly({**precise, "source": source, "noise": dtype, "trials": trials})
 
         data = [{name: np.reshape(values, shape) for name, (shape, values) in trial.items()} for trial in job["trials"]]
         return Evidence(program, observations(program, facts), data, eager, float64, noisy)
+
+    def _run_eagerly(self, job: Job) -> list[Run]:
+        return self._once(repr(job).encode(), lambda: self._run(job, _LIMIT).runs)
+
+    def _ask_jax(self, *call: Any) -> Any:
+        return self._once(pickle.dumps(call), lambda: JAX.call(*call))
+
+    def _once(self, question: bytes, answer: Callable[[], Any]) -> Any:
+        if (key := hashlib.sha256(question).digest()) not in self._references:
+            self._references[key] = answer()
+        return self._references[key]
 
     def _variant(self, program: Program | None) -> Evidence | None:
         """The eager runs of a related program, if it is valid."""

@@ -9,11 +9,14 @@ from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
 from ...strategies.ir.program import Program
 from ...strategies.tracing.validate import trace
 from ..minimize.patterns import traits_of
+from ..minimize.pieces import pattern_of_minimal
 from ..run.checker import Case
 from .evidence import is_gone
 from .known import Entry
 from .known_bugs import KnownBugs
 from .runner import Runners
+
+_GUESSES = 3
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,35 @@ class Curing:
     # The names of the cures that the mismatch shows in spite of.
     applied: Sequence[str]
 
-    def of_error(self, case: Case, mismatch: Mismatch) -> list[Entry]:
+    def of_likely(self, case: Case, mismatch: Mismatch) -> list[Entry]:
+        """Tries only the few entries whose programs are much like this one, each alone."""
+        return self._of_error(case, mismatch) if mismatch.failure else self._at_own_stage(case, mismatch)
+
+    def _of_error(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """An error's text says which cures to try, and then the rerun of the program is the only compile."""
         symptom = mismatch.symptom
-        for entry in self._ranked(case, symptom):
-            described = any(each.detail and each.describes(symptom) for each in entry.reproducers)
-            if described and self.known.has_active_cure(entry):
-                verdict = self._check(case, [entry])
-                if is_gone(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
-                    return [entry]
+        ranked = self._ranked(case, symptom)
+        described = [each for each in ranked if any(r.detail and r.describes(symptom) for r in each.reproducers)]
+        for entry in filter(self.known.has_active_cure, described[:_GUESSES]):
+            verdict = self._check(case, [entry])
+            if is_gone(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
+                return [entry]
+        return []
+
+    def _at_own_stage(self, case: Case, mismatch: Mismatch) -> list[Entry]:
+        """Most known bugs lie at an early stage, where a compile is cheap."""
+        symptom, traits = mismatch.symptom, _traits(case.program)
+        likely = [
+            (entry, each)
+            for entry in self._ranked(case, symptom)
+            for each in entry.reproducers
+            if each.can_cause(symptom) and _needs(each.stored_program) <= traits and each.config_in(case.config)
+        ]
+        for entry, reproducer in likely[:_GUESSES]:
+            there = Case(case.program, reproducer.config_in(case.config) or case.config)
+            mended = self._check(there, []).showing(symptom) and is_gone(self._check(there, [entry]), mismatch)
+            if mended and self.known.has_active_cure(entry):
+                return [entry]
         return []
 
     def of_any(self, case: Case, mismatch: Mismatch) -> list[Entry]:
@@ -41,7 +64,7 @@ class Curing:
             return is_gone(self._check(case, entries), mismatch)
 
         while ranked := self._ranked(case, mismatch.symptom):
-            needed = ranked[:1] if mends(ranked[:1]) else _fewest(mends, ranked)
+            needed = _fewest(mends, ranked)
             # One that turns out not to be active is left out of the next round.
             if all(map(self.known.has_active_cure, needed)):
                 return needed
@@ -68,23 +91,26 @@ class Curing:
         """Those with a cure left to try, the likeliest first. Eager runs take no cure."""
         if symptom.in_eager or case.config.backend == "torchscript":
             return []
-        traits = traits_of(case.program, trace(case.program))
+        traits = _traits(case.program)
 
         def unlikeness(entry: Entry) -> tuple[bool, int, bool, int]:
             return min(
                 (not each.can_cause(symptom), len(needs - traits), each.stage != case.config.stage, -len(needs))
                 for each in entry.reproducers
-                for needs in [_traits_of_stored(each.stored_program)]
+                for needs in [_needs(each.stored_program)]
             )
 
         entries = filter(self.known.may_have_active_cure, self.known.entries.values())
         return sorted((entry for entry in entries if entry.name not in self.applied), key=unlikeness)
 
 
-@functools.cache
-def _traits_of_stored(stored: str) -> frozenset[str]:
-    program = Program.from_json(stored)
+def _traits(program: Program) -> frozenset[str]:
     return traits_of(program, trace(program))
+
+
+@functools.cache
+def _needs(stored: str) -> frozenset[str]:
+    return frozenset(trait for site in pattern_of_minimal(Program.from_json(stored)) for trait in site.split())
 
 
 def _fewest(mends: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[Entry]:
@@ -92,8 +118,11 @@ def _fewest(mends: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[E
     needed: list[Entry] = []
     if mends(ranked):
         while ranked and not (needed and mends(needed)):
-            # The last of the shortest run that will do is needed.
-            ends = range(1, len(ranked))
+            # The last of the shortest run that will do is needed. That run is mostly short.
+            limit = next(
+                (end for end in (1, 4, 16) if end < len(ranked) and mends([*needed, *ranked[:end]])), len(ranked)
+            )
+            ends = range(1, limit)
             last = bisect.bisect_left(ends, True, key=lambda end, rest=ranked: mends([*needed, *rest[:end]]))
             needed.append(ranked[last])
             ranked = ranked[:last]

@@ -137,15 +137,15 @@ class Triage:
         return seen
 
     def _account_for(self, seen: Sighting) -> _Explained | Unexplained:
-        """Tries the cheapest evidence first: the same failure as it was seen, then as its own stage words it."""
+        """Tries the cheapest evidence first: what the mismatch looks like, then what it is like at its own stage."""
         runner = self._runner(seen.cures)
         earlier = Earlier(runner, self._steady_bugs(seen))
-        if answer := self._by_error(seen, seen.case, seen.mismatch, earlier):
+        if answer := self._at_sight(seen, seen.case, seen.mismatch, earlier):
             return answer
         if (found := locate_mismatch(runner, seen.case, seen.mismatch)) is None:
             return Unexplained(seen, seen.case, seen.mismatch)
         case, mismatch = found
-        if mismatch.symptom != seen.mismatch.symptom and (answer := self._by_error(seen, case, mismatch, earlier)):
+        if mismatch.symptom != seen.mismatch.symptom and (answer := self._at_sight(seen, case, mismatch, earlier)):
             return answer
         if entries := Curing(self._runners, self._known, seen.cures).of_any(case, mismatch):
             return _cured(seen, entries)
@@ -157,11 +157,11 @@ class Triage:
         answer = _removed(seen.case, bug)
         return answer if answer.rest else _removed(Case(lighter.program, seen.case.config), bug)
 
-    def _by_error(self, seen: Sighting, case: Case, mismatch: Mismatch, earlier: Earlier) -> _Explained | None:
+    def _at_sight(self, seen: Sighting, case: Case, mismatch: Mismatch, earlier: Earlier) -> _Explained | None:
+        if entries := Curing(self._runners, self._known, seen.cures).of_likely(case, mismatch):
+            return _cured(seen, entries)
         if not mismatch.failure:
             return None
-        if entries := Curing(self._runners, self._known, seen.cures).of_error(case, mismatch):
-            return _cured(seen, entries)
         bug = Uncured(earlier.runner, self._known).by_site(case, mismatch.symptom) or earlier.by_site(mismatch.symptom)
         return bug and _removed(seen.case, bug)
 

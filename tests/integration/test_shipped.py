@@ -91,7 +91,7 @@ def among(known, entries):
 def excuses(runners, known, case, mismatch):
     """The names of the entries that would explain it, before a shrink or after one."""
     curing, uncured = Curing(runners, known, []), Uncured(runners.warm, known)
-    cured = (mismatch.failure and curing.of_error(case, mismatch)) or curing.of_any(case, mismatch)
+    cured = curing.of_likely(case, mismatch) or curing.of_any(case, mismatch)
     as_found = Bug("found", "new", mismatch.symptom, None, False, ())
     bugs = [
         uncured.by_site(case, mismatch.symptom),
