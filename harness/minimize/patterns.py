@@ -35,10 +35,6 @@ def sites(program: Program, facts: Facts) -> list[Site]:
     return list(_Describer(program, facts).sites())
 
 
-def traits_of(program: Program, facts: Facts) -> frozenset[str]:
-    return frozenset(trait for site in sites(program, facts) for trait in site.traits)
-
-
 def matching(wanted: str, found: list[Site]) -> list[Site]:
     traits = set(wanted.split()) - _RETIRED
     return [site for site in found if traits <= site.traits]

@@ -1,5 +1,7 @@
 """Cuts out of a program the piece that is like a minimal one, without compiling."""
 
+import functools
+
 from ...strategies.ir.program import Program, count_steps
 from ...strategies.ir.steps import calls
 from ...strategies.removal import pruned
@@ -15,6 +17,23 @@ _FILLERS = {plain for (plain, _), _ in STAND_INS} - SAVING_STAND_INS
 def pattern_of_minimal(minimal: Program) -> Pattern:
     facts, ops = trace(minimal), {call.op for call in calls(minimal.steps)}
     return pattern_of(minimal, facts, ops - _FILLERS) or pattern_of(minimal, facts, ops)
+
+
+def likeness(minimal: Program, program: Program) -> float:
+    """The share of what is unusual in the minimal program that the other has somewhere."""
+    needs = _unusual_traits(minimal.to_json())
+    return len(needs & _all_traits(program.to_json())) / len(needs) if needs else 1
+
+
+@functools.cache
+def _unusual_traits(stored: str) -> frozenset[str]:
+    return frozenset(trait for site in pattern_of_minimal(Program.from_json(stored)) for trait in site.split())
+
+
+@functools.lru_cache(maxsize=8)
+def _all_traits(stored: str) -> frozenset[str]:
+    program = Program.from_json(stored)
+    return frozenset(trait for site in sites(program, trace(program)) for trait in site.traits)
 
 
 def holds(program: Program, minimal: Program) -> bool:

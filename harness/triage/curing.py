@@ -1,15 +1,11 @@
 """Finds the known bugs whose cures mend a mismatch."""
 
 import bisect
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
-from ...strategies.ir.program import Program
-from ...strategies.tracing.validate import trace
-from ..minimize.patterns import traits_of
-from ..minimize.pieces import pattern_of_minimal
+from ..minimize.pieces import likeness
 from ..run.checker import Case
 from .evidence import is_gone
 from .known import Entry
@@ -43,12 +39,12 @@ class Curing:
 
     def _at_own_stage(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """Most known bugs lie at an early stage, where a compile is cheap."""
-        symptom, traits = mismatch.symptom, _traits(case.program)
+        symptom = mismatch.symptom
         likely = [
             (entry, each)
             for entry in self._ranked(case, symptom)
             for each in entry.reproducers
-            if each.can_cause(symptom) and _needs(each.stored_program) <= traits and each.config_in(case.config)
+            if each.can_cause(symptom) and likeness(each.program, case.program) == 1 and each.config_in(case.config)
         ]
         for entry, reproducer in likely[:_GUESSES]:
             there = Case(case.program, reproducer.config_in(case.config) or case.config)
@@ -91,26 +87,21 @@ class Curing:
         """Those with a cure left to try, the likeliest first. Eager runs take no cure."""
         if symptom.in_eager or case.config.backend == "torchscript":
             return []
-        traits = _traits(case.program)
 
-        def unlikeness(entry: Entry) -> tuple[bool, int, bool, int]:
+        def unlikeness(entry: Entry) -> tuple[bool, float, bool, int]:
             return min(
-                (not each.can_cause(symptom), len(needs - traits), each.stage != case.config.stage, -len(needs))
+                (
+                    not each.can_cause(symptom),
+                    -likeness(each.program, case.program),
+                    each.stage != case.config.stage,
+                    # A long program is less often alike by chance.
+                    -len(each.stored_program),
+                )
                 for each in entry.reproducers
-                for needs in [_needs(each.stored_program)]
             )
 
         entries = filter(self.known.may_have_active_cure, self.known.entries.values())
         return sorted((entry for entry in entries if entry.name not in self.applied), key=unlikeness)
-
-
-def _traits(program: Program) -> frozenset[str]:
-    return traits_of(program, trace(program))
-
-
-@functools.cache
-def _needs(stored: str) -> frozenset[str]:
-    return frozenset(trait for site in pattern_of_minimal(Program.from_json(stored)) for trait in site.split())
 
 
 def _fewest(mends: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[Entry]:

@@ -75,7 +75,7 @@ class Minimizing:
         if self.mending:
             return self.mending[0].bug
         uncured = Uncured(self._runner, self.known)
-        if bug := uncured.by_site(case, symptom) or uncured.by_minimal(case, result.bug):
+        if bug := uncured.by_site(case, symptom, shrunk=True) or uncured.by_minimal(case, result.bug):
             return bug
         namesakes = (entry for entry in self.known.entries.values() if entry.signature == result.bug.signature)
         return replace(result, unlike_known=any(self.known.standing(entry).active for entry in namesakes))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...oracles.judge.verdict import Mismatch, Symptom
 from ...strategies.ir.program import Program
 from ..minimize.pattern_removal import without_any
-from ..minimize.pieces import holds, pattern_of_minimal, piece_like
+from ..minimize.pieces import holds, likeness, pattern_of_minimal, piece_like
 from ..minimize.reducer import Reducer
 from ..run.checker import Case
 from ..run.failures import is_specific
@@ -28,10 +28,15 @@ class Uncured:
     runner: Runner
     known: KnownBugs
 
-    def by_site(self, case: Case, symptom: Symptom) -> Bug | None:
-        """An error is known by the function of PyTorch's that raises it."""
-        candidates = self._candidates(case, symptom) if symptom.is_failure and is_specific(symptom.detail) else []
-        return next((_bug(*pair) for pair in self._shown(candidates) if pair[1].mismatch.symptom == symptom), None)
+    def by_site(self, case: Case, symptom: Symptom, shrunk: bool = False) -> Bug | None:
+        """An error is known by the function that raises it. One assertion may guard against many bugs, though, so the
+        program must have all the traits of the entry's, or once shrunk half of them.
+        """
+        if not (symptom.is_failure and is_specific(symptom.detail)):
+            return None
+        least = 0.5 if shrunk else 1
+        alike = [pair for pair in self._candidates(case, symptom) if likeness(pair[1].program, case.program) >= least]
+        return next((_bug(*pair) for pair in self._shown(alike) if pair[1].mismatch.symptom == symptom), None)
 
     def by_piece(self, case: Case, mismatch: Mismatch) -> Bug | None:
         """A piece like the stored program fails alone as that does, and the mismatch is gone without it."""

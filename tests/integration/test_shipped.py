@@ -55,7 +55,7 @@ import torch
 def fail(*args, **kwargs):
     raise RuntimeError("a second fault")
 
-patch(torch._dynamo.output_graph.OutputGraph, "compile_subgraph", fail)
+patch(torch._dynamo.symbolic_convert.InstructionTranslator, "run", fail)
 patch(torch.jit.ScriptFunction, "__call__", fail)
 """
 
@@ -91,10 +91,10 @@ def among(known, entries):
 def excuses(runners, known, case, mismatch):
     """The names of the entries that would explain it, before a shrink or after one."""
     curing, uncured = Curing(runners, known, []), Uncured(runners.warm, known)
-    cured = curing.of_likely(case, mismatch) or curing.of_any(case, mismatch)
+    cured = curing.of_any(case, mismatch)
     as_found = Bug("found", "new", mismatch.symptom, None, False, ())
     bugs = [
-        uncured.by_site(case, mismatch.symptom),
+        uncured.by_site(case, mismatch.symptom, shrunk=True),
         uncured.by_piece(case, mismatch),
         uncured.by_minimal(case, as_found),
     ]

@@ -32,6 +32,7 @@ def test_each_shipped_bug_is_one_file_of_valid_programs():
         assert table["name"] == path.stem and not {"patterns", "steer", "same_cause_as"} & set(table)
     for shipped in known_file.load(None):
         assert all(is_valid(each.program) and each.title for each in shipped.entry.reproducers), shipped.origin
+        assert all(each.detail for each in shipped.entry.reproducers if each.symptom.is_failure), shipped.origin
 
 
 def test_each_shipped_silent_bug_has_a_cure_or_says_why_not():

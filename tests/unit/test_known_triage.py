@@ -166,6 +166,11 @@ def test_a_known_bug_of_eager_hides_none_of_compiled_code_in_the_same_op():
     assert (known.status, new.status, new.bug.stage, minimal(new)) == ("known", "new", "aot", ["erf"])
 
 
+def test_one_assertion_that_fails_for_an_unlike_program_is_another_bug():
+    faults = [Fault(op, symptom=error("no")) for op in ("erf", "tanh")]
+    assert outline(explain(faults, case("tanh", "sin"), entries=[entry("erf", error("no"))])) == [["tanh"]]
+
+
 def test_an_error_that_only_the_autograd_engine_passes_on_is_not_known_by_its_site():
     general = Symptom("error", "RuntimeError: no in graph.py:_engine_run_backward")
     faults = [Fault(op, symptom=general) for op in ("erf", "tanh")]
