@@ -14,7 +14,7 @@ from gradsift.harness.run.pipelines import PIPELINES, bisection_order
 from gradsift.harness.run.widening import Check
 from gradsift.harness.triage.known_bugs import KnownBugs
 from gradsift.harness.triage.runner import Runners
-from gradsift.harness.triage.triage import Cured, Triage, Unexplained
+from gradsift.harness.triage.triage import Rerun, Triage, Unexplained
 from gradsift.oracles.judge.observations import Observation
 from gradsift.oracles.judge.verdict import Failure, Mismatch, Symptom, Tensor, Verdict
 from gradsift.strategies.ir.steps import calls
@@ -132,7 +132,7 @@ def explain(faults, start, bugs=(), history=(), entries=(), **options):
     while found and isinstance(found[-1], Unexplained):
         unexplained = pickle.loads(pickle.dumps(found.pop()))
         found += triage(runners(*faults, **options), entries).minimize(unexplained)
-    return [each for each in found if not isinstance(each, Cured)]
+    return [each for each in found if not isinstance(each, Rerun)]
 
 
 def minimal(result):

@@ -113,7 +113,8 @@ class Campaign:
         if (resumed.torch_git, resumed.device) != (build.torch_git, build.device):
             tested = f"torch {resumed.torch} on {resumed.device}"
             raise CannotRun(f"the run to resume tested {tested}, not {build.describe()}")
-        return resumed
+        # The known-findings file may have been edited since.
+        return replace(resumed, active_known=[], stale=[], cures={})
 
     async def _share(self, items: Iterable[Any], handle: Callable[[WorkerHandle, Any], Awaitable[None]]) -> None:
         """Each worker takes the next item when it is free. The first error stops them all."""
@@ -198,7 +199,7 @@ class Campaign:
             await self._share(filter(self._is_alike, self._folder.having("pending")), self._settle)
             await self._share(self._fresh_indices(), self._generate)
             # In a very small run every program may be set aside by chance, which is no reason to pass or to fail.
-            while not (summary.checked or summary.new) and summary.generated < tally.LEAST_TRIED:
+            while not (summary.checked_unmodified or summary.new) and summary.generated < tally.LEAST_TRIED:
                 await self._generate(self._workers[0], self._next_index())
         finally:
             ticking.cancel()
@@ -278,14 +279,16 @@ class Campaign:
     def _log(self, name: str, error: Exception) -> None:
         self._errors_in_a_row += 1
         self._summary.internal_errors += 1
-        log = self._folder.run_place(self._summary) / "internal-errors.txt"
-        earlier = log.read_bytes() if log.exists() else b""
-        write_atomically(
-            log, earlier + f"{name}:\n{''.join(traceback.format_exception(error))}\n".encode(errors="replace")
-        )
+        self._append("internal-errors.txt", f"{name}:\n{''.join(traceback.format_exception(error))}")
+
+    def _append(self, file: str, text: str) -> None:
+        log = self._folder.run_place(self._summary) / file
+        write_atomically(log, (log.read_bytes() if log.exists() else b"") + f"{text}\n".encode(errors="replace"))
 
     def _record(self, outcome: Outcome, cpu_before: float) -> None:
         folder = self._folder
+        for masked in outcome.masked:
+            self._append("masked.txt", masked)
         for files in outcome.write_ups:
             if folder.add(files):
                 self._announce(folder.findings[files.finding.signature], cpu_before)

@@ -1,12 +1,11 @@
 """What a run stores of its options, and what `--resume` takes from that."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from ..errors import CannotRun
-from ..store.files import read_text
 from ..store.folder import Folder
+from ..store.known_file import load
 from ..store.summary import Summary
 from .flags import FLAGS
 from .options import Options, make_options
@@ -28,17 +27,7 @@ def run_to_resume(folder: Folder) -> Summary | None:
 
 def _holds_a_cure(path: Path) -> bool:
     """A cure is Python, which only a file named on this command line may bring."""
-
-    def holds(value: object) -> bool:
-        if isinstance(value, dict):
-            return "cure" in value or any(map(holds, value.values()))
-        return isinstance(value, list) and any(map(holds, value))
-
-    files = sorted(path.rglob("*.toml")) if path.is_dir() else [path]
-    try:
-        return any(holds(tomllib.loads(read_text(file))) for file in files)
-    except (ValueError, RecursionError) as error:
-        raise CannotRun(f"{path}: {error}") from error
+    return any(known.entry.cure and not known.shipped for known in load(str(path)))
 
 
 def resumed_options(run: Summary, seed: int | None, given: dict[str, Any]) -> Options:

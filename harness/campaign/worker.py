@@ -30,7 +30,7 @@ from ..triage.known import Standing
 from ..triage.known_bugs import KnownBugs
 from ..triage.minimizing import Masked
 from ..triage.runner import Runners
-from ..triage.triage import Cured, Found, Triage, Unexplained
+from ..triage.triage import Found, Rerun, Triage, Unexplained
 from .options import Launchers, Options
 from .replay import require_valid, rerun
 
@@ -67,7 +67,8 @@ class Worker:
                 trace(reproducer.program)
         except InvalidProgram as error:
             raise CannotRun(f"{known.origin}: `witness` is not a valid program: {error}") from error
-        return self.known_bugs.standing(known.entry)
+        is_here = known.entry.name in self.known_bugs.entries
+        return self.known_bugs.standing(known.entry) if is_here else Standing(active=False)
 
     def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
@@ -137,7 +138,7 @@ class Worker:
             if isinstance(each, Unexplained):
                 unexplained, pending = each, write_up_pending(self.launchers.main, each.seen, pipeline)
                 break
-            if isinstance(each, Cured | Masked):
+            if isinstance(each, Rerun | Masked):
                 _note(outcome, each)
                 continue
             if (bug := self._write_up(outcome, each, pipeline) if isinstance(each, Result) else each) is None:
@@ -194,9 +195,11 @@ class Worker:
             checker.forget()
 
 
-def _note(outcome: Outcome, news: Cured | Masked) -> None:
+def _note(outcome: Outcome, news: Rerun | Masked) -> None:
     if isinstance(news, Masked):
-        outcome.reasons.append(("masked", f"{news.symptom.kind} {news.symptom.detail}".strip()))
+        what, (program, config) = f"{news.symptom.kind} {news.symptom.detail}".strip(), news.case
+        outcome.reasons.append(("masked", what))
+        outcome.masked.append(f"{what}, under {config.label}, with {', '.join(news.cures)} cured:\n{program.to_json()}")
         return
     if news.verdict.checked and "checked" not in outcome.counted:
         outcome.counted = [*(name for name in outcome.counted if name != "inconclusive"), "checked_with_cures"]

@@ -65,7 +65,7 @@ class LiveSession:
         if not isinstance(programs, SearchStrategy):
             raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
         outcomes = self._search(programs, range(self._budget.examples or 1), self.pipelines)
-        if not any("checked" in outcome.counted for outcome in outcomes):
+        if not any(tally.is_proof(outcome.counted) for outcome in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             why = "; ".join(reasons) or "each program hit a known bug, was not compiled or had no gradient"
             pytest.fail(f"gradsift checked nothing: {why if outcomes else 'no program was generated'}", pytrace=False)
@@ -88,12 +88,12 @@ class LiveSession:
             places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
             if program := next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None):
                 outcomes.append(self._examine(program, turns[index % len(turns)]))
-                has_checked |= "checked" in outcomes[-1].counted
+                has_checked |= tally.is_proof(outcomes[-1].counted)
             is_spent = tried >= len(indices) or time.monotonic() > deadline
             if is_spent and (has_checked or tried >= tally.LEAST_TRIED):
                 break
         if stale := [name for name, standing in self._worker.known_bugs.standings.items() if not standing.active]:
-            warnings.warn(f"stale known findings, whose reproducers pass here: {', '.join(stale)}", stacklevel=1)
+            warnings.warn(f"stale known findings, which do not fail as recorded: {', '.join(stale)}", stacklevel=1)
         return outcomes
 
     def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
@@ -103,7 +103,7 @@ class LiveSession:
             return Outcome(reasons=[("unsupported", f"{pipeline} cannot run {min(missing)} here")])
         outcome = self._worker.examine(program, pipeline, list(self._bugs.values()), self._known)
         tally.add(self.tallies, pipeline, outcome.counted)
-        self._has_checked |= "checked" in outcome.counted
+        self._has_checked |= tally.is_proof(outcome.counted)
         self._bugs |= outcome.hits
         self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
         unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]

@@ -278,7 +278,7 @@ class Checker:
             reply = self._process.run(job, cpu_limit)
         except ChildDied as death:
             return Compiled([Run({}, failures.from_death(death))])
-        self.misfits |= reply["misfits"]
+        self.misfits = {name: why for name, why in self.misfits.items() if name not in job["cures"]} | reply["misfits"]
         log, emulated = self._process.log, bool(job["compile"] and job["compile"]["emulated"])
         runs = [
             Run(

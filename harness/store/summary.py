@@ -43,6 +43,8 @@ class Outcome(msgspec.Struct):
     constructs: list[str] = []
     # Why something was set aside, by kind.
     reasons: list[tuple[str, str]] = []
+    # A description of each shrunk program that is wrong only with cures on.
+    masked: list[str] = []
     hits: dict[str, Bug] = {}
     write_ups: list[FindingFiles] = []
     # By the name of each known finding whose programs have run.
@@ -140,12 +142,16 @@ class Summary(msgspec.Struct, kw_only=True):
         return cls(run=run, started=started, **tested, **settings)
 
     @property
+    def checked_unmodified(self) -> int:
+        return self.checked - self.checked_with_cures
+
+    @property
     def doubts(self) -> list[str]:
         """Why it would mean little that this run found nothing new."""
         doubts = list(self.shortfalls)
         if self.internal_errors:
             doubts.append(f"{self.internal_errors} programs ended in an internal error")
-        if not (self.checked or self.new or self.shortfalls):
+        if not (self.checked_unmodified or self.new or self.shortfalls):
             doubts.append("nothing was checked")
         return doubts
 

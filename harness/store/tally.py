@@ -21,12 +21,17 @@ def of_pipeline(tallies: Tallies, pipeline: str) -> dict[str, int]:
     return tallies[pipeline]
 
 
+def is_proof(counted: Collection[str]) -> bool:
+    """A run with a cure says nothing for the torch under test."""
+    return "checked" in counted and "checked_with_cures" not in counted
+
+
 def add(tallies: Tallies, pipeline: str, counted: Collection[str]) -> None:
     """`counted` holds the fields of a program's verdict that are set."""
     tally = of_pipeline(tallies, pipeline)
     tally["programs"] += 1
     tally["compiled"] += "compiled" in counted
-    tally["checked"] += "checked" in counted
+    tally["checked"] += is_proof(counted)
     tally["left_to_eager"] += _ACCOUNTED_FOR.isdisjoint(counted)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
 from ..minimize.pieces import likeness
 from ..run.checker import Case
-from .evidence import is_gone
-from .known import Entry
+from .evidence import is_mended
+from .known import Entry, Reproducer
 from .known_bugs import KnownBugs
 from .runner import Runners
 
@@ -29,11 +29,14 @@ class Curing:
     def _of_error(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """An error's text says which cures to try, and then the rerun of the program is the only compile."""
         symptom = mismatch.symptom
-        ranked = self._ranked(case, symptom)
-        described = [each for each in ranked if any(r.detail and r.describes(symptom) for r in each.reproducers)]
+
+        def is_like(each: Reproducer) -> bool:
+            return bool(each.detail) and each.describes(symptom) and likeness(each.program, case.program) >= 0.5
+
+        described = [entry for entry in self._ranked(case, symptom) if any(map(is_like, entry.reproducers))]
         for entry in filter(self.known.has_active_cure, described[:_GUESSES]):
             verdict = self._check(case, [entry])
-            if is_gone(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
+            if is_mended(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
                 return [entry]
         return []
 
@@ -48,7 +51,7 @@ class Curing:
         ]
         for entry, reproducer in likely[:_GUESSES]:
             there = Case(case.program, reproducer.config_in(case.config) or case.config)
-            mended = self._check(there, []).showing(symptom) and is_gone(self._check(there, [entry]), mismatch)
+            mended = self._check(there, []).showing(symptom) and is_mended(self._check(there, [entry]), mismatch)
             if mended and self.known.has_active_cure(entry):
                 return [entry]
         return []
@@ -57,9 +60,9 @@ class Curing:
         """The fewest entries whose active cures mend it. It must have shown in a rerun, or chance would mend it too."""
 
         def mends(entries: list[Entry]) -> bool:
-            return is_gone(self._check(case, entries), mismatch)
+            return is_mended(self._check(case, entries), mismatch)
 
-        while ranked := self._ranked(case, mismatch.symptom):
+        while ranked := self._harmless(case, mismatch.symptom):
             needed = _fewest(mends, ranked)
             # One that turns out not to be active is left out of the next round.
             if all(map(self.known.has_active_cure, needed)):
@@ -68,9 +71,27 @@ class Curing:
 
     def to_shrink_with(self, case: Case, symptom: Symptom) -> list[str]:
         """All that there are, so that a shrink cannot slide to a known bug, unless they hide the symptom."""
-        entries = self._ranked(case, symptom)
+        entries = self._harmless(case, symptom)
         keeps_it = entries and self._check(case, entries).showing(symptom)
         return [*self.applied, *(entry.name for entry in entries if keeps_it)]
+
+    def _harmless(self, case: Case, symptom: Symptom) -> list[Entry]:
+        """Without the few after which the case fails in a new way: a cure for another release may break any compile."""
+
+        def failures(entries: list[Entry]) -> set[Symptom]:
+            return {each.symptom for each in self._check(case, entries).mismatches if each.failure}
+
+        def breaks(entries: list[Entry]) -> bool:
+            return not failures(entries) <= failures([])
+
+        entries = self._ranked(case, symptom)
+        for _ in range(_GUESSES):
+            if not (entries and (culprits := _fewest(breaks, entries))):
+                break
+            # If it breaks its own programs too, it is never tried again.
+            self.known.standing(culprits[0])
+            entries.remove(culprits[0])
+        return entries
 
     def _check(self, case: Case, entries: list[Entry]) -> Verdict:
         cures = self.known.cures([*self.applied, *(entry.name for entry in entries)])
@@ -104,17 +125,18 @@ class Curing:
         return sorted((entry for entry in entries if entry.name not in self.applied), key=unlikeness)
 
 
-def _fewest(mends: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[Entry]:
-    """Empty if all of them together do not mend it."""
+def _fewest(suffice: Callable[[list[Entry]], bool], ranked: list[Entry]) -> list[Entry]:
+    """Empty if all of them together do not suffice."""
     needed: list[Entry] = []
-    if mends(ranked):
-        while ranked and not (needed and mends(needed)):
+
+    def suffice_up_to(end: int) -> bool:
+        return suffice([*needed, *ranked[:end]])
+
+    if suffice(ranked):
+        while ranked and not (needed and suffice(needed)):
             # The last of the shortest run that will do is needed. That run is mostly short.
-            limit = next(
-                (end for end in (1, 4, 16) if end < len(ranked) and mends([*needed, *ranked[:end]])), len(ranked)
-            )
-            ends = range(1, limit)
-            last = bisect.bisect_left(ends, True, key=lambda end, rest=ranked: mends([*needed, *rest[:end]]))
+            limit = next((end for end in (1, 4, 16) if end < len(ranked) and suffice_up_to(end)), len(ranked))
+            last = bisect.bisect_left(range(1, limit), True, key=suffice_up_to)
             needed.append(ranked[last])
             ranked = ranked[:last]
     return needed

@@ -10,15 +10,24 @@ NEGLIGIBLE = 1e-6
 
 def is_gone(verdict: Verdict, mismatch: Mismatch) -> bool:
     """Only a run that got as far as the mismatch, and made the same comparison, shows that."""
-    symptom = mismatch.symptom
-    if verdict.invalid or verdict.showing(symptom):
+    return is_mended(verdict, mismatch) and not (verdict.refused and _phase(mismatch) == "backward")
+
+
+def is_mended(verdict: Verdict, mismatch: Mismatch) -> bool:
+    """Gone, or clearly refused: what some bugs lack is a check that eager has."""
+    if verdict.invalid or verdict.showing(mismatch.symptom):
         return False
-    failures = [each.failure for each in verdict.mismatches if each.failure]
-    if symptom.in_eager:
-        return not (verdict.jax_failed or any(each.failure and each.symptom.in_eager for each in verdict.mismatches))
-    where = mismatch.observation or mismatch.failure
-    cut_short = any(failure.phase == "forward" or not where or where.phase == "backward" for failure in failures)
+    if mismatch.symptom.in_eager:
+        abstained = "jax" in mismatch.values and verdict.jax_abstained
+        return not (abstained or any(each.failure and each.symptom.in_eager for each in verdict.mismatches))
+    phases = [each.failure.phase for each in verdict.mismatches if each.failure]
+    cut_short = any(phase in ("forward", _phase(mismatch)) for phase in phases)
     return verdict.compiled and not (cut_short or verdict.unsupported)
+
+
+def _phase(mismatch: Mismatch) -> str:
+    where = mismatch.observation or mismatch.failure
+    return where.phase if where else "backward"
 
 
 def relative_error(mismatch: Mismatch) -> float:

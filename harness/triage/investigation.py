@@ -101,7 +101,9 @@ class Investigation:
         result = Result(shrunk, status, self.mismatch, cpu_seconds=cpu_seconds() - self._cpu_at_start)
         if isinstance(result := self.compare(result), Bug):
             return result
-        return self._duplicate(case, result) or self._with_reruns(case, result)
+        found = self._duplicate(case, result) or self._with_reruns(case, result)
+        shrunk_again = isinstance(found, Result) and found.shrunk is not result.shrunk and not found.bug.unsteady
+        return self.compare(found) if isinstance(found, Result) and shrunk_again else found
 
     def _duplicate(self, start: Case, result: Result) -> Bug | None:
         for bug in (bug for bug in self.others if bug.status == result.status):

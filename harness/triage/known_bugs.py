@@ -9,7 +9,7 @@ from ...strategies.constructs.registry import features
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
 from ..run.pipelines import BackendConfig, Pipeline
-from .evidence import NEGLIGIBLE, errors_of, is_gone, largest_error
+from .evidence import NEGLIGIBLE, errors_of, is_mended, largest_error
 from .known import ACTIVE, Entry, Reproducer, Standing
 from .runner import Runners
 
@@ -55,7 +55,9 @@ class KnownBugs:
 
     def may_have_active_cure(self, entry: Entry) -> bool:
         """As far as can be said with nothing run."""
-        return bool(entry.cure) and self.standings.get(entry.name, Standing(True, ACTIVE)).cure == ACTIVE
+        if standing := self.standings.get(entry.name):
+            return standing.cure == ACTIVE
+        return bool(entry.cure) and entry.name not in self._runners.curable.misfits
 
     def standing(self, entry: Entry) -> Standing:
         if entry.name not in self.standings:
@@ -81,12 +83,12 @@ class KnownBugs:
         pairs = [(each, cured.check(each.case, with_jax=each.mismatch.symptom.in_eager)) for each in shown]
         if misfit := self._runners.curable.misfits.get(entry.name):
             return Standing(as_recorded, f"it does not fit this torch: {misfit}")
-        uncured = [(each, after) for each, after in pairs if after.mismatches or not is_gone(after, each.mismatch)]
+        uncured = [(each, after) for each, after in pairs if after.mismatches or not is_mended(after, each.mismatch)]
         if not uncured:
             return Standing(True, ACTIVE)
-        # If the cure changes what goes wrong, it has mended its bug, and uncovered one that nothing may excuse.
-        unchanged = all(_outcome(after) == _outcome(each.verdict) for each, after in uncured)
-        return Standing(as_recorded and unchanged, "its programs fail with it too")
+        # If it leaves other wrong values, it has mended its bug and uncovered one that nothing may excuse.
+        uncovers = any(_errors(after) not in ([], _errors(each.verdict)) for each, after in uncured)
+        return Standing(as_recorded and not uncovers, "its programs fail with it too")
 
     def _reproduce(self, reproducer: Reproducer) -> Shown | None:
         for pipeline, case in self._cases(reproducer):
@@ -103,8 +105,8 @@ class KnownBugs:
                     yield pipeline, Case(program, config)
 
 
-def _outcome(verdict: Verdict) -> list[object]:
-    return [(each.symptom, errors_of(verdict, each.symptom)) for each in verdict.mismatches]
+def _errors(verdict: Verdict) -> list[object]:
+    return [(each.symptom, errors_of(verdict, each.symptom)) for each in verdict.mismatches if not each.failure]
 
 
 def _is_as_recorded(shown: Shown) -> bool:

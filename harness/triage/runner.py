@@ -1,8 +1,8 @@
 """All that triage needs of a PyTorch under test. `Checker` is the real one."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
@@ -41,26 +41,33 @@ class _WithCures:
     runner: Curable
     cures: dict[str, str]
 
-    @property
-    def _cured(self) -> Runner:
+    @contextmanager
+    def _cured(self) -> Iterator[Runner]:
         self.runner.cures = self.cures
-        return self.runner
+        try:
+            yield self.runner
+        finally:
+            self.runner.cures = {}
 
     @property
     def history(self) -> list[Case]:
         return self.runner.history
 
     def shows(self, case: Case, symptom: Symptom) -> Mismatch | None:
-        return self._cured.shows(case, symptom)
+        with self._cured() as runner:
+            return runner.shows(case, symptom)
 
     def check(self, case: Case, with_jax: bool = True) -> Verdict:
-        return self._cured.check(case, with_jax)
+        with self._cured() as runner:
+            return runner.check(case, with_jax)
 
     def parts(self, case: Case) -> list[str]:
-        return self._cured.parts(case)
+        with self._cured() as runner:
+            return runner.parts(case)
 
     def restart(self, history: Sequence[Case] = ()) -> None:
-        self._cured.restart(history)
+        with self._cured() as runner:
+            runner.restart(history)
 
     def impatient_if(self, symptom: Symptom) -> AbstractContextManager[None]:
         return self.runner.impatient_if(symptom)
@@ -71,13 +78,19 @@ class Runners:
     # It keeps its process and all that it has compiled, so reruns in new processes go to `fresh`.
     warm: Runner
     fresh: Runner
-    # Cures run in no other, so that nothing which one leaves in a cache can pass for unmodified torch.
+    # Cures run in no other of this torch, so that nothing they leave in a cache passes for unmodified torch.
     curable: Curable
-    baseline: Runner | None = None
+    baseline: Curable | None = None
+    # Those that `warm` has.
+    cures: dict[str, str] = field(default_factory=dict)
 
     def with_cures(self, cures: dict[str, str]) -> "Runners":
-        """Its `warm` has them. What is confirmed in `fresh` is confirmed on unmodified torch."""
-        return replace(self, warm=_WithCures(self.curable, cures)) if cures else self
+        """What is confirmed in its `fresh` is still confirmed on unmodified torch."""
+        return replace(self, warm=_WithCures(self.curable, cures), cures=cures) if cures else self
 
     def on_baseline(self, case: Case, symptom: Symptom) -> bool:
-        return bool(self.baseline and self.baseline.check(case, with_jax=symptom.in_eager).resembling(symptom))
+        """With the same cures, or a known bug there would pass for the one in hand."""
+        if self.baseline is None:
+            return False
+        verdict = _WithCures(self.baseline, self.cures).check(case, with_jax=symptom.in_eager)
+        return verdict.resembling(symptom) is not None

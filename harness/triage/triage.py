@@ -21,7 +21,7 @@ from .investigation import Result
 from .known import Entry
 from .known_bugs import KnownBugs
 from .minimizing import Masked, Minimizing
-from .runner import Runner, Runners
+from .runner import Runners
 from .uncured import Uncured
 
 _MAX_BUGS_PER_PROGRAM = 8
@@ -53,13 +53,13 @@ class Unexplained(NamedTuple):
     waiting: Sequence[Sighting] = ()
 
 
-class Cured(NamedTuple):
-    """The verdict on the whole program once the known bugs that it hit were cured."""
+class Rerun(NamedTuple):
+    """The verdict on the whole program with the cures of the known bugs that it has hit so far."""
 
     verdict: Verdict
 
 
-Found = Result | Bug | Unexplained | Cured | Masked
+Found = Result | Bug | Unexplained | Rerun | Masked
 
 
 class _Explained(NamedTuple):
@@ -83,62 +83,65 @@ class Triage:
     def minimize(self, unexplained: Unexplained) -> Iterator[Found]:
         """Yields what the mismatch turns out to be, and goes on with the rest of its program as `recognize` does."""
         seen, waiting = unexplained.seen, list(unexplained.waiting)
-        minimizing = Minimizing(self._runners, self._known, seen.cures)
-        found = minimizing.run(unexplained.case, unexplained.mismatch, seen.history, seen.bugs)
-        if found is not None:
+        minimizing = Minimizing(self._runners, self._known, unexplained.case, unexplained.mismatch, seen.cures)
+        found, answer = minimizing.run(seen.history, seen.bugs), None
+        if isinstance(found, list):
+            answer = _cured(seen, found)
+            yield from answer.bugs
+        elif found is not None:
             yield found
-        # The pattern of a program that is not fully shrunk says too little to remove the bug.
-        bug = found.bug if isinstance(found, Result) and found.shrunk.finished else found
-        if isinstance(bug, Bug):
-            answer = _cured(seen, minimizing.mending) if minimizing.mending else _removed(seen.case, bug)
+            # The pattern of a program that is not fully shrunk says too little to remove the bug.
+            bug = found.bug if isinstance(found, Result) and found.shrunk.finished else found
+            answer = _removed(seen.case, bug) if isinstance(bug, Bug) else None
+        if answer:
             waiting = [*(yield from self._check_rest(seen, answer)), *waiting]
         yield from self._work_through(waiting)
 
     def _work_through(self, sightings: list[Sighting]) -> Iterator[Found]:
         while sightings:
-            seen = self._before_optimizer_step(sightings.pop(0))
-            symptom = seen.mismatch.symptom
+            first_seen = sightings.pop(0)
+            seen, symptom = self._before_optimizer_step(first_seen), first_seen.mismatch.symptom
             with self._runners.warm.impatient_if(symptom), self._runners.curable.impatient_if(symptom):
                 answer = self._account_for(seen)
             if isinstance(answer, Unexplained):
                 yield answer._replace(waiting=sightings)
                 return
             yield from answer.bugs
+            if answer.cures:
+                seen, answer = first_seen, answer._replace(rest=first_seen.case)
             sightings = [*(yield from self._check_rest(seen, answer)), *sightings]
 
-    def _check_rest(self, seen: Sighting, answer: _Explained) -> Generator[Cured, None, list[Sighting]]:
+    def _check_rest(self, seen: Sighting, answer: _Explained) -> Generator[Rerun, None, list[Sighting]]:
         """Returns the next mismatch, if there is one."""
         rest, cures = answer.rest, [*seen.cures, *answer.cures]
         if rest is None or any(bug.unsteady for bug in answer.bugs) or seen.number == _MAX_BUGS_PER_PROGRAM:
             return []
-        runner, whole = self._runner(cures), seen.whole and rest == seen.case
+        runner, whole = self._with(cures).warm, seen.whole and rest == seen.case
+        checks = check_widening(runner, rest, with_jax=rest.config == EAGER)
         if whole:
-            checks = check_widening(runner, rest, with_jax=False)
-            yield Cured(checks[0].verdict)
-        else:
-            checks = [Check(rest, runner.check(rest, with_jax=rest.config == EAGER), runner.history[:-1])]
+            yield Rerun(checks[0].verdict)
         bugs = {bug.signature: bug for bug in (*seen.bugs, *answer.bugs) if bug.status != "known"}
         # The history of a process with cures is no use on unmodified torch.
         going_on = {"number": seen.number + 1, "cures": cures, "whole": whole, **({"history": []} if cures else {})}
         return [each._replace(**going_on) for each in _first_sighting(checks, list(bugs.values()))]
 
-    def _runner(self, cures: Sequence[str]) -> Runner:
-        return self._runners.with_cures(self._known.cures(cures)).warm
+    def _with(self, cures: Sequence[str]) -> Runners:
+        return self._runners.with_cures(self._known.cures(cures))
 
     def _before_optimizer_step(self, seen: Sighting) -> Sighting:
         """After an optimizer's step, a wrong gradient first shows as a wrong output."""
-        (program, config), symptom, runner = seen.case, seen.mismatch.symptom, self._runner(seen.cures)
+        (program, config), symptom, runner = seen.case, seen.mismatch.symptom, self._with(seen.cures).warm
         actions = set(program.schedule.actions)
         if actions & having("trains") and (symptom.kind, symptom.detail) == ("output", ""):
             once = Case(with_actions(program, actions - having("trains")), config)
             needs_the_step = is_valid(once.program) and not runner.shows(once, symptom)
             if needs_the_step and (cause := runner.shows(once, replace(symptom, kind="gradient"))):
-                return seen._replace(case=once, mismatch=cause)
+                return seen._replace(case=once, mismatch=cause, whole=False)
         return seen
 
     def _account_for(self, seen: Sighting) -> _Explained | Unexplained:
         """Tries the cheapest evidence first: what the mismatch looks like, then what it is like at its own stage."""
-        runner = self._runner(seen.cures)
+        runner = self._with(seen.cures).warm
         earlier = Earlier(runner, self._steady_bugs(seen))
         if answer := self._at_sight(seen, seen.case, seen.mismatch, earlier):
             return answer
@@ -169,7 +172,7 @@ class Triage:
         """A bug that the baseline has too explains only a mismatch that the baseline has too."""
         bugs = [bug for bug in seen.bugs if not bug.unsteady]
         not_preexisting = [bug for bug in bugs if bug.status != "preexisting"]
-        if bugs == not_preexisting or self._runners.on_baseline(seen.case, seen.mismatch.symptom):
+        if bugs == not_preexisting or self._with(seen.cures).on_baseline(seen.case, seen.mismatch.symptom):
             return bugs
         return not_preexisting
 
@@ -185,7 +188,8 @@ def _first_sighting(checks: Sequence[Check], bugs: Sequence[Bug]) -> list[Sighti
 
 
 def _cured(seen: Sighting, entries: Sequence[Entry]) -> _Explained:
-    return _Explained([entry.bug for entry in entries], seen.case, [entry.name for entry in entries])
+    further = [entry.name for entry in entries if entry.name not in seen.cures]
+    return _Explained([entry.bug for entry in entries], seen.case if further else None, further)
 
 
 def _removed(case: Case, bug: Bug) -> _Explained:

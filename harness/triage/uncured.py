@@ -65,7 +65,7 @@ class Uncured:
 
     def lookalikes(self, case: Case, symptom: Symptom) -> list[Bug]:
         """Those that a shrink might slide to, active or not."""
-        pairs = ((entry, each) for entry, each in self._candidates(case, symptom) if not entry.cure)
+        pairs = (pair for pair in self._candidates(case, symptom) if not self.known.may_have_active_cure(pair[0]))
         return [_bug_of(entry, each, symptom) for entry, each in pairs]
 
     def _candidates(self, case: Case, symptom: Symptom) -> list[tuple[Entry, Reproducer]]:

@@ -90,6 +90,10 @@ def _changes(name: str, source: str) -> Changes | str:
     vars(module).update(edit=changes.edit, wrap=changes.wrap, patch=changes.patch)
     try:
         exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
+        # A setting that this torch lacks is refused only when it is set.
+        with contextlib.ExitStack() as trial:
+            for replacement in changes.replacements:
+                _replace(trial, *replacement)
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {error}"
     return changes

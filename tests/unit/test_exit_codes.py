@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from builders import ROOT, STORED, refused
+from builders import ROOT, STORED, chain, refused
 from msgspec.structs import replace
 
 from gradsift.harness.campaign import pool, replay, tasks
@@ -156,7 +156,8 @@ def test_a_resumed_run_takes_no_cure_from_a_file_that_only_its_folder_names(fuzz
     known.write_text("format = 1")
     assert fuzz("--known=known.toml", check=interrupted_after(CHECKED)).returncode == 130
     assert fuzz("--resume", "--max-examples=2").returncode == 0
-    known.write_text('format = 1\n[[known]]\nname = "mine"\ncure = "raise SystemExit"')
+    entry = f"name = 'mine'\nkind = 'output'\nstage = 'torchscript'\nwitness = '{chain('sin').to_json()}'"
+    known.write_text(f"format = 1\n[[known]]\n{entry}\ncure = 'raise SystemExit'")
     refused(fuzz("--resume"), f"--known {known}, which holds a cure")
     assert "holds a cure" not in fuzz("--resume", "--known=known.toml").stderr
 

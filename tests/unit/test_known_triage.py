@@ -5,11 +5,12 @@ from builders import call, program
 from fake_runner import MISFIT, TOP, WRONG_OUTPUT, Fault, case, error, explain, minimal, ops_of, recognize, runners
 
 from gradsift.harness.run.checker import Case
+from gradsift.harness.run.pipelines import BackendConfig
 from gradsift.harness.triage.bug import Bug
 from gradsift.harness.triage.known import ACTIVE, Entry, Standing
 from gradsift.harness.triage.known_bugs import KnownBugs
 from gradsift.harness.triage.minimizing import Masked
-from gradsift.harness.triage.triage import Cured, Unexplained
+from gradsift.harness.triage.triage import Rerun, Unexplained
 from gradsift.oracles.judge.verdict import Symptom
 
 IN_EAGER = Symptom("gradient", in_eager=True)
@@ -50,7 +51,7 @@ def test_a_cured_error_costs_one_compile_and_the_program_is_then_checked():
     fault = Fault("erf", symptom=error("no"), cure="c")
     tools, known = runners(fault), entry("erf", error("no"), cure="c")
     bug, cured = recognize(tools, [fault], case("sin", "erf"), entries=[entry("cos", cure="other"), known])
-    assert bug == known.bug and isinstance(cured, Cured) and cured.verdict.checked
+    assert bug == known.bug and isinstance(cured, Rerun) and cured.verdict.checked
     # One more in each process proves the cure.
     assert (tools.warm.compiles, tools.curable.compiles, tools.fresh.compiles) == (1, 2, 0)
 
@@ -94,6 +95,28 @@ def test_a_cure_that_breaks_the_compile_excuses_nothing():
     assert outline(explain(faults, case("tanh"), entries=[entry("erf", cure="c")])) == [["tanh"]]
 
 
+def test_a_cure_that_breaks_every_compile_spoils_no_other():
+    breaks = Fault("", symptom=error("broken"), when=lambda _, runner: "bad" in runner.cures.values())
+    faults = [Fault("erf", cure="c"), Fault("tanh", cure="c"), Fault("cos"), breaks]
+    entries = [entry("cos", cure="bad"), entry("erf", cure="c")]
+    assert outline(recognize(runners(*faults), faults, case("tanh"), entries=entries)[:1]) == ["erf"]
+    assert outline(explain(faults, case("cos", "sin"), entries=entries)) == ["cos"]
+
+
+def test_a_known_bug_of_the_baseline_does_not_make_a_regression_preexisting():
+    cured = Fault("erf", cure="c")
+    faults, entries = [cured, Fault("erf cos", error=0.01)], [entry("erf", cure="c")]
+    first, *_ = explain(faults, case("erf", "cos"), entries=entries, baseline=[cured])
+    assert (first.status, minimal(first)) == ("new", ["erf", "cos"])
+
+
+def test_a_bug_in_a_program_with_a_cured_one_can_be_accepted():
+    faults, entries = [Fault("erf", cure="c"), Fault("erf cos", error=0.001)], [entry("erf", cure="c")]
+    first, *_ = explain(faults, case("erf", "cos"), entries=entries)
+    entries.append(entry("erf cos", signature=first.bug.signature))
+    assert {bug.status for bug in explain(faults, case("erf", "cos"), entries=entries)} == {"known"}
+
+
 def test_a_mismatch_that_does_not_come_again_is_not_put_down_to_a_cure():
     tools = runners(Fault("erf", cure="c"))
     (found,) = recognize(tools, [Fault("erf")], case("cos", "erf"), entries=[entry("erf", cure="c")])[:1]
@@ -105,7 +128,8 @@ def test_a_mismatch_that_does_not_come_again_is_not_put_down_to_a_cure():
 def test_what_shows_only_with_a_cure_is_no_finding():
     of_cure = Fault("tanh", when=lambda _, runner: bool(runner.cures))
     faults, known = [Fault("erf", symptom=error("no"), cure="c"), of_cure], entry("erf", error("no"), cure="c")
-    assert explain(faults, case("erf", "tanh"), entries=[known]) == [known.bug, Masked(WRONG_OUTPUT)]
+    masked = Masked(case("tanh")._replace(config=BackendConfig("aot_eager")), WRONG_OUTPUT, ["erf"])
+    assert explain(faults, case("erf", "tanh"), entries=[known]) == [known.bug, masked]
 
 
 @BOTH_SORTS
