@@ -64,6 +64,7 @@ class Score:
 def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
     os.environ.update(ONE_THREAD)
     from gradsift.harness.campaign.worker import Worker
+    from gradsift.harness.run.widening import check_widening
     from gradsift.strategies.generate.seeded import seeded_program
 
     options, score, sent, bugs = make_options(pipelines=[pipeline], device="cpu"), Score(checked=0), [], {}
@@ -85,7 +86,7 @@ def gradsift(pipeline: Pipeline, seed: int, examples: int) -> Score:
                 continue
             sent.clear()
             with score.phase("judge"):
-                checked += worker.checker.check(worker.case_for(program, pipeline)).checked
+                checked += check_widening(worker.checker, worker.case_for(program, pipeline))[0].verdict.checked
             score.jobs += sent
             with score.phase("triage"):
                 bugs |= worker.examine(program, pipeline, list(bugs.values()), set(bugs)).hits

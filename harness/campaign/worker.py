@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from ...oracles.judge.verdict import Verdict
-from ...strategies.constructs.registry import CONSTRUCTS, features, held_by
+from ...strategies.constructs.registry import held_by
 from ...strategies.generate.swarm import Selection
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.facts import InvalidProgram
-from ...strategies.ir.program import Program, count_steps
+from ...strategies.ir.program import Program
 from ...strategies.tracing.validate import trace
 from ..errors import CannotRun
 from ..report.write_up import write_up, write_up_known, write_up_pending
@@ -31,19 +31,11 @@ from ..triage.known_bugs import KnownBugs
 from ..triage.minimizing import Masked
 from ..triage.runner import Runners
 from ..triage.triage import Found, Rerun, Triage, Unexplained
+from . import counting
 from .options import Launchers, Options
 from .replay import require_valid, rerun
 
 _WITHOUT = "no_compiled_autograd"
-_PROOFS = (
-    "checked",
-    "compiled",
-    "compiled_autograd",
-    "triton_kernels",
-    "gpu_kernels",
-    "gpu_binaries",
-    "fused_attention",
-)
 
 
 class Worker:
@@ -103,9 +95,9 @@ class Worker:
         checks = check_widening(self.checker, case)
         verdict = checks[0].verdict
         more = self._with_compiled_autograd(checks[0], pipeline)
-        outcome = _outcome(program, verdict, cpu_seconds() - start)
+        outcome = counting.of_first_check(program, verdict, cpu_seconds() - start)
         for check in more:
-            _count_proofs(outcome, check.verdict)
+            counting.add_further_check(outcome, check.verdict)
         if time.time() < deadline:
             self._note_unsettled(outcome, case, verdict, pipeline, written)
         bugs = [bug for bug in bugs if bug.status != "known"]
@@ -138,8 +130,11 @@ class Worker:
             if isinstance(each, Unexplained):
                 unexplained, pending = each, write_up_pending(self.launchers.main, each.seen, pipeline)
                 break
-            if isinstance(each, Rerun | Masked):
-                _note(outcome, each)
+            if isinstance(each, Rerun):
+                counting.add_check_with_cures(outcome, each.verdict)
+                continue
+            if isinstance(each, Masked):
+                counting.add_masked(outcome, each)
                 continue
             if (bug := self._write_up(outcome, each, pipeline) if isinstance(each, Result) else each) is None:
                 break
@@ -193,33 +188,3 @@ class Worker:
             self._cured.restart()
         for checker in filter(None, (self.checker, self.triage_checker, self._cured, self._baseline)):
             checker.forget()
-
-
-def _note(outcome: Outcome, news: Rerun | Masked) -> None:
-    if isinstance(news, Masked):
-        what, (program, config) = f"{news.symptom.kind} {news.symptom.detail}".strip(), news.case
-        outcome.reasons.append(("masked", what))
-        outcome.masked.append(f"{what}, under {config.label}, with {', '.join(news.cures)} cured:\n{program.to_json()}")
-        return
-    if news.verdict.checked and "checked" not in outcome.counted:
-        outcome.counted = [*(name for name in outcome.counted if name != "inconclusive"), "checked_with_cures"]
-    _count_proofs(outcome, news.verdict)
-
-
-def _count_proofs(outcome: Outcome, verdict: Verdict) -> None:
-    """Of a further run of the same program."""
-    if verdict.checked:
-        outcome.counted += [name for name in _PROOFS if getattr(verdict, name) and name not in outcome.counted]
-
-
-def _outcome(program: Program, verdict: Verdict, checking_seconds: float) -> Outcome:
-    held = features(program, trace(program))
-    reasons = [(kind, getattr(verdict, kind)) for kind in ("invalid", "unsupported", "refused", "jax_abstained")]
-    reasons += [("unsettled", question) for question in sorted(verdict.unsettled)]
-    return Outcome(
-        steps=count_steps(program),
-        checking_seconds=checking_seconds,
-        counted=[name for name, value in vars(verdict).items() if value],
-        constructs=[name for name in CONSTRUCTS if name in held],
-        reasons=[(kind, reason) for kind, reason in reasons if reason],
-    )
