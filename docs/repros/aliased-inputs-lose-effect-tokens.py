@@ -9,10 +9,13 @@ import torch
 log = []
 
 
+uncaptured = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+
+
 from torch._higher_order_ops import effects
 
 
-@torch.library.custom_op("demo::record_ordered", mutates_args=())
+@torch.library.custom_op("demo::record_ordered", mutates_args=(), **uncaptured)
 def record_ordered(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -37,6 +40,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="aot_eager")
     run(compiler(model))
 except Exception as error:
@@ -45,3 +49,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

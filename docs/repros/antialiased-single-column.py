@@ -22,4 +22,5 @@ expected = torch.tensor([[[[-1.492], [-1.03], [-0.568]]]], dtype=torch.float64)
 actual = run(model)
 print("expected (JAX):", expected)
 print("actual (eager):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)

@@ -9,7 +9,10 @@ import torch
 log = []
 
 
-@torch.library.custom_op("demo::record", mutates_args=())
+uncaptured = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+
+
+@torch.library.custom_op("demo::record", mutates_args=(), **uncaptured)
 def record(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -43,8 +46,12 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="aot_eager")
 actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if len(actual) == len(expected) else 1)
+if not (len(actual) == len(expected)):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

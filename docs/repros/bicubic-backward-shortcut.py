@@ -26,4 +26,5 @@ expected = torch.tensor([[[[-1.7838267804936605, 0.8677157737318253],
 actual = run(model)
 print("expected (JAX):", expected)
 print("actual (eager):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)

@@ -37,6 +37,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="inductor", dynamic=True)
     with torch.compiler.config.patch(cache_key_tag=os.urandom(8).hex()):
         with torch._functorch.config.patch(enable_autograd_cache=True):
@@ -49,3 +50,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

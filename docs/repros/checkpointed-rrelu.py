@@ -58,4 +58,5 @@ expected = plain_run(plain_model)
 actual = run(model)
 print("expected (without checkpoints):", expected)
 print("actual (eager):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)

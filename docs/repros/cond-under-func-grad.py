@@ -44,6 +44,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="eager")
     run(compiler(model))
 except Exception as error:
@@ -52,3 +53,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -24,4 +24,5 @@ expected = torch.tensor([-0.4779889042033375, 2.220446049250313e-16], dtype=torc
 actual = run(model)
 print("expected (JAX):", expected)
 print("actual (eager):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=4.77e-10):
+    sys.exit(1)

@@ -9,7 +9,8 @@ import torch
 class Custom1(torch.autograd.Function):
     @staticmethod
     def forward(x1):
-        return x1
+        t2 = x1 * 2
+        return t2
 
     @staticmethod
     def setup_context(ctx, inputs, output):
@@ -17,7 +18,7 @@ class Custom1(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, g1):
-        return None
+        return g1
 
 
 def forward(x1):
@@ -41,8 +42,12 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="eager")
 actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=0, atol=0):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

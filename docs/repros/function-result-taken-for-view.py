@@ -10,11 +10,13 @@ class Custom1(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x1):
         t1 = x1 @ x1.mT
+        ctx.save_for_backward(x1)
         return t1
 
     @staticmethod
     def backward(ctx, g1):
-        return None
+        (x1,) = ctx.saved_tensors
+        return x1
 
 
 def model(x1):
@@ -31,6 +33,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="eager")
     run(compiler(model))
 except Exception as error:
@@ -39,3 +42,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

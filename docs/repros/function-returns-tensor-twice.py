@@ -14,7 +14,7 @@ class Custom1(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, g1, g2):
-        return None
+        return g2
 
 
 def model(x1):
@@ -30,6 +30,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="eager")
     run(compiler(model))
 except Exception as error:
@@ -38,3 +39,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -1,4 +1,4 @@
-# A backward that Dynamo traced leaves grad mode on, so compiled autograd differentiates the rest of the backward pass and fails on attention
+# A backward that Dynamo traced leaves grad mode on, so compiled autograd differentiates the rest of the backward pass and fails on an op with no second derivative, such as attention
 import os, sys, traceback
 
 # Any other error means that the script cannot run here, which 125 tells `git bisect run`.
@@ -53,6 +53,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="aot_eager")
     with torch._dynamo.compiled_autograd._enable(compiler):
         run(torch.compile(model, backend="eager"))
@@ -62,3 +63,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

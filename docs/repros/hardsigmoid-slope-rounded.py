@@ -23,4 +23,5 @@ expected = torch.tensor([0.5, -0.3333333333333333], dtype=torch.float64)
 actual = run(model)
 print("expected (JAX):", expected)
 print("actual (eager):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=5e-10):
+    sys.exit(1)

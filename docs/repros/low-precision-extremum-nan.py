@@ -13,17 +13,21 @@ def model(x1):
     return t2
 
 
-def run(model, dtype=torch.bfloat16):
-    x1 = torch.tensor([-0.091, 1.412], dtype=torch.bfloat16).to(dtype).requires_grad_()
+def run(model, dtype=None):
+    x1 = torch.tensor([-0.091, 1.412], dtype=torch.bfloat16).to(dtype=dtype).requires_grad_()
     out = model(x1)
-    out.backward(torch.tensor(-0.173, dtype=torch.bfloat16).to(dtype))
+    out.backward(torch.tensor(-0.173, dtype=torch.bfloat16).to(dtype=dtype))
     return x1.grad
 
 
 expected = run(model, dtype=torch.float64)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 actual = run(compiler(model))
 print("eager:", run(model))
 print("expected (float64):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual.double(), expected, rtol=0.03, atol=0.03) else 1)
+if not ((torch.allclose(actual.double(), expected, rtol=0.03, atol=0.00133) or (actual - expected).abs().max() <= 0.00891)):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

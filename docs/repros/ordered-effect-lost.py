@@ -9,10 +9,13 @@ import torch
 log = []
 
 
+uncaptured = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+
+
 from torch._higher_order_ops import effects
 
 
-@torch.library.custom_op("demo::record_ordered", mutates_args=())
+@torch.library.custom_op("demo::record_ordered", mutates_args=(), **uncaptured)
 def record_ordered(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -46,9 +49,13 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="aot_eager")
 with torch._dynamo.compiled_autograd._enable(compiler):
     actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if len(actual) == len(expected) else 1)
+if not (len(actual) == len(expected)):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -10,10 +10,13 @@ import torch
 log = []
 
 
+uncaptured = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+
+
 from torch._higher_order_ops import effects
 
 
-@torch.library.custom_op("demo::record_ordered", mutates_args=())
+@torch.library.custom_op("demo::record_ordered", mutates_args=(), **uncaptured)
 def record_ordered(tag: int, t: torch.Tensor) -> None:
     log.append((tag, t.detach().clone()))
 
@@ -40,8 +43,12 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if actual == expected else 1)
+if not (actual == expected):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -13,16 +13,17 @@ def model(c1, x1):
 
 
 def run(model, overwrite=False):
-    c1 = torch.tensor([[-1.492, -0.568], [-0.56, -1.32]], dtype=torch.float64)
-    x1 = torch.tensor([[-0.373, -1.794], [0.2, -1.795]], dtype=torch.float64).requires_grad_()
+    c1 = torch.tensor([[-0.091, 1.412], [0.77, 1.477]], dtype=torch.float64)
+    x1 = torch.tensor([[1.373, -1.661], [0.885, 1.56]], dtype=torch.float64).requires_grad_()
     out = model(c1, x1)
     if overwrite:
         c1.detach().add_(3)
-    out.backward(torch.tensor([[-1.889, -0.123], [1.133, -0.749]], dtype=torch.float64))
+    out.backward(torch.tensor([[-0.173, 1.734], [1.334, -0.983]], dtype=torch.float64))
     return x1.grad
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 try:
     actual = run(compiler(model), overwrite=True)
@@ -33,4 +34,7 @@ except RuntimeError as error:
     sys.exit(0)
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -9,133 +9,11 @@ import torch
 import torch.nn.functional as F
 
 # Set-up begins.
-from typing import Any
+device = "cuda" if torch.cuda.is_available() else "cpu"
+if device == "cpu":
+    from gpu_emulation import emulate_gpu
 
-
-def interpret_triton_kernels() -> None:
-    """Run Inductor's Triton kernels in Triton's interpreter. Call it before Triton is imported."""
-    import ctypes
-    import os
-    from types import SimpleNamespace
-
-    os.environ["TRITON_INTERPRET"] = "1"
-    import numpy as np
-    import torch
-    import torch._inductor.config
-    import triton
-    import triton.language as tl
-    from torch._inductor.runtime.triton_helpers import libdevice
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime import interpreter
-
-    torch._inductor.config.cpu_backend = "triton"
-    torch._inductor.config.compile_threads = 1
-    no_gpu: Any = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device=None: 0,
-        get_active_torch_device=lambda: torch.device("cpu"),
-    )
-    triton.runtime.driver.set_active(no_gpu)
-    Handle, builder = interpreter.TensorHandle, interpreter.InterpreterBuilder
-
-    # The interpreter has no libdevice.
-    def through_torch(function: Any) -> Any:
-        def call(*args: Any) -> Any:
-            like = max((arg for arg in args if isinstance(arg, tl.tensor)), key=lambda arg: len(arg.shape))
-            result = function(*(torch.tensor(a.handle.data if isinstance(a, tl.tensor) else a) for a in args)).numpy()
-            dtype = tl.int1 if result.dtype == bool else like.dtype
-            data = result if result.dtype == bool else result.astype(like.handle.data.dtype)
-            return tl.tensor(Handle(data, dtype), tl.block_type(dtype, list(data.shape)) if like.shape else dtype)
-
-        return call
-
-    names = "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor fmod "
-    names += "hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc"
-    functions = {name: getattr(torch, name) for name in names.split()}
-    functions.update(nearbyint=torch.round, mul_rn=torch.mul, div_rn=torch.div, fma=lambda a, b, c: a * b + c)
-    for name, function in functions.items():
-        setattr(libdevice, name, through_torch(function))
-
-    # It holds narrow floats as bits, which it truncates to, and converts them to few other types.
-    plain_cast = builder.cast_impl
-    narrow = {"bf16": (torch.bfloat16, torch.uint16), "fp8e5": (torch.float8_e5m2, torch.uint8)}
-
-    def cast(self: Any, value: Any, to: Any) -> Any:
-        if kinds := narrow.get(str(value.dtype.scalar)):
-            value = Handle(torch.tensor(value.data).view(kinds[0]).float().numpy(), tl.float32)
-        if kinds := narrow.get(str(to.scalar)):
-            return Handle(torch.tensor(value.data).to(kinds[0]).view(kinds[1]).numpy(), to.scalar)
-        return plain_cast(self, value, to)
-
-    builder.create_fp_to_fp = lambda self, value, to, rounding: cast(self, value, to)
-    builder.cast_impl = cast
-    builder.get_bf16 = lambda self, value: cast(self, self.get_fp32(value), tl.bfloat16)
-
-    plain_atomic = builder.create_atomic_rmw
-
-    def atomic(self: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
-        # It reads a broadcast operand as if that were contiguous, and has no bfloat16.
-        pointers, values, mask = (Handle(h.data.copy(), h.dtype) for h in (pointers, values, mask))
-        if values.dtype.scalar != tl.bfloat16:
-            return plain_atomic(self, op, pointers, values, mask, *rest)
-        # Inductor's only atomic is an addition, whose result it never reads.
-        for at, value in zip(pointers.data[mask.data], cast(self, values, tl.float32).data[mask.data], strict=True):
-            cell = torch.frombuffer((ctypes.c_uint16 * 1).from_address(int(at)), dtype=torch.bfloat16)
-            cell += float(value)
-        return values
-
-    builder.create_atomic_rmw = atomic
-
-    # It combines the elements of a scan or a reduction one by one in Python, which can take minutes.
-    def scan(self: Any, tensors: Any) -> list[Any]:
-        def blocks(arrays: list[Any]) -> list[Any]:
-            return [self.to_tensor(array, tensor.dtype) for array, tensor in zip(arrays, tensors, strict=True)]
-
-        arrays = [tensor.handle.data for tensor in tensors]
-        position = np.indices(arrays[0].shape)[self.axis]
-        for distance in (2**level for level in range(int(position.max()).bit_length())):
-            both = self.combine_fn.fn(*blocks([np.roll(a, distance, self.axis) for a in arrays]), *blocks(arrays))
-            pairs = zip(both if isinstance(both, tuple) else [both], arrays, strict=True)
-            arrays = [np.where(position >= distance, new.handle.data, old) for new, old in pairs]
-        return blocks(arrays)
-
-    plain_reduce = interpreter.ReduceOps.generic_reduce
-
-    def reduce(self: Any, tensors: Any) -> list[Any]:
-        if self.axis is None:
-            return plain_reduce(self, tensors)
-        last = [-1] if self.keep_dims else -1
-        return [self.to_tensor(np.take(t.handle.data, last, self.axis), t.dtype) for t in scan(self, tensors)]
-
-    interpreter.ScanOps.generic_scan, interpreter.ReduceOps.generic_reduce = scan, reduce
-
-    # It would round every float argument to float32, where a GPU is passed what the kernel's signature says.
-    plain_run, plain_argument = CachingAutotuner.run, interpreter._implicit_cvt
-
-    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        types = dict(enumerate(self.triton_meta["signature"].values()))
-        typed = (np.float32(a) if isinstance(a, float) and types[i] != "fp64" else a for i, a in enumerate(args))
-        return plain_run(self, *typed, **kwargs)
-
-    def argument(value: Any) -> Any:
-        dtype = {float: tl.float64, np.float32: tl.float32}.get(type(value))
-        return plain_argument(value) if dtype is None else tl.tensor(Handle(np.array([value]), dtype), dtype)
-
-    CachingAutotuner.run, interpreter._implicit_cvt = run, argument
-
-    # Triton 3.6 makes loop bounds in a way that numpy 2.4 refuses.
-    plain_patch = interpreter._patch_lang_tensor
-
-    def patch_tensor(tensor: Any, scope: Any) -> None:
-        plain_patch(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    interpreter._patch_lang_tensor = patch_tensor
-
-
-interpret_triton_kernels()
+    emulate_gpu()
 # Set-up ends.
 
 
@@ -145,14 +23,18 @@ def model(x1):
 
 
 def run(model):
-    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64, device=device).requires_grad_()
     out = model(x1)
     return out
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -29,6 +29,7 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 try:
     actual = run(compiler(model))
@@ -39,4 +40,7 @@ except RuntimeError as error:
     sys.exit(0)
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not ((torch.allclose(actual, expected, rtol=1e-09, atol=0) or (actual - expected).abs().max() <= 3.55e-20)):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -30,9 +30,13 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="inductor")
 with torch._inductor.config.patch(fallback_random=True):
     actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

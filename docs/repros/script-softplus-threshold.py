@@ -26,4 +26,7 @@ for _ in range(4):
     actual = run(scripted)
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)
+if not torch._C._get_graph_executor_optimize():
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

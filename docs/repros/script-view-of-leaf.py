@@ -30,3 +30,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._C._get_graph_executor_optimize():
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

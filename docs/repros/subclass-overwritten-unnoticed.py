@@ -19,9 +19,9 @@ def model(x1):
 
 
 def run(model, overwrite=False):
-    x1 = two_tensor(torch.tensor([-3.0, -1.0], dtype=torch.float64)).requires_grad_()
+    x1 = two_tensor(torch.tensor([-0.091, 1.412], dtype=torch.float64)).requires_grad_()
     out = model(x1)
-    out_cotangent = two_tensor(torch.tensor([-2.0, 1.0], dtype=torch.float64))
+    out_cotangent = two_tensor(torch.tensor([-0.173, 1.734], dtype=torch.float64))
     if overwrite:
         x1.detach().add_(3)
     out.backward(out_cotangent)
@@ -29,6 +29,7 @@ def run(model, overwrite=False):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="aot_eager")
 try:
     actual = run(compiler(model), overwrite=True)
@@ -39,4 +40,7 @@ except RuntimeError as error:
     sys.exit(0)
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not torch.allclose(actual, expected, rtol=1e-09, atol=1e-09):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

@@ -24,9 +24,13 @@ def run(model):
 
 
 expected = run(model)
+torch._dynamo.config.suppress_errors = False
 compiler = torch.compile(backend="aot_eager")
 with torch._dynamo.compiled_autograd._enable(compiler):
     actual = run(compiler(model))
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
-sys.exit(0 if actual is not None and torch.allclose(actual, expected, rtol=1e-09, atol=1e-09) else 1)
+if not (actual is not None and torch.allclose(actual, expected, rtol=0, atol=0)):
+    sys.exit(1)
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")

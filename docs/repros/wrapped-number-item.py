@@ -9,34 +9,28 @@ import torch
 
 # Set-up begins.
 from typing import Any
+import contextlib
+from types import SimpleNamespace
 
 
 def interpret_triton_kernels() -> None:
     """Run Inductor's Triton kernels in Triton's interpreter. Call it before Triton is imported."""
     import ctypes
+    import dataclasses
     import os
-    from types import SimpleNamespace
 
     os.environ["TRITON_INTERPRET"] = "1"
     import numpy as np
     import torch
     import torch._inductor.config
-    import triton
     import triton.language as tl
     from torch._inductor.runtime.triton_helpers import libdevice
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-    from triton.backends.compiler import GPUTarget
+    from torch.utils._python_dispatch import _disable_current_modes
     from triton.runtime import interpreter
 
     torch._inductor.config.cpu_backend = "triton"
     torch._inductor.config.compile_threads = 1
-    no_gpu: Any = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device=None: 0,
-        get_active_torch_device=lambda: torch.device("cpu"),
-    )
-    triton.runtime.driver.set_active(no_gpu)
     Handle, builder = interpreter.TensorHandle, interpreter.InterpreterBuilder
 
     # The interpreter has no libdevice.
@@ -54,8 +48,13 @@ def interpret_triton_kernels() -> None:
     names += "hypot isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc"
     functions = {name: getattr(torch, name) for name in names.split()}
     functions.update(nearbyint=torch.round, mul_rn=torch.mul, div_rn=torch.div, fma=lambda a, b, c: a * b + c)
+    functions.update(rcp_rn=torch.reciprocal, fast_tanhf=torch.tanh, erfcx=torch.special.erfcx)
     for name, function in functions.items():
         setattr(libdevice, name, through_torch(function))
+
+    # Nor can it run PTX. These are the instructions that Inductor writes inline.
+    instructions = {"fma.rn.f32": lambda a, b, c: a.double() * b + c, "rcp.approx.ftz.f32": torch.reciprocal}
+    tl.inline_asm_elementwise = lambda asm, _, args, **__: through_torch(instructions[asm.split()[0]])(*args)
 
     # It holds narrow floats as bits, which it truncates to, and converts them to few other types.
     plain_cast = builder.cast_impl
@@ -116,13 +115,23 @@ def interpret_triton_kernels() -> None:
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         types = dict(enumerate(self.triton_meta["signature"].values()))
         typed = (np.float32(a) if isinstance(a, float) and types[i] != "fp64" else a for i, a in enumerate(args))
-        return plain_run(self, *typed, **kwargs)
+        # It copies its arguments with torch's ops, where no dispatch mode sees a launch on a GPU.
+        with _disable_current_modes():
+            return plain_run(self, *typed, **kwargs)
 
     def argument(value: Any) -> Any:
         dtype = {float: tl.float64, np.float32: tl.float32}.get(type(value))
         return plain_argument(value) if dtype is None else tl.tensor(Handle(np.array([value]), dtype), dtype)
 
     CachingAutotuner.run, interpreter._implicit_cvt = run, argument
+
+    # It skips Inductor's checks of computed indices, which a GPU runs.
+    def check(self: Any, condition: Any, message: str) -> None:
+        if not condition.data.all():
+            raise RuntimeError(f"device-side assert triggered: {message}")
+
+    one = interpreter.interpreter_builder
+    one.options, builder.create_assert = dataclasses.replace(one.options, debug=True, sanitize_overflow=False), check
 
     # Triton 3.6 makes loop bounds in a way that numpy 2.4 refuses.
     plain_patch = interpreter._patch_lang_tensor
@@ -134,7 +143,27 @@ def interpret_triton_kernels() -> None:
     interpreter._patch_lang_tensor = patch_tensor
 
 
+def use_absent_gpu() -> None:
+    """Triton's driver, and the calls with which a wrapper selects its device and stream, need no GPU from here on."""
+    import torch
+    import triton
+    from torch._inductor.runtime import triton_helpers
+    from triton.backends.compiler import GPUTarget
+
+    driver: Any = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device=None: 0,
+        get_active_torch_device=lambda: torch.device("cpu"),
+    )
+    triton.runtime.driver.set_active(driver)
+    triton_helpers.set_driver_to_gpu = lambda: None
+    torch._C.__dict__["_cuda_getCurrentRawStream"] = lambda device: 0
+    torch.cuda.__dict__.update(_DeviceGuard=contextlib.nullcontext, set_device=lambda device: None)
+
+
 interpret_triton_kernels()
+use_absent_gpu()
 # Set-up ends.
 
 
@@ -152,6 +181,7 @@ def run(model):
 run(model)
 print("expected: no error, as in eager")
 try:
+    torch._dynamo.config.suppress_errors = False
     compiler = torch.compile(backend="inductor")
     with torch._dynamo.compiled_autograd._enable(compiler):
         run(model)
@@ -161,3 +191,5 @@ except Exception as error:
     print(f"actual:   {type(error).__name__}: {error}")
     sys.exit(1)
 print("actual:   no error")
+if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+    raise RuntimeError("nothing was compiled, so the bug may still be there")
