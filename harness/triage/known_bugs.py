@@ -44,6 +44,8 @@ class KnownBugs:
         self._runners, self._tops, self._lacking = runners, tops, lacking
         self.entries = {entry.name: entry for entry in entries}
         self._shown: dict[str, list[Shown]] = {}
+        # By the stored form of a reproducer that has none of its own.
+        self.signatures: dict[str, str] = {}
         # By an entry's name, for those that this worker or another has tried.
         self.standings: dict[str, Standing] = {}
 

@@ -10,17 +10,18 @@ from ...oracles.judge.verdict import Mismatch, Symptom
 from ...strategies.ir.program import Program
 from ..minimize.pattern_removal import without_any
 from ..minimize.pieces import holds, likeness, pattern_of_minimal, piece_like
-from ..minimize.reducer import Reducer
 from ..run.checker import Case
 from ..run.failures import is_specific
 from .bisect import is_gone_without
 from .bug import Bug
 from .evidence import are_alike, is_gone, is_within, largest_error
+from .investigation import Result
 from .known import Entry, Reproducer
 from .known_bugs import KnownBugs, Shown
 from .runner import Runner
+from .shrinking import Shrinker
 
-_SECONDS_TO_REDUCE_A_REPRODUCER = 60
+_SECONDS_TO_SHRINK_A_REPRODUCER = 60
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Uncured:
             bug, error = _bug(entry, shown), self._error(case, symptom)
             if bug.culprit and are_alike(error, shown.error) and self._needs(case, symptom, bug.culprit):
                 return bug
-            if not is_within(error, shown.error) or not self._piece_fails(case.program, shown.case.program, shown):
+            if not is_within(error, shown.error) or not self._piece_fails(case.program, shown):
                 continue
             rest = without_any(case.program, bug.patterns)
             if rest and is_gone(self.runner.check(Case(rest, case.config), with_jax=symptom.in_eager), mismatch):
@@ -58,8 +59,9 @@ class Uncured:
         for entry, shown in self._shown(self._at_stage(case, found.symptom)):
             if not is_within(error := self._error(case, found.symptom), shown.error):
                 continue
-            same = shown.reproducer.signature == found.signature and are_alike(error, shown.error)
-            if same or self._piece_fails(case.program, self._minimal(shown, case.program), shown):
+            if self._piece_fails(case.program, shown) or (
+                are_alike(error, shown.error) and self._signature(shown, case.program) == found.signature
+            ):
                 return replace(_bug(entry, shown), patterns=found.patterns)
         return None
 
@@ -96,22 +98,24 @@ class Uncured:
     def _error(self, case: Case, symptom: Symptom) -> float:
         return largest_error(self.runner.check(case, with_jax=symptom.in_eager), symptom)
 
-    def _piece_fails(self, program: Program, stored: Program, shown: Shown) -> bool:
-        if (piece := piece_like(stored, program)) is None:
+    def _piece_fails(self, program: Program, shown: Shown) -> bool:
+        if (piece := piece_like(shown.case.program, program)) is None:
             return False
         alone, symptom = Case(piece, shown.case.config), shown.mismatch.symptom
         return bool(self.runner.shows(alone, symptom)) and are_alike(self._error(alone, symptom), shown.error)
 
-    def _minimal(self, shown: Shown, found: Program) -> Program:
-        """An entry that was written by hand may hold more than its bug needs."""
-        program, config = shown.case
-        if shown.reproducer.errors or shown.reproducer.signature or holds(found, program) or not holds(program, found):
-            return program
-
-        def fails(smaller: Program) -> bool:
-            return bool(self.runner.shows(Case(smaller, config), shown.mismatch.symptom))
-
-        return Reducer(fails, time.monotonic() + _SECONDS_TO_REDUCE_A_REPRODUCER).reduce(program)
+    def _signature(self, shown: Shown, found: Program) -> str | None:
+        """That of a finding of the entry's bug, which leaves out what its program holds only by chance."""
+        stored, signatures = shown.case.program, self.known.signatures
+        # To work it out costs a shrink.
+        if shown.reproducer.signature or max(likeness(stored, found), likeness(found, stored)) < 0.5:
+            return shown.reproducer.signature
+        if (key := shown.reproducer.stored_program) not in signatures:
+            shrinker = Shrinker(self.runner, [], time.monotonic() + _SECONDS_TO_SHRINK_A_REPRODUCER)
+            signatures[key] = Result(
+                shrinker.shrink(shown.case, shown.mismatch.symptom), "known", shown.mismatch
+            ).bug.signature
+        return signatures[key]
 
 
 def _staged(entry: Entry, reproducer: Reproducer) -> Bug:

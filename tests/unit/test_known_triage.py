@@ -3,6 +3,7 @@
 import pytest
 from builders import call, program
 from fake_runner import MISFIT, TOP, WRONG_OUTPUT, Fault, case, error, explain, minimal, ops_of, recognize, runners
+from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import BackendConfig
@@ -12,6 +13,7 @@ from gradsift.harness.triage.known_bugs import KnownBugs
 from gradsift.harness.triage.minimizing import Masked
 from gradsift.harness.triage.triage import Rerun, Unexplained
 from gradsift.oracles.judge.verdict import Symptom
+from gradsift.strategies.ir.program import Settings
 
 IN_EAGER = Symptom("gradient", in_eager=True)
 BOTH_SORTS = pytest.mark.parametrize("symptom", [WRONG_OUTPUT, error("no")], ids=["silent", "error"])
@@ -204,6 +206,12 @@ def test_an_error_that_only_the_autograd_engine_passes_on_is_not_known_by_its_si
 
 def test_an_entry_written_by_hand_covers_its_bug_though_its_program_is_not_minimal():
     assert outline(explain([Fault("erf")], case("erf", "cos"), entries=[entry("tanh erf")])) == ["tanh erf"]
+
+
+def test_an_entry_covers_its_bug_without_what_its_program_holds_by_chance():
+    by_chance = case("erf", settings=Settings(dynamic=True)).program.to_json()
+    known = replace(entry("erf", errors={"output": 0.5}), stored_program=by_chance)
+    assert outline(explain([Fault("erf")], case("erf", "cos"), entries=[known])) == ["erf"]
 
 
 def test_an_entry_without_a_detail_takes_any():
