@@ -83,7 +83,11 @@ class Uncured:
 
     def _at_stage(self, case: Case, symptom: Symptom) -> list[tuple[Entry, Reproducer]]:
         config = case.config
-        return [pair for pair in self._candidates(case, symptom) if _staged(*pair).may_surface_at(config)]
+        pairs = [pair for pair in self._candidates(case, symptom) if _staged(*pair).may_surface_at(config)]
+        if not (symptom.in_eager or symptom.detail) and self.runner.check(case, with_jax=False).jax_abstained:
+            # Without JAX, a mistake of eager's that compiled code does not share looks like compiled code's.
+            pairs += self._candidates(case, replace(symptom, in_eager=True))
+        return pairs
 
     def _shown(self, candidates: list[tuple[Entry, Reproducer]]) -> Iterator[tuple[Entry, Shown]]:
         for entry, reproducer in candidates:

@@ -81,6 +81,9 @@ def poison(message="CUDA error: an illegal memory access was encountered"):
 def takes_erf(model):
     return hasattr(model, "__code__") and "erf" in model.__code__.co_names
 
+def is_long(model):
+    return hasattr(model, "__code__") and len(model.__code__.co_names) > 2
+
 def compile_badly_if(condition, plain=torch.compile, **how):
     def compiler(**options):
         return lambda model: lambda *args: poison(**how) if condition(model) else plain(model, **options)(*args)
@@ -91,7 +94,8 @@ def compile_badly_if(condition, plain=torch.compile, **how):
 
 def test_a_run_goes_on_after_a_sticky_error_that_shows_once(gradsift, tmp_path):
     (tmp_path / "once.py").write_text(
-        STICKY + "compile_badly_if(lambda _: os.path.exists('mark') and not os.remove('mark'))"
+        # The program that proves the pipeline comes first, and names only two ops.
+        STICKY + "compile_badly_if(lambda m: is_long(m) and os.path.exists('mark') and not os.remove('mark'))"
     )
     (tmp_path / "mark").touch()
     options = ["--pipeline=aot", "--device=cpu", "--known=none", "--seed=0", "--workers=1", "--max-examples=3", *PLAIN]
@@ -228,7 +232,7 @@ def test_noise_leaves_cudnns_running_statistics_to_be_updated():
 
 def test_loading_libraries_is_not_growth_and_allocating_is(launcher, tmp_path):
     (tmp_path / "library").write_bytes(b"x" * 2**28)
-    job = {"preludes": [], "trials": [], "compile": None, "graphs": False}
+    job = {"preludes": [], "trials": [], "compile": None, "graphs": False, "cures": {}}
     load = (
         f"import mmap, sys\nfile = open({str(tmp_path / 'library')!r}, 'r+b')\nsys.kept = mmap.mmap(file.fileno(), 0)\n"
     )
