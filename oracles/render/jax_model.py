@@ -1,10 +1,10 @@
 """A program's meaning in JAX, as source. It takes from PyTorch only shapes, and which values share memory.
 
 Each name holds its tensor's current value. A write rebinds the autograd base that it goes through, and then every
-alias.
+alias. A hook belongs to the version of its tensor at the time it is set, and is written where that version begins.
 """
 
-import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -58,10 +58,15 @@ def abstention(program: Program) -> str | None:
 
 
 def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> JaxScript:
-    writer = JaxWriter(program, facts)
     inputs = [spec.name for spec in program.inputs if spec.role != "buffer"]
+    hooked = frozenset(facts.identity(call.args[0]) for call in calls(program.steps) if _is_tensor_hook(call))
+    writer = JaxWriter(program, facts, hooked)
+    if hooked:
+        # A hook is written earlier than it is set, so a first pass finds the version that each belongs to.
+        writer.model(inputs)
+        writer = JaxWriter(program, facts, hooked, writer.hooks_met)
     written = [name for name in inputs if facts.values[name].written]
-    body = [*writer.hooks_on(inputs), *writer.lines(program.steps)]
+    body = writer.model(inputs)
     caller = Caller(program, facts, _cotangents(program, facts, datum))
     results = [*caller.outputs, *written]
     call = [f"({', '.join(results)},), backward = jax.vjp(model, {', '.join(inputs)})"]
@@ -98,7 +103,9 @@ def _backward(caller: Caller, inputs: list[str], results: list[str]) -> list[str
     lines = [f"{x}_grad = jnp.{caller.initial_grad or 'zeros'}_like({x})" for x in inputs]
     for given in cotangents:
         lines.append(f"{tupled(grads)} = map(jnp.add, [{', '.join(grads)}], backward(({given},)))")
-        lines += [f"{hook.args[0]}_grad = {_spelled(hook, f'{hook.args[0]}_grad')}" for hook in hooks]
+        for hook in hooks:
+            grad = f"{caller.facts.identity(hook.args[0])}_grad"
+            lines.append(f"{grad} = {_spelled(hook, grad)}")
     return lines
 
 
@@ -108,6 +115,12 @@ class JaxWriter:
 
     program: Program
     facts: Facts
+    # The tensors that get a hook at some time.
+    hooked: frozenset[str] = frozenset()
+    # By a tensor and its version, the hooks to write, and those that the lines so far have set.
+    hooks: dict[tuple[str, int], list[Call]] = field(default_factory=dict)
+    hooks_met: dict[tuple[str, int], list[Call]] = field(default_factory=dict)
+    versions: Counter[str] = field(default_factory=Counter)
     # The calls, in this function and in order, whose result shares memory with their operand.
     views: dict[str, Call] = field(default_factory=dict)
     no_grad: bool = False
@@ -118,6 +131,9 @@ class JaxWriter:
     @property
     def buffers(self) -> list[str]:
         return [spec.name for spec in self.program.inputs if spec.role == "buffer"]
+
+    def model(self, inputs: list[str]) -> list[str]:
+        return [*self.hooks_on(inputs), *self.lines(self.program.steps)]
 
     def lines(self, steps: Iterable[Step]) -> list[str]:
         return [line for step in steps for line in step.jax(self)]
@@ -130,30 +146,39 @@ class JaxWriter:
         return replace(self, no_grad=self.no_grad or not allows_gradients(block.kind)).lines(block.steps)
 
     def call(self, call: Call) -> list[str]:
-        kind, text = OPS[call.op].kind, _spelled(call)
-        if kind == "write":
+        op, text = OPS[call.op], _spelled(call)
+        if op.kind == "write":
             return self._write(call.args[0], self._revalued(call.args[0], text) if self.no_grad else text)
+        if _is_tensor_hook(call):
+            name = self.facts.identity(call.args[0])
+            self.hooks_met.setdefault((name, self.versions[name]), []).append(call)
         if call.out is None:
-            # A hook is written where its tensor is defined, and a mark means nothing.
-            return [text] if kind in ("log", "tally") else []
+            return [text] if op.kind in ("log", "tally") else []
         if self.no_grad and call.out not in self.facts.same_object:
             text = f"jax.lax.stop_gradient({text})"
         if self.facts.values[call.out].parent:
             self.views[call.out] = call
-        return [f"{call.out} = {text}", *self.hooks_on([call.out])]
-
-    def hooks_on(self, names: Collection[str]) -> list[str]:
-        """A hook sees every use of its tensor, however late it is set. The first one set runs first."""
-        lines = []
-        for hook in reversed(self._hooks):
-            if (name := hook.args[0]) in names:
-                self.helpers.append(_HOOKED)
-                lines.append(f"{name} = hooked({name}, lambda g: {_spelled(hook, 'g')})")
+        lines = [f"{call.out} = {text}", *self.hooks_on([call.out])]
+        if op.consumes and not op.stops_gradient and self.hooked:
+            # It counts as a write, after which every other view of the memory has a new history.
+            lines += self._renewed(self._path(call.out)[0].args[0], call.out)
         return lines
 
-    @functools.cached_property
-    def _hooks(self) -> list[Call]:
-        return [c for c in calls(self.program.steps) if OPS[c.op].kind == "hook" and not OPS[c.op].after_accumulation]
+    def hooks_on(self, names: Collection[str]) -> list[str]:
+        """Each begins a version. A hook sees every use of that, however late it is set. The first runs first."""
+        self.versions.update(names)
+        lines = []
+        for name in (name for name in names if name in self.hooked):
+            value = self.facts.values[name]
+            if value.is_view and value.written and not value.parent and name not in self.views:
+                lines.append(f"{name}_base = {name}")
+                self.views[name] = Call("alias", (f"{name}_base",), name)
+            for hook in reversed(self.hooks.get((name, self.versions[name]), [])):
+                self.helpers.append(_HOOKED)
+                lines.append(f"{name} = hooked({name}, lambda g: {_spelled(hook, 'g')})")
+            others = [other for other in self.versions if other != name and self.facts.identity(other) == name]
+            lines += [f"{other} = {name}" for other in others]
+        return lines
 
     def _revalued(self, name: str, value: str) -> str:
         self.helpers.append(_REVALUE)
@@ -167,25 +192,50 @@ class JaxWriter:
         if not chain:
             return value
         self.helpers.append(_WRITE)
-        view = "v"
-        for link in chain:
-            view = view if OPS[link.op].stops_gradient else _spelled(link, view)
-        return f"write({start}, lambda v: {view}, {value})"
+        return f"write({start}, lambda v: {_viewed('v', chain)}, {value})"
+
+    def _starts_base(self, view: Call) -> bool:
+        """`detach` starts a new autograd base on the same memory, and a base that changes shape stays one."""
+        op = OPS[view.op]
+        return op.stops_gradient or (op.consumes and not self.facts.values[view.out or ""].is_view)
 
     def _write(self, target: str, value: str) -> list[str]:
         chain = self._path(target)
         owner = chain[0].args[0] if chain else target
-        # `detach` starts a new autograd base on the same memory.
-        cut = max((i + 1 for i, link in enumerate(chain) if OPS[link.op].stops_gradient), default=0)
+        cut = max((i + 1 for i, link in enumerate(chain) if self._starts_base(link)), default=0)
         base = chain[cut].args[0] if cut < len(chain) else target
-        lines = [f"{base} = {self._written(base, chain[cut:], value)}"]
+        # The gradient of a write goes straight to the base, past the hooks of the views between.
+        passed_by = any(link.out in self.hooked for link in chain[cut:])
+        lines = [f"{target} = {_viewed(base, chain[cut:])}"] if passed_by else []
+        lines.append(f"{base} = {self._written(base, chain[cut:], value)}")
+        if not self.no_grad:
+            lines += self.hooks_on([base])
         if cut:
             lines.append(f"{owner} = {self._revalued(owner, self._written(owner, chain[:cut], base))}")
+        return [*lines, *self._renewed(owner, base)]
+
+    def _renewed(self, owner: str, written: str) -> list[str]:
+        """After a write, each view's history leads straight to its base, so its hooks come after all are rebound."""
+        lines, views = [], []
         for name, view in self.views.items():
-            if name != base and self._path(name)[0].args[0] == owner:
-                detached = OPS[view.op].stops_gradient
-                lines.append(f"{name} = {self._revalued(name, view.args[0]) if detached else _spelled(view)}")
-        return lines
+            if name == written or self._path(name)[0].args[0] != owner:
+                continue
+            if self._starts_base(view):
+                lines.append(f"{name} = {self._revalued(name, _viewed(view.args[0], [view]))}")
+            else:
+                lines.append(f"{name} = {_spelled(view)}")
+                views.append(name)
+        return [*lines, *self.hooks_on(views)]
+
+
+def _is_tensor_hook(call: Call) -> bool:
+    return OPS[call.op].kind == "hook" and not OPS[call.op].after_accumulation
+
+
+def _viewed(start: str, chain: list[Call]) -> str:
+    for link in chain:
+        start = start if OPS[link.op].stops_gradient else _spelled(link, start)
+    return start
 
 
 def _spelled(call: Call, operand: str | None = None) -> str:

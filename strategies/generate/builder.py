@@ -83,6 +83,14 @@ class Builder:
             return []
         return self.apply(self.choices.preferring(favoured, 60, ops), among)
 
+    def write(self, among: Sequence[str]) -> list[Step]:
+        """Other families have writes too, such as a Function that marks its argument dirty."""
+        ops = [op for family in self.swarm.focused(FAMILIES) if family != "write" for op in FAMILIES[family]]
+        ops = [op for op in ops if op.kind == "write" and self.can_use(op) and self.fitting(op, among)]
+        if ops and self.choices.chance(50):
+            return self.apply(self.choices.one_of(ops), among)
+        return self.call("write", among)
+
     def apply(self, op: Op, among: Sequence[str]) -> list[Step]:
         if op.kind == "write" or op.consumes:
             inputs = [self.tracer.values[spec.name].memory for spec in self.pool.inputs]

@@ -22,6 +22,8 @@ class ValueFacts:
     written: bool
     # A view taken under no_grad says that it requires a gradient, but has no history.
     has_history: bool
+    # To autograd. Without a parent, its base is something that the caller or an op made and did not name.
+    is_view: bool
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,7 @@ class Facts:
         """`name`, the value it is an alias of, and so on to the one that owns the memory."""
         parent = self.values[name].parent
         return [name, *self.lineage(parent)] if parent else [name]
+
+    def identity(self, name: str) -> str:
+        """The one name that stands for all the names of a tensor."""
+        return self.identity(self.same_object[name]) if name in self.same_object else name

@@ -46,6 +46,7 @@ class Flow:
         self.skipped: set[str] = set()
         self._hooks: list[Call] = []
         self._served: set[int] = set()
+        self._watched: list[tuple[torch.Tensor, object]] = []
         self._may_skip = False
 
     def apply(self, step: Function, results: list[torch.Tensor], args: list[torch.Tensor]) -> Sequence[torch.Tensor]:
@@ -58,7 +59,12 @@ class Flow:
     def watch(self, hook: Call, tensor: torch.Tensor) -> None:
         served = self._served
         self._hooks.append(hook)
+        self._watched.append((tensor, tensor.grad_fn))
         tensor.register_hook(lambda grad: None if grad is None else served.add(id(hook)))
+
+    def watches_older(self, tensor: torch.Tensor) -> bool:
+        """Whether it was given a hook before a write renewed its history."""
+        return any(watched is tensor and node is not tensor.grad_fn for watched, node in self._watched)
 
     def run(self, roots: Sequence[torch.Tensor]) -> bool:
         """Whether a gradient other than zero reaches a leaf."""

@@ -80,10 +80,18 @@ class Tracer:
             taken |= any(value.tensor is self.values[other].base for other in self.visible)
             return "no_grad" not in self.inside and self.writable(name) and not taken
         if op.kind == "hook":
-            # JAX puts a hook where its value is defined, which is right only for one name and one version.
-            alone = self._names_of(value.tensor) == [name]
-            return alone and value.hookable and value.has_history and not value.memory.written
+            return self._can_hook(name)
         return op.kind != "write" or self.writable(name)
+
+    def _can_hook(self, name: str) -> bool:
+        value = self.values[name]
+        if "before" in self.inside and value.memory.written:
+            # Generation adds the caller's hooks last. Only here is the first version sure to get a gradient too.
+            return self.roles.get(name) == "activation" and value.base is None
+        if not value.has_history or not all(self.values[other].hookable for other in self._names_of(value.tensor)):
+            return False
+        # A view renews its history lazily, so a further hook joins the old or the new as `grad_fn` was read or not.
+        return value.base is None or not self.flow.watches_older(value.tensor)
 
     def call(self, call: Call) -> None:
         op = OPS.get(call.op)
@@ -114,7 +122,6 @@ class Tracer:
             operands[1].memory.written = True
         elif op.kind == "hook":
             self.flow.watch(call, operands[0].tensor)
-            operands[0].memory.frozen = True
         for name in statistics:
             self.buffers[name].use(True, self.inside, _MODULES)
             self.values[name].memory.written = True
@@ -236,7 +243,9 @@ class Tracer:
             if idle := self.flow.idle_hooks(together):
                 raise InvalidProgram(f"no gradient reaches the hook on {idle[0].args[0]}")
         values = {
-            name: ValueFacts(v.shape, v.dtype, v.tensor.requires_grad, v.parent, v.memory.written, v.has_history)
+            name: ValueFacts(
+                v.shape, v.dtype, v.tensor.requires_grad, v.parent, v.memory.written, v.has_history, v.base is not None
+            )
             for name, v in self.values.items()
         }
         differentiated, skipped = frozenset(self.flow.function_nodes), frozenset(self.flow.skipped)

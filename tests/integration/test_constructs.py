@@ -74,7 +74,6 @@ PASSED_ON = function([], "x1", "t1", [], {"x1": "g1"})
     ("undefined", "cause"),
     [
         (program(*TWO_USES, call("hook_scale t3", value=3), outputs="t2", inputs=("x1", "x2")), "reaches the hook"),
-        (program(call("t1 = neg x1"), call("zero_ t1"), call("retain_grad t1"), outputs="t1"), "cannot be used"),
         (program(call("t1 = neg x1"), call("t2 = squeeze_ t1"), outputs="t1 t2"), "t1 is not a tensor"),
         (program(call("t1 = neg x1"), call("t2 = alias t1"), call("t3 = detach_ t1"), outputs="t2"), "cannot be used"),
         (program(call("hook_scale x1"), outputs="x1"), "wrong operands or options"),

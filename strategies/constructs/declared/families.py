@@ -35,7 +35,8 @@ def _write(builder: Builder) -> list[Step]:
     if targets and choices.chance(60):
         views = builder.call("view", targets)
         targets = defined(views) or targets
-    steps += [*views, *builder.call("write", targets)]
+    hooks = builder.call("hook", targets) if "hook" in swarm.focus and choices.chance(40) else []
+    steps += [*views, *hooks, *builder.write(targets)]
     if views and choices.chance(70):
         # Carry on from the base, which shows whether the write reached it.
         builder.consume(targets, arguments(views[0])[:1])
@@ -92,6 +93,7 @@ CONSTRUCTS = [
         "Tensor and post-accumulate hooks that change or only watch a gradient, and `retain_grad`",
         rate=11,
         weight=1,
+        companions=["write"],
         not_on_pipelines=_NOT_SCRIPTED,
     ),
     Construct("module_hook", "A module's forward and backward hooks", rate=3, weight=1, not_on_pipelines=_NOT_SCRIPTED),
@@ -100,6 +102,7 @@ CONSTRUCTS = [
         "`torch.library` ops, a `mark_dirty` Function, and a Triton kernel in both passes",
         rate=7,
         weight=1,
+        companions=["input_write"],
         not_on_pipelines=_NOT_SCRIPTED,
     ),
     Construct("graph_break", "`torch._dynamo.graph_break()`", rate=7, weight=1, not_on_pipelines=_NOT_SCRIPTED),
