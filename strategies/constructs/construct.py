@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from ..ir.edits import with_actions, with_flags
 from ..ir.facts import Facts
 from ..ir.program import Input, Program
-from ..ir.steps import STORED_NAMES, Step, calls, walk
+from ..ir.steps import STORED_NAMES, Block, Call, Option, Shape, Step, calls, walk
 from ..ops import FAMILY_OF
 
 if TYPE_CHECKING:
@@ -60,6 +60,28 @@ def requiring(name: str) -> Callable[[Program, Facts, set[str]], Iterable[str]]:
     return lambda _, __, found: () if name in found else [f"a setting or an action has no meaning without {name}"]
 
 
+@dataclass(frozen=True)
+class Body:
+    """The steps that the sweep puts in a region. There may be none."""
+
+    steps: tuple[Step, ...]
+    # The first value that they read, and the last that they make or else that operand.
+    operand: str
+    result: str
+    shapes: dict[str, Shape]
+
+    def name_like(self, other: str | None, prefix: str = "t") -> str:
+        """A new name for a value of the other's shape, or for a number."""
+        name = f"{prefix}{len(self.shapes) + 1}"
+        self.shapes[name] = self.shapes[other] if other else ()
+        return name
+
+    def call(self, op: str, *args: str, **options: Option) -> tuple[Call, str]:
+        """A step whose result has the shape of its first operand, and the name of that result."""
+        out = self.name_like(args[0])
+        return Call(op, args, out, options), out
+
+
 @dataclass(eq=False)
 class Construct:
     name: str
@@ -92,6 +114,12 @@ class Construct:
     remove: Callable[[Program], Program] | None = None
     # Whether a program holds it, unless a step's `constructs` says so.
     present: Callable[[Program, Facts], object] | None = None
+
+    # Its place in the sweep, unless it has an `add` or is a family of ops.
+    # The program with it in each place that it can take, always in the same order. They need not be valid.
+    departures: Callable[[Program], Iterable[Program]] | None = None
+    # Or the families of ops that the caller runs, each `before` the call or `after` it.
+    callers_ops: Sequence[tuple[str, str]] = ()
 
     # Where it is valid.
     # By the reason, what no program holds with it. One of the two declares the pair.
@@ -129,6 +157,8 @@ class Region(Construct):
 
     # The names of its bodies, unless it has one of its own name.
     bodies: Names = ()
+    # For the sweep, the ways to put steps in it. Each gives None for steps that it does not take.
+    forms: Sequence[Callable[[Body], Step | None]] = ()
     not_on_pipelines: Names = ("torchscript",)
 
 
@@ -142,6 +172,7 @@ class With(Region):
     def __post_init__(self) -> None:
         super().__post_init__()
         STORED_NAMES["kind"].add(self.name)
+        self.forms = [lambda body: Block(self.name, body.steps) if body.steps else None]
 
 
 @dataclass(eq=False, kw_only=True)

@@ -67,6 +67,11 @@ def add_input(program: Program, name: str, shape: Shape, role: Role, dtype: DTyp
     return replace(program, inputs=(*program.inputs, spec))
 
 
+def with_input(program: Program, spec: Input) -> Program:
+    """In the place of the input of that name."""
+    return replace(program, inputs=tuple(spec if old.name == spec.name else old for old in program.inputs))
+
+
 def with_schedule(program: Program, **fields: object) -> Program:
     return replace(program, schedule=replace(program.schedule, **fields))
 

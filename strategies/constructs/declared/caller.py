@@ -93,6 +93,7 @@ CONSTRUCTS = [
         rate=7,
         needs=["write"],
         after_outputs=_add_write,
+        callers_ops=[("after", "write")],
         present=lambda program, _: _does(program, "write", "after"),
         may_refuse=[_MODIFIED],
     ),
@@ -102,6 +103,7 @@ CONSTRUCTS = [
         rate=9,
         needs=["hook"],
         after_outputs=_add_hooks,
+        callers_ops=[("before", "hook"), ("after", "hook")],
         present=lambda program, _: _does(program, "hook", "before", "after"),
     ),
     Construct(
@@ -111,6 +113,7 @@ CONSTRUCTS = [
         rate=6,
         after_body=_add_second_head,
         add=_with_unused_output,
+        departures=lambda program: [with_schedule(program, unused=(name,)) for name in dict.fromkeys(program.outputs)],
         remove=lambda program: with_schedule(program, unused=()),
         present=lambda program, _: program.schedule.unused,
         rules=_unused_output_rules,
@@ -122,6 +125,7 @@ CONSTRUCTS = [
         rate=4,
         companions=["matmul"],
         add=_with_overwrite,
+        departures=lambda program: [with_schedule(program, overwritten=spec.name) for spec in program.inputs],
         remove=lambda program: with_schedule(program, overwritten=None),
         present=lambda program, _: program.schedule.overwritten,
         conflicts={

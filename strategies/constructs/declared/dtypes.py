@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ...ir.program import DType, dtypes
 from ..construct import Construct
 
@@ -20,6 +22,7 @@ class FloatType(Construct):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.present = lambda program, _: self.name in dtypes(program)
+        self.departures = lambda program: [replace(program, dtype=self.name)]
 
 
 # The plainest comes first.

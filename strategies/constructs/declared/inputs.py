@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...ir.program import SMALL, Input, caller_steps
-from ...ir.steps import defined
+from ...ir.edits import with_input
+from ...ir.program import SMALL, Input, Program, caller_steps
+from ...ir.steps import Shape, defined
 from ...ops.op import resized
 from ..construct import Construct, Subclass
 from .families import BASIC
@@ -30,6 +31,13 @@ class Layout(Construct):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.present = lambda program, _: any(self in layouts(spec) for spec in program.inputs)
+        self.departures = lambda program: [with_input(program, self._given(spec)) for spec in program.inputs]
+
+    def _given(self, spec: Input) -> Input:
+        if not spec.is_operand:
+            return spec
+        spec = replace(spec, shape=(*[2] * (self.ranks.start - len(spec.shape)), *spec.shape))
+        return replace(spec, transposed=True) if self.name == "transposed" else replace(spec, layout=self.name)
 
 
 LAYOUTS = [
@@ -92,6 +100,12 @@ def _add_empty_input(builder: Builder) -> None:
     builder.steps += builder.call("pointwise", pool.unread[-1:])
 
 
+def _reshaped(program: Program, shape: Shape) -> list[Program]:
+    """Every input of the first one's shape has this instead."""
+    old = program.inputs[0].shape
+    return [replace(program, inputs=tuple(replace(x, shape=shape) if x.shape == old else x for x in program.inputs))]
+
+
 CONSTRUCTS = [
     *LAYOUTS,
     Construct(
@@ -102,6 +116,7 @@ CONSTRUCTS = [
         companions=["input_write", "view"],
         first_input=lambda _, spec: replace(spec, shape=spec.shape or (2,)),
         before_body=_add_aliases,
+        callers_ops=[("before", "view")],
         present=lambda program, _: defined(caller_steps(program, "before")),
     ),
     Construct(
@@ -111,6 +126,7 @@ CONSTRUCTS = [
         rate=2,
         companions=["reduction", "norm"],
         first_input=lambda builder, spec: replace(spec, shape=builder.choices.one_of(_LARGE_SHAPES)),
+        departures=lambda program: _reshaped(program, (3, 1100)),
         present=lambda program, _: any(spec.size > SMALL for spec in program.inputs),
         conflicts={
             "the order of a long sum matters too much in fewer bits": ["float32", "bfloat16", "float16"],
@@ -125,6 +141,7 @@ CONSTRUCTS = [
         rate=3,
         companions=["indexing", "matmul"],
         before_body=_add_empty_input,
+        departures=lambda program: _reshaped(program, (0, 3)),
         present=lambda program, _: any(not spec.size for spec in program.inputs),
         group=Subclass.group,
         only_families=[*BASIC, "matmul", "indexing", "effect", "metadata", "nonlinearity", "special", "product"],

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from ....ir.edits import swap, with_actions
 from ....ir.facts import Facts, InvalidProgram
 from ....ir.program import Program, model_steps
@@ -153,6 +155,11 @@ def without_checkpoints(program: Program) -> Program | None:
     return plain if plain != program else None
 
 
+def _each_with(program: Program, **fields: object) -> list[Program]:
+    checkpoints = (step for step, _ in walk(program.steps) if isinstance(step, Checkpoint))
+    return [swap(program, step, replace(step, **fields)) for step in checkpoints]
+
+
 CONSTRUCTS = [
     Region(
         "checkpoint",
@@ -161,6 +168,7 @@ CONSTRUCTS = [
         phrase="checkpoint",
         weight=24,
         generate=_generate,
+        forms=[lambda body: Checkpoint(body.steps) if body.steps else None],
         imports=[IMPORT_CHECKPOINT],
     ),
     Construct(
@@ -168,6 +176,7 @@ CONSTRUCTS = [
         "`use_reentrant=True`",
         variant_of="checkpoint",
         percent=35,
+        departures=lambda program: _each_with(program, reentrant=True),
         conflicts={"only eager hands on cotangents of its own making": ["unmaterialized", "op:by_contiguity"]},
     ),
     Construct(
@@ -175,6 +184,7 @@ CONSTRUCTS = [
         "With a policy that saves the products, or all else",
         variant_of="checkpoint",
         percent=20,
+        departures=lambda program: [each for policy in _SAVES for each in _each_with(program, policy=policy)],
         imports=["from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts"],
     ),
     Construct("nested_checkpoint", "Inside another", variant_of="checkpoint", percent=100),

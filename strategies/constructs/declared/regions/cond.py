@@ -13,7 +13,7 @@ from ....ir.program import Program
 from ....ir.steps import Inside, Name, Node, Step, defined, reads
 from ....ir.text import function
 from ....removal import pruned
-from ...construct import Region, features_of_steps
+from ...construct import Body, Region, features_of_steps
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -185,6 +185,13 @@ def _generate(builder: Builder) -> list[Step]:
     return [cond]
 
 
+def _as_first_branch(body: Body) -> Cond | None:
+    other, result = body.call("scale", body.operand, value=3)
+    return (
+        Cond(body.operand, body.steps, (other,), (body.result, result), body.name_like(result)) if body.steps else None
+    )
+
+
 CONSTRUCTS = [
     Region(
         "cond",
@@ -193,6 +200,7 @@ CONSTRUCTS = [
         rate=5,
         weight=0,
         generate=_generate,
+        forms=[_as_first_branch],
         # With compiled autograd it meets a known bug at once.
         companions=["no_compiled_autograd"],
         conflicts={

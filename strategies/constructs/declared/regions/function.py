@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from ....ir.edits import rename, swap
 from ....ir.facts import Facts, InvalidProgram
 from ....ir.program import Program
-from ....ir.steps import Inside, Name, Node, Step, arguments, defined, reads, walk
+from ....ir.steps import Call, Inside, Name, Node, Step, arguments, defined, reads, walk
 from ....ir.text import function, indented, tupled
 from ....ops import FAMILIES
-from ....removal import as_input, pruned
-from ...construct import Construct, Lines, Region, held
+from ....removal import as_input, fresh_names, pruned
+from ...construct import Body, Construct, Lines, Region, held
 
 if TYPE_CHECKING:
     from .....oracles.render.jax_model import JaxWriter
@@ -302,6 +302,56 @@ def _gradients(builder: Builder, args: Sequence[str], backward: list[Step]) -> t
     return tuple(pairs)
 
 
+def _with_gradient(body: Body, step: Function, gradient: str) -> Function:
+    """The operand gets this gradient, or if their shapes differ its sum."""
+    if body.shapes[gradient] != body.shapes[body.operand]:
+        total = body.name_like(None)
+        spread, out = body.call("mul", body.operand, total)
+        step, gradient = replace(step, backward=(*step.backward, Call("sum_all", (gradient,), total), spread)), out
+    return replace(step, gradients=((body.operand, gradient),))
+
+
+def _as_forward(body: Body, saving: bool = False) -> Function:
+    out, grad = body.name_like(body.result), body.name_like(body.result, "g")
+    backward, gradient = body.call("mul", grad, body.result) if saving else body.call("scale", grad, value=3)
+    return _with_gradient(body, Function(body.steps, (body.result,), (out,), (grad,), (backward,), ()), gradient)
+
+
+def _as_backward(body: Body) -> Function | None:
+    """The steps work on the cotangent, in the place of their operand."""
+    forward, result = body.call("shift", body.operand, value=1)
+    out, grad = body.name_like(result), body.name_like(result, "g")
+    steps = rename(Program(1, (), body.steps, (body.result,)), {body.operand: grad})
+    scaling, gradient = body.call("scale", steps.outputs[0], value=-2)
+    step = Function((forward,), (result,), (out,), (grad,), (*steps.steps, scaling), ())
+    return _with_gradient(body, step, gradient) if body.steps else None
+
+
+def _with_style(style: Style, second_result: bool = False) -> Callable[[Program], Iterator[Program]]:
+    def departures(program: Program) -> Iterator[Program]:
+        for step in functions(program):
+            styled, outputs = replace(step, styles=tuple(sorted({*step.styles, style}))), program.outputs
+            if second_result and len(step.results) == 1:
+                names = fresh_names(program)
+                result, out, grad = next(names), next(names), "g" + next(names)[1:]
+                forward = (*step.forward, Call("neg", step.results, result))
+                results, outs, grads = (*step.results, result), (*step.outs, out), (*step.grads, grad)
+                styled = replace(styled, forward=forward, results=results, outs=outs, grads=grads)
+                # An unmaterialized cotangent is None only if its output is not used.
+                outputs = outputs if style == "unmaterialized" else (*outputs, out)
+            yield replace(swap(program, step, styled), outputs=outputs)
+
+    return departures
+
+
+def _with_stash(program: Program) -> list[Program]:
+    return [swap(program, step, replace(step, stash=bool(step.saved))) for step in functions(program)]
+
+
+def _style(name: Style, doc: str, percent: int, second_result: bool = False) -> Construct:
+    return Construct(name, doc, variant_of="function", percent=percent, departures=_with_style(name, second_result))
+
+
 CONSTRUCTS = [
     Region(
         "function",
@@ -310,13 +360,16 @@ CONSTRUCTS = [
         phrase="a custom autograd.Function",
         weight=44,
         generate=_generate,
+        forms=[_as_forward, lambda body: _as_forward(body, saving=True), _as_backward],
         rules=_rules,
         bodies=["forward", "backward"],
     ),
-    Construct("setup_context", "With that method", variant_of="function", percent=20),
-    Construct("stash", "It keeps tensors as attributes of `ctx`", variant_of="function", percent=15),
-    Construct("non_differentiable", "It marks a result so", variant_of="function", percent=8),
-    Construct("needs_input_grad", "Its backward reads that", variant_of="function", percent=15),
-    Construct("unmaterialized", "`set_materialize_grads(False)`", variant_of="function", percent=12),
-    Construct("non_tensor_output", "It also returns a number", variant_of="function", percent=8),
+    _style("setup_context", "With that method", 20),
+    Construct(
+        "stash", "It keeps tensors as attributes of `ctx`", variant_of="function", percent=15, departures=_with_stash
+    ),
+    _style("non_differentiable", "It marks a result so", 8, second_result=True),
+    _style("needs_input_grad", "Its backward reads that", 15),
+    _style("unmaterialized", "`set_materialize_grads(False)`", 12, second_result=True),
+    _style("non_tensor_output", "It also returns a number", 8),
 ]

@@ -1,0 +1,1 @@
+"""Mixes the sources of programs: short ones, long ones, samples of the sweep, and variations of reproducers."""

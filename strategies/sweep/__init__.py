@@ -1,0 +1,1 @@
+"""Enumerates every valid program up to a size."""
