@@ -36,6 +36,7 @@ _TOTAL_FACTOR = 6
 # How much a child process may grow.
 MEMORY_LIMIT = 4 * 2**30
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
@@ -43,14 +44,29 @@ Received = TypeVar("Received")
 
 def cpu_seconds(pid: int | None = None) -> float:
     """Used so far by a process and all its descendants, living or waited for."""
-    total = 0.0
-    with contextlib.suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
-    return total
+    pid = pid or os.getpid()
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            # Its user and system time, and those of the children that it has waited for.
+            ticks = sum(map(int, stat.read().rpartition(b")")[2].split()[11:15]))
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return ticks / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds, _children(pid)))
+
+
+def _children(pid: int) -> list[int]:
+    children: list[int] = []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+        if not _KERNEL_LISTS_CHILDREN:
+            # This reads the file of every process on the machine.
+            return [child.pid for child in psutil.Process(pid).children()]
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with (
+                contextlib.suppress(FileNotFoundError, ProcessLookupError),
+                open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listed,
+            ):
+                children += map(int, listed.read().split())
+    return children
 
 
 @dataclass

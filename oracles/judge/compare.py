@@ -78,6 +78,8 @@ def _reference(baseline: Baseline) -> Observed:
 
 def _compare_numbers(compiled: Observed, right: Observed, baseline: Baseline, kind: Kind) -> Comparison:
     eager, reference = baseline.eager, _reference(baseline)
+    if _are_identical(compiled, right, eager, reference):
+        return Comparison(None)
     # After an overflow, what becomes of infinities depends on the order of evaluation.
     finite = np.isfinite(gap(eager, reference))
     pairs = (compiled, right), (compiled, eager), (eager, reference), (None, right)
@@ -92,6 +94,12 @@ def _compare_numbers(compiled: Observed, right: Observed, baseline: Baseline, ki
     if error.max() <= noise:
         return Comparison(None, is_noise=True, in_doubt=in_doubt)
     return Comparison(Symptom(kind), Tolerance(absolute, relative, noise))
+
+
+def _are_identical(*values: Observed) -> bool:
+    """Finite, and the same to the last bit, as most values of a small program are."""
+    first, *others = map(numbers, values)
+    return all(other.tobytes() == first.tobytes() for other in others) and bool(np.isfinite(first).all())
 
 
 def share_off(value: Observed, reference: Observed) -> float:
@@ -125,6 +133,8 @@ def _rounded_down(number: float) -> float:
 
 
 def numbers(value: Observed) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return value.array.ravel()
     tensors = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Tensor)]
     return np.concatenate([tensor.array.ravel() for tensor in tensors]) if tensors else np.zeros(0)
 
@@ -133,7 +143,7 @@ def gap(first: Observed, second: Observed) -> np.ndarray:
     """Elementwise distance. None counts as zeros, and NaN as infinitely far."""
     with np.errstate(invalid="ignore"):
         left, right = (0.0 if value is None else numbers(value) for value in (first, second))
-        return np.nan_to_num(np.atleast_1d(np.abs(left - right)), nan=np.inf, posinf=np.inf)
+        return np.fmin(np.atleast_1d(np.abs(left - right)), np.inf)
 
 
 def differs(value: Observed, reference: Observed, absolute: float, relative: float) -> bool:

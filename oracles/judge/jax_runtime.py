@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 
 # Each program runs three times on tiny arrays, so optimising it would cost more than it saves.
-_FOR_SPEED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_FOR_SPEED = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 # JAX keeps about a megabyte for each program, and to drop it every time would slow tracing.
 _PROGRAMS_PER_CACHE = 50
 _programs = itertools.count(1)

@@ -1,6 +1,7 @@
 """Every declared construct by its name, which of them conflict, and which of them a program holds."""
 
 import difflib
+import functools
 import importlib
 import pkgutil
 from collections import defaultdict
@@ -28,7 +29,13 @@ MODULES = [
 ]
 
 
+@functools.cache
+def _having(properties: tuple[Property, ...]) -> frozenset[str]:
+    return frozenset(name for name, each in CONSTRUCTS.items() if not set(properties).isdisjoint(each.properties))
+
+
 def register(construct: Construct) -> None:
+    _having.cache_clear()
     if CONSTRUCTS.setdefault(construct.name, construct) is not construct:
         raise ValueError(f"{construct.name} is declared twice")
     conflicts = {other: reason for reason, others in construct.conflicts.items() for other in others}
@@ -75,7 +82,7 @@ def of_kind(kind: type[T]) -> list[T]:
 
 def having(*properties: Property) -> set[str]:
     """The names of the constructs with any of these."""
-    return {name for name, construct in CONSTRUCTS.items() if any(each in properties for each in construct.properties)}
+    return set(_having(properties))
 
 
 def with_needs(name: str) -> list[str]:
