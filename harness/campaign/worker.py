@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -42,9 +43,11 @@ class Worker:
     def __init__(self, options: Options, launchers: Launchers) -> None:
         load_ops(options.target.here(options.target.ops))
         self.options, self.launchers = options, launchers
+        noise: dict[bytes, Any] = {}
         # Triage has a process of its own, so that the history of the other holds only generated programs.
-        self.checker, self.triage_checker = Checker(launchers.main), Checker(launchers.main)
-        self._baseline, self._cured = launchers.baseline and Checker(launchers.baseline), Checker(launchers.main)
+        self.checker, self.triage_checker = Checker(launchers.main, noise), Checker(launchers.main, noise)
+        self._baseline = launchers.baseline and Checker(launchers.baseline)
+        self._cured = Checker(launchers.main, noise)
         self._runners = Runners(self.triage_checker, Checker(launchers.main), self._cured, self._baseline)
         entries = [known.entry for known in options.relevant_known]
         here = [entry for entry in entries if entry.device in (None, launchers.main.build.device)]

@@ -75,10 +75,17 @@ def _observed(value: Any) -> Observed:
     return [_observed(item) for item in value] if isinstance(value, list) else value  # pyright: ignore[reportReturnType]
 
 
+def _once(answers: dict[bytes, Any], question: bytes, answer: Callable[[], Any]) -> Any:
+    if (key := hashlib.sha256(question).digest()) not in answers:
+        answers[key] = answer()
+    return answers[key]
+
+
 class Checker:
     """One process under test at a time. It never compiles a case twice, until `restart`."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, noise: dict[bytes, Any] | None = None) -> None:
+        """`noise` holds the runs that measure rounding, which are slow and seeded, for checkers that share them."""
         self.launcher = launcher
         self._impatient = False
         # The source of each cure that its compiled runs have, by name.
@@ -93,6 +100,7 @@ class Checker:
         self._verdicts: dict[tuple[_Key, bool], Verdict] = {}
         # What eager and JAX answered, which is the same for every config and cure.
         self._references: dict[bytes, Any] = {}
+        self._noise = {} if noise is None else noise
 
     @contextmanager
     def impatient_if(self, symptom: Symptom) -> Iterator[None]:
@@ -115,6 +123,7 @@ class Checker:
         self._compiled.clear()
         self._verdicts.clear()
         self._references.clear()
+        self._noise.clear()
 
     def _retire(self) -> None:
         self._process.close()
@@ -216,15 +225,11 @@ class Checker:
         return Evidence(program, observations(program, facts), data, eager, float64, noisy)
 
     def _run_eagerly(self, job: Job) -> list[Run]:
-        return self._once(repr(job).encode(), lambda: self._run(job, _LIMIT).runs)
+        answers = self._noise if job["noise"] else self._references
+        return _once(answers, repr(job).encode(), lambda: self._run(job, _LIMIT).runs)
 
     def _ask_jax(self, *call: Any) -> Any:
-        return self._once(pickle.dumps(call), lambda: JAX.call(*call))
-
-    def _once(self, question: bytes, answer: Callable[[], Any]) -> Any:
-        if (key := hashlib.sha256(question).digest()) not in self._references:
-            self._references[key] = answer()
-        return self._references[key]
+        return _once(self._references, pickle.dumps(call), lambda: JAX.call(*call))
 
     def _variant(self, program: Program | None) -> Evidence | None:
         """The eager runs of a related program, if it is valid."""

@@ -1,18 +1,22 @@
 """Finds the known bugs whose cures mend a mismatch."""
 
 import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...oracles.judge.verdict import Mismatch, Symptom, Verdict
 from ..minimize.pieces import likeness
 from ..run.checker import Case
+from ..run.pipelines import BackendConfig, bisection_order
 from .evidence import is_mended
 from .known import Entry, Reproducer
 from .known_bugs import KnownBugs
+from .precedents import Precedent
 from .runner import Runners
 
 _GUESSES = 3
+# How many of the cures that mended alike mismatches are tried before those.
+_PRECEDENTS = 2
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,10 @@ class Curing:
     applied: Sequence[str]
 
     def of_likely(self, case: Case, mismatch: Mismatch) -> list[Entry]:
-        """Tries only the few entries whose programs are much like this one, each alone."""
-        return self._of_error(case, mismatch) if mismatch.failure else self._at_own_stage(case, mismatch)
+        """Tries only the few entries that mended alike mismatches, or whose programs are much like this, each alone."""
+        if mismatch.failure and (entries := self._of_error(case, mismatch)):
+            return entries
+        return self._at_own_stage(case, mismatch)
 
     def _of_error(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """An error's text says which cures to try, and then the rerun of the program is the only compile."""
@@ -34,27 +40,45 @@ class Curing:
             return bool(each.detail) and each.describes(symptom) and likeness(each.program, case.program) >= 0.5
 
         described = [entry for entry in self._ranked(case, symptom) if any(map(is_like, entry.reproducers))]
-        for entry in filter(self.known.has_active_cure, described[:_GUESSES]):
+        # With no rerun, chance could mend it, so the error must be one that the entry's own programs raise.
+        earlier = [entry for entry, _ in self._precedents(case, symptom) if entry in described]
+        for entry in filter(self.known.has_active_cure, [*earlier, *described[:_GUESSES]]):
             verdict = self._check(case, [entry])
             if is_mended(verdict, mismatch) or self._has_moved_on(entry, verdict, symptom):
-                return [entry]
+                return self._remembered(case, symptom, [entry])
         return []
 
     def _at_own_stage(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """Most known bugs lie at an early stage, where a compile is cheap."""
         symptom = mismatch.symptom
-        likely = [
-            (entry, each)
-            for entry in self._ranked(case, symptom)
-            for each in entry.reproducers
-            if each.can_cause(symptom) and likeness(each.program, case.program) == 1 and each.config_in(case.config)
-        ]
-        for entry, reproducer in likely[:_GUESSES]:
-            there = Case(case.program, reproducer.config_in(case.config) or case.config)
+        for entry, config in self._guesses(case, symptom):
+            there = Case(case.program, config)
             mended = self._check(there, []).showing(symptom) and is_mended(self._check(there, [entry]), mismatch)
             if mended and self.known.has_active_cure(entry):
-                return [entry]
+                return self._remembered(there, symptom, [entry])
         return []
+
+    def _guesses(self, case: Case, symptom: Symptom) -> Iterator[tuple[Entry, BackendConfig]]:
+        yield from self._precedents(case, symptom)
+        if not symptom.is_failure:
+            yield from [
+                (entry, config)
+                for entry in self._ranked(case, symptom)
+                for each in entry.reproducers
+                if each.can_cause(symptom) and likeness(each.program, case.program) == 1
+                if (config := each.config_in(case.config))
+            ][:_GUESSES]
+
+    def _precedents(self, case: Case, symptom: Symptom) -> list[tuple[Entry, BackendConfig]]:
+        nearest = self.known.precedents.nearest(case.program, symptom)
+        configs = bisection_order(case.config) if nearest else []
+        usable = [each for each in nearest if each.name not in self.applied and each.config in configs]
+        return [(self.known.entries[name], config) for name, config in usable[:_PRECEDENTS]]
+
+    def _remembered(self, case: Case, symptom: Symptom, entries: list[Entry]) -> list[Entry]:
+        if len(entries) == 1:
+            self.known.precedents.add(case.program, symptom, Precedent(entries[0].name, case.config))
+        return entries
 
     def of_any(self, case: Case, mismatch: Mismatch) -> list[Entry]:
         """The fewest entries whose active cures mend it. It must have shown in a rerun, or chance would mend it too."""
@@ -66,7 +90,7 @@ class Curing:
             needed = _fewest(mends, ranked)
             # One that turns out not to be active is left out of the next round.
             if all(map(self.known.has_active_cure, needed)):
-                return needed
+                return self._remembered(case, mismatch.symptom, needed)
         return []
 
     def to_shrink_with(self, case: Case, symptom: Symptom) -> list[str]:
@@ -109,9 +133,12 @@ class Curing:
         if symptom.in_eager or case.config.backend == "torchscript":
             return []
 
-        def unlikeness(entry: Entry) -> tuple[bool, float, bool, int]:
+        mended_before = {each.name for each in self.known.precedents.nearest(case.program, symptom)}
+
+        def unlikeness(entry: Entry) -> tuple[bool, bool, float, bool, int]:
             return min(
                 (
+                    entry.name not in mended_before,
                     not each.can_cause(symptom),
                     -likeness(each.program, case.program),
                     each.stage != case.config.stage,

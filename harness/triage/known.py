@@ -1,5 +1,6 @@
 """A known bug as its file states it. Keys may be added; none is renamed."""
 
+import functools
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +14,8 @@ from .bug import Bug
 ACTIVE = "active"
 # With no detail, these kinds are wrong numbers.
 _NUMERIC = ("output", "gradient", "state", "effect")
+# Each mismatch is compared with every entry's programs.
+_decoded = functools.lru_cache(maxsize=1024)(Program.from_json)
 
 
 class Reproducer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -33,7 +36,7 @@ class Reproducer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     @property
     def program(self) -> Program:
-        return Program.from_json(self.stored_program)
+        return _decoded(self.stored_program)
 
     @property
     def symptom(self) -> Symptom:

@@ -11,6 +11,7 @@ from ..run.checker import Case
 from ..run.pipelines import BackendConfig, Pipeline
 from .evidence import NEGLIGIBLE, errors_of, is_mended, largest_error
 from .known import ACTIVE, Entry, Reproducer, Standing
+from .precedents import Precedents
 from .runner import Runners
 
 # A program's data are fixed, so only rounding moves its errors.
@@ -48,6 +49,7 @@ class KnownBugs:
         self.signatures: dict[str, str] = {}
         # By an entry's name, for those that this worker or another has tried.
         self.standings: dict[str, Standing] = {}
+        self.precedents = Precedents()
 
     def cures(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self.entries[name].cure for name in sorted(names)}

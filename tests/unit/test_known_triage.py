@@ -2,11 +2,26 @@
 
 import pytest
 from builders import call, program
-from fake_runner import MISFIT, TOP, WRONG_OUTPUT, Fault, case, error, explain, minimal, ops_of, recognize, runners
+from fake_runner import (
+    MISFIT,
+    TOP,
+    WRONG_OUTPUT,
+    FakeRunner,
+    Fault,
+    case,
+    error,
+    explain,
+    minimal,
+    ops_of,
+    recognize,
+    runners,
+    triage,
+)
 from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import BackendConfig
+from gradsift.harness.run.widening import Check
 from gradsift.harness.triage.bug import Bug
 from gradsift.harness.triage.known import ACTIVE, Entry, Standing
 from gradsift.harness.triage.known_bugs import KnownBugs
@@ -230,3 +245,32 @@ def test_an_accepted_culprit_covers_other_ops_only_if_they_are_wrong_by_as_much(
     assert [bug.status for bug in explain(faults, case("cos"), entries=[known])] == ["known"]
     (result,) = explain(faults, case("tanh"), entries=[known])
     assert result.status == "new" and result.bug.signature == f"{known.signature} | unlike the known finding"
+
+
+def hits_in_turn(faults, entries, *starts):
+    """What one worker makes of each case, and how many compiles that takes."""
+    tools = runners(*faults)
+    sorter = triage(tools, entries)
+    for start in starts:
+        before = tools.warm.compiles + tools.curable.compiles
+        found = list(sorter.recognize([Check(start, FakeRunner(faults).check(start), [])], []))
+        yield found, tools.warm.compiles + tools.curable.compiles - before
+
+
+@BOTH_SORTS
+def test_the_cure_that_mended_an_alike_mismatch_is_tried_first(symptom):
+    faults = [Fault("erf", symptom=symptom, cure="c"), Fault("tanh", symptom=symptom, cure="c")]
+    entries = [*(entry(op, symptom, cure=op) for op in ("sin", "cos", "abs", "exp")), entry("erf", symptom, cure="c")]
+    (_, first), (found, second) = hits_in_turn(faults, entries, case("tanh"), case("tanh", "neg"))
+    # It shows again and is mended at its own stage, and then the whole pipeline runs with the cure.
+    assert outline(found[:1]) == ["erf"] and second == 3 < first
+
+
+@BOTH_SORTS
+def test_a_cure_that_mended_an_alike_mismatch_excuses_no_other_bug(symptom):
+    faults, entries = (
+        [Fault("erf", symptom=symptom, cure="c"), Fault("cos", symptom=symptom)],
+        [entry("erf", symptom, cure="c")],
+    )
+    _, (found, _) = hits_in_turn(faults, entries, case("erf"), case("erf", "cos"))
+    assert isinstance(found[-1], Unexplained)
