@@ -1,11 +1,11 @@
-"""One run of `gradsift fuzz`: workers examine programs, and this process alone writes the results."""
+"""One run of `gradsift fuzz` or `sweep`: workers examine programs, and this process alone writes the results."""
 
 import asyncio
 import contextlib
 import math
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,16 +22,18 @@ from ..store.finding import GONE, Finding
 from ..store.folder import Folder, now
 from ..store.known_file import Known
 from ..store.summary import Budget, Outcome, Summary, count
+from ..store.sweep import Sweep
 from ..triage.bug import Bug
 from . import tasks
 from .options import Options
 from .pool import Host, LocalHost, WorkerHandle, WorkerLost
 from .resume import stored_options
+from .sweeping import Sweeping
 
 # So many in a row mean that the fault is not in one program.
 _MAX_INTERNAL_ERRORS = 10
 # A new worker starts with empty caches, on disk and in JAX, so neither grows with the length of a run.
-_PROGRAMS_PER_WORKER = 400
+_PROGRAMS_PER_WORKER = 1000
 
 
 class Listener(Protocol):
@@ -57,10 +59,12 @@ class Campaign:
         folder: Folder,
         listener: Listener,
         resumed: Summary | None = None,
+        sweep: Sweep | None = None,
     ) -> None:
         """The caller holds the folder's lock."""
         self._options, self._budget, self._seed, self._folder = options, budget, seed, folder
-        self._listener, self._resumed = listener, resumed
+        self._listener, self._resumed, self._sweep = listener, resumed, sweep
+        self._sweeping: Sweeping | None = None
         # The bugs that triage may recognise beside the known ones, by signature.
         self._bugs: dict[str, Bug] = {}
         self._errors_in_a_row = 0
@@ -76,6 +80,7 @@ class Campaign:
         build, *_ = await asyncio.gather(*(worker.call_with_retry(tasks.start) for worker in self._workers))
         summary = self._summary = self._begin(build)
         summary.budget, summary.known, summary.finished = self._budget, self._options.known_file, False
+        summary.sweep = self._sweep
         summary.ran_on = by_pipeline(build, self._options.pipelines)
         self._cpu_before, self._seconds_before = summary.cpu_seconds, summary.search_seconds
         self._search_start: float | None = None
@@ -89,6 +94,9 @@ class Campaign:
         # A user's own entries are few, and a mistake in one should stop the run before it begins.
         own = [known for known in self._options.relevant_known if not known.shipped]
         await self._share(own, self._confirm)
+        if self._sweep:
+            self._sweeping = Sweeping(self._options, summary, self._sweep)
+            await self._sweeping.plan(self._workers[0])
         self._save()
         try:
             self._listener.started(build, summary)
@@ -117,13 +125,17 @@ class Campaign:
         return replace(resumed, active_known=[], stale=[], cures={})
 
     async def _share(self, items: Iterable[Any], handle: Callable[[WorkerHandle, Any], Awaitable[None]]) -> None:
-        """Each worker takes the next item when it is free. The first error stops them all."""
+        """Each worker takes the next item when it is free."""
         queue = iter(items)
 
         async def work(worker: WorkerHandle) -> None:
             for item in queue:
                 await handle(worker, item)
 
+        await self._on_every_worker(work)
+
+    async def _on_every_worker(self, work: Callable[[WorkerHandle], Coroutine[Any, Any, None]]) -> None:
+        """The first error stops them all."""
         running = [asyncio.create_task(work(worker)) for worker in self._workers]
         try:
             await asyncio.gather(*running)
@@ -179,10 +191,30 @@ class Campaign:
             self._summary.search_seconds = round(self._seconds_before + time.monotonic() - self._search_start, 1)
         return (self._budget.seconds or math.inf) - self._summary.search_seconds
 
-    def _fresh_indices(self) -> Iterable[int]:
-        summary = self._summary
-        while self._seconds_left > 0 and summary.generated < (self._budget.examples or math.inf):
-            yield self._next_index()
+    async def _work_within_budget(self, worker: WorkerHandle) -> None:
+        while self._seconds_left > 0 and self._summary.begun < (self._budget.examples or math.inf):
+            if not await self._examine_next(worker):
+                return
+
+    async def _examine_next(self, worker: WorkerHandle) -> bool:
+        """False if there is no further program. A sweep beside `fuzz` gets every other turn."""
+        sweep, sweeping = self._sweep, self._sweeping
+        if sweep and sweeping and sweeping.has_more and (sweep.alone or sweep.begun < self._summary.generated):
+            if not sweeping.has_waiting:
+                # That takes time, so the budget is looked at again afterwards.
+                await sweeping.survey(worker)
+            else:
+                swept = sweeping.take()
+                outcome = await self._examine_counted(
+                    worker, swept, f"program {swept.index} of the sweep", swept.pipeline
+                )
+                sweeping.done(swept, was_run=outcome is not None)
+                self._after_program()
+        elif sweep and sweep.alone:
+            return False
+        else:
+            await self._generate(worker, self._next_index())
+        return True
 
     def _next_index(self) -> int:
         summary = self._summary
@@ -197,10 +229,11 @@ class Campaign:
         try:
             await self._share(list(summary.unfinished), self._generate)
             await self._share(filter(self._is_alike, self._folder.having("pending")), self._settle)
-            await self._share(self._fresh_indices(), self._generate)
+            await self._on_every_worker(self._work_within_budget)
             # In a very small run every program may be set aside by chance, which is no reason to pass or to fail.
-            while not (summary.checked_unmodified or summary.new) and summary.generated < tally.LEAST_TRIED:
-                await self._generate(self._workers[0], self._next_index())
+            while not (summary.checked_unmodified or summary.new) and summary.begun < tally.LEAST_TRIED:
+                if not await self._examine_next(self._workers[0]):
+                    break
         finally:
             ticking.cancel()
 
@@ -220,7 +253,8 @@ class Campaign:
         budget = self._budget
         timed = 1 - self._seconds_left / budget.seconds if budget.seconds else 0
         counted = self._summary.programs / (budget.examples or math.inf)
-        self._listener.progressed(self._summary, min(1, max(timed, counted)))
+        swept = self._sweeping.share_done if self._sweeping and self._sweep and self._sweep.alone else 0
+        self._listener.progressed(self._summary, min(1, max(timed, counted, swept)))
 
     def _stop_if_enough(self) -> None:
         found_enough = len(self._summary.new) >= (self._budget.failures or math.inf)
@@ -234,11 +268,23 @@ class Campaign:
         self._stop_if_enough()
 
     async def _generate(self, worker: WorkerHandle, index: int) -> None:
+        await self._examine_counted(worker, (self._seed, index), f"program {index}", self._options.pipeline_of(index))
+        self._summary.unfinished.remove(index)
+        self._after_program()
+
+    async def _examine_counted(
+        self, worker: WorkerHandle, source: object, name: str, pipeline: Pipeline
+    ) -> Outcome | None:
         if worker.programs >= _PROGRAMS_PER_WORKER:
             worker.renew()
-        if outcome := await self._examine(worker, (self._seed, index), f"program {index}", set()):
-            self._summary.add(outcome, self._options.pipeline_of(index))
-        self._summary.unfinished.remove(index)
+        before, spent = worker.cpu_seconds, self._summary.source_seconds
+        if outcome := await self._examine(worker, source, name, set()):
+            self._summary.add(outcome, pipeline)
+            if outcome.source:
+                spent[outcome.source] = round(spent.get(outcome.source, 0) + worker.cpu_seconds - before, 2)
+        return outcome
+
+    def _after_program(self) -> None:
         self._save()
         self._report_progress()
         self._stop_if_enough()

@@ -40,11 +40,23 @@ class Options(msgspec.Struct, frozen=True):
         """Programs take turns."""
         return self.pipelines[index % len(self.pipelines)]
 
+    def swept_pipelines(self, alone: bool) -> tuple[Pipeline, ...]:
+        """A sweep runs every program on each. Beside `fuzz` it has only the first."""
+        return tuple(dict.fromkeys(self.pipelines if alone else self.pipelines[:1]))
+
+    @property
+    def reproducers(self) -> list[str]:
+        return reproducers_of(self.known)
+
     @property
     def relevant_known(self) -> list[Known]:
         """The entries at a stage that these pipelines have."""
         tops = [self.top(name) for name in self.pipelines]
         return [known for known in self.known if any(map(known.entry.runs_in, tops))]
+
+
+def reproducers_of(known: Sequence[Known]) -> list[str]:
+    return [reproducer.stored_program for each in known for reproducer in each.entry.reproducers]
 
 
 def interpreter(name: str | None) -> str:

@@ -1,8 +1,7 @@
 """The verbs of the `gradsift` command. Each imports what it needs, so that `--help` does not wait for torch."""
 
 import functools
-import math
-import secrets
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from ..errors import CannotRun
 from ..run.pipelines import PIPELINES, need_triton
 
 _DEFAULT_SECONDS = 300
+_DEFAULT_SIZE = 2
 _POSITIVE = click.IntRange(min=1)
 
 _max_time = functools.partial(click.option, "--max-time", type=click.FloatRange(0, min_open=True), metavar="SECONDS")
@@ -39,65 +39,63 @@ def gradsift() -> None:
     """Find wrong gradients in PyTorch's compiler."""
 
 
+def _shard(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    """Schedulers count from 0 or from 1, so shard 0 is shard N."""
+    if text is None:
+        return None
+    if not (parts := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)) or not 0 < int(parts[2]) >= int(
+        parts[1]
+    ):
+        raise click.BadParameter(f"it takes I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(parts[1]) or int(parts[2]), int(parts[2])
+
+
+def _search_flags(verb: Any) -> Any:
+    """Those that `fuzz` and `sweep` share."""
+    flags = [
+        click.option("--max-examples", type=_POSITIVE, metavar="N", help="Stop after this many programs."),
+        click.option("--max-failures", type=_POSITIVE, metavar="N", help="Stop after this many distinct new findings."),
+        _seed,
+        click.option("--workers", type=_POSITIVE, metavar="N", help="[default: one for each core]"),
+        _flags(*FLAGS),
+        click.option("--shard", callback=_shard, metavar="I/N", help="Take only this part of the sweep."),
+        click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster."),
+        click.option("--resume", is_flag=True, help="Carry on with the folder's latest run."),
+        click.option(
+            "--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR"
+        ),
+    ]
+    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), verb)
+
+
 @gradsift.command()
 @_max_time(help=f"Bounds the search.  [with no bound: {_DEFAULT_SECONDS}]")
-@click.option("--max-examples", type=_POSITIVE, metavar="N", help="Stop after this many programs.")
-@click.option("--max-failures", type=_POSITIVE, metavar="N", help="Stop after this many distinct new findings.")
-@_seed
-@click.option("--workers", type=_POSITIVE, metavar="N", help="[default: one for each core]")
-@_flags(*FLAGS)
-@click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster.")
-@click.option("--resume", is_flag=True, help="Carry on with the folder's latest run.")
-@click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR")
-def fuzz(
-    max_time: float | None,
-    max_examples: int | None,
-    max_failures: int | None,
-    seed: int | None,
-    workers: int | None,
-    ray: str | None,
-    resume: bool,
-    out: Path,
-    **what: Any,
-) -> int:
+@click.option("--with-sweep", is_flag=True, help="Give every other turn to the folder's sweep, from where it stopped.")
+@_search_flags
+def fuzz(with_sweep: bool, **flags: Any) -> int:
     """Generate models, compile them, and report what differs from eager and JAX.
 
     The pipeline is triton unless others are named. Exits 1 if there is a new finding.
     """
-    from ..campaign.campaign import Campaign
-    from ..campaign.options import make_options
-    from ..campaign.pool import worker_pool
-    from ..campaign.resume import resumed_options, run_to_resume
-    from ..report.console import Display
-    from ..store.folder import Folder, locked
-    from ..store.summary import Budget
+    from .searching import Search
 
-    if max_time is not None and math.isnan(max_time):
-        raise CannotRun("--max-time must be a number")
-    budget = Budget(max_time if max_time != math.inf else None, max_examples, max_failures)
-    bounded = max_time or max_examples or max_failures
-    earlier = run_to_resume(Folder(out)) if resume else None
-    options = resumed_options(earlier, seed, what) if earlier else make_options(**what)
-    with locked(out) as folder:
-        budget = budget if bounded else earlier.budget if earlier else Budget(_DEFAULT_SECONDS)
-        earlier = earlier and run_to_resume(folder)
-        if earlier and earlier.finished and not earlier.is_within(budget):
-            # To repeat its result would pass for a result of today's.
-            click.echo(f"The run of {earlier.started} has finished, so this is a new one.")
-            earlier = None
-        seed = earlier.seed if earlier else _fresh_unless(seed)
-        with worker_pool(ray, options, workers) as (spawn, workers), Display() as display:
-            summary = Campaign(options, budget, seed, folder, display, earlier).run(workers, spawn)
-        if summary.new:
-            folder.mark_reported(summary.new)
-            return 1
-    if summary.doubts:
-        raise CannotRun("; ".join(summary.doubts))
-    return 0
+    return Search.of(**flags).fuzz(with_sweep, _DEFAULT_SECONDS)
 
 
-def _fresh_unless(seed: int | None) -> int:
-    return secrets.randbelow(10**9) if seed is None else seed
+@gradsift.command()
+@click.option(
+    "--size", type=int, metavar="N", help=f"Steps plus departures from the default.  [default: {_DEFAULT_SIZE}]"
+)
+@_max_time(help="Stop early.")
+@_search_flags
+def sweep(size: int | None, **flags: Any) -> int:
+    """Check every program up to a size, smallest first.
+
+    On each pipeline that is named, or else on triton. Exits 1 if there is a new finding.
+    """
+    from .searching import Search
+
+    return Search.of(**flags).sweep(size, _DEFAULT_SIZE)
 
 
 @gradsift.command()
@@ -107,13 +105,16 @@ def _fresh_unless(seed: int | None) -> int:
 def generate(seed: int | None, max_examples: int, ops: tuple[str, ...], **chosen: Any) -> None:
     """Print programs as Python."""
     from ...oracles import to_python
-    from ...strategies.generate.seeded import seeded_program
-    from ..campaign.options import make_selection, make_target
+    from ...strategies.sources.mix import Mix
+    from ..campaign.options import make_selection, make_target, reproducers_of
+    from ..store.known_file import load
+    from .searching import fresh_unless
 
     make_target(ops=ops)
-    selection, seed = make_selection(**chosen), _fresh_unless(seed)
+    seed = fresh_unless(seed)
+    mix = Mix(seed, make_selection(**chosen), reproducers_of(load(None)))
     for index in range(max_examples):
-        program = seeded_program(seed, index, selection)
+        program = mix.at(index).program
         click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
 
 

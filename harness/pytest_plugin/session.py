@@ -1,10 +1,11 @@
 """A worker inside a pytest process."""
 
+import functools
 import itertools
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,9 +13,9 @@ import pytest
 from hypothesis.strategies import SearchStrategy
 
 from ...strategies.constructs.registry import features
-from ...strategies.generate.seeded import MAX_STEPS, generated_from
-from ...strategies.generate.whole_program import generate_program
+from ...strategies.generate.seeded import generated_from
 from ...strategies.ir.program import Program
+from ...strategies.sources.mix import Mix
 from ...strategies.tracing.validate import trace
 from ..campaign.options import Launchers, Options
 from ..campaign.worker import Worker
@@ -64,7 +65,9 @@ class LiveSession:
             return
         if not isinstance(programs, SearchStrategy):
             raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
-        outcomes = self._search(programs, range(self._budget.examples or 1), self.pipelines)
+        outcomes = self._search(
+            functools.partial(self._drawn, programs), range(self._budget.examples or 1), self.pipelines
+        )
         if not any(tally.is_proof(outcome.counted) for outcome in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             why = "; ".join(reasons) or "each program hit a known bug, was not compiled or had no gradient"
@@ -74,19 +77,25 @@ class LiveSession:
         """One part of the budget, on the programs that the options select."""
         pipeline = self.pipelines[shard % len(self.pipelines)]
         indices = range(shard, max(shards, self._budget.examples or 1), shards)
-        self._search(
-            generate_program(MAX_STEPS, self._worker.selection(pipeline)), indices, [pipeline], self._has_checked
-        )
+        mix = Mix(self._seed, self._worker.selection(pipeline), self._worker.options.reproducers)
+        self._search(lambda index: mix.at(index).program, indices, [pipeline], self._has_checked)
+
+    def _drawn(self, strategy: SearchStrategy[Program], index: int) -> Program | None:
+        places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
+        return next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None)
 
     def _search(
-        self, strategy: SearchStrategy[Program], indices: range, turns: Sequence[Pipeline], has_checked: bool = False
+        self,
+        program_at: Callable[[int], Program | None],
+        indices: range,
+        turns: Sequence[Pipeline],
+        has_checked: bool = False,
     ) -> list[Outcome]:
         """While nothing is checked, it goes a little past the budget: a few programs may all be set aside by chance."""
         deadline = time.monotonic() + (self._budget.seconds or math.inf)
         outcomes: list[Outcome] = []
         for tried, index in enumerate(itertools.count(indices.start, indices.step), 1):
-            places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
-            if program := next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None):
+            if program := program_at(index):
                 outcomes.append(self._examine(program, turns[index % len(turns)]))
                 has_checked |= tally.is_proof(outcomes[-1].counted)
             is_spent = tried >= len(indices) or time.monotonic() > deadline

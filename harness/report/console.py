@@ -1,6 +1,7 @@
-"""What `gradsift fuzz` shows while it runs."""
+"""What `gradsift fuzz` and `sweep` show while they run."""
 
 import textwrap
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ..store.folder import Folder
 from ..store.summary import Summary
 from ..triage.known import ACTIVE
 
+# In a log, where there is no progress bar.
+_SECONDS_BETWEEN_LINES = 60
 _SET_ASIDE = {
     "unsettled": "unsettled",
     "unsupported": "unsupported",
@@ -63,6 +66,7 @@ class Display:
             *columns, console=self._console, transient=True, disable=not self._console.is_terminal
         )
         self._task = self._progress.add_task("starting PyTorch", total=1)
+        self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def __enter__(self) -> "Display":
         self._progress.start()
@@ -80,7 +84,11 @@ class Display:
             self._console.print(f"  {pipeline} runs on {where}")
 
     def progressed(self, summary: Summary, share: float) -> None:
-        description = f"{summary.programs} programs, {len(summary.new)} new" + (", finishing" if share == 1 else "")
+        done = "; ".join(summary.swept) if summary.is_sweep else f"{summary.programs} programs"
+        description = f"{done}, {len(summary.new)} new" + (", finishing" if share == 1 else "")
+        if summary.is_sweep and not self._console.is_terminal and time.monotonic() > self._next_line:
+            self._console.print(description)
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
         self._progress.update(self._task, completed=min(share, 0.99), description=description)
 
     def found(self, finding: Finding, place: Path) -> None:
@@ -93,6 +101,7 @@ class Display:
             f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
             f"{summary.jax_checked} against JAX"
         ]
+        lines += [f"  swept {line}" for line in summary.swept]
         if len(summary.by_pipeline) > 1:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]
         if summary.checked_with_cures:
@@ -125,4 +134,6 @@ class Display:
             lines.append(f"  {_plural(summary.internal_errors, 'internal error')}; see {log}")
         lines.append(f"{_plural(len(summary.new), 'new finding')}; results are in {folder.path}")
         lines += [] if summary.finished else ["The run did not finish; --resume carries on."]
+        if summary.finished and summary.sweep and summary.is_sweep and not summary.sweep.complete:
+            lines.append("The sweep has programs left; --resume carries on.")
         self._console.print("\n".join(lines))

@@ -12,8 +12,9 @@ from ..errors import CannotRun
 from .finding import Finding
 from .folder import Folder, write_json
 from .summary import Summary
+from .sweep import joined_spaces, joined_sweeps
 
-_NOT_ADDED = ("format", "seed", "generated")
+_NOT_ADDED = ("format", "seed", "generated", "space", "sweep")
 
 
 def merge(sources: Sequence[Folder], out: Folder) -> None:
@@ -146,6 +147,8 @@ def _total(parts: list[Summary]) -> Summary:
         run=f"{parts[-1].run.partition('-')[0]}-{hashlib.sha256(str(runs).encode()).hexdigest()[:6]}",
         merged=runs,
         unfinished=[],
+        space=joined_spaces([part.space for part in parts]),
+        sweep=joined_sweeps([part.sweep for part in parts if part.sweep]),
         torch=", ".join(dict.fromkeys(part.torch for part in parts)),
         new={key: min(part.new[key] for part in parts if key in part.new) for key in total.new},
     )

@@ -13,6 +13,7 @@ from ..triage.bug import Bug
 from ..triage.known import Standing
 from . import tally
 from .finding import FindingFiles
+from .sweep import Size, Sweep
 
 if TYPE_CHECKING:
     from ..triage.triage import Unexplained
@@ -35,6 +36,8 @@ class Budget(msgspec.Struct, frozen=True):
 class Outcome(msgspec.Struct):
     """What has come of one program so far. It is plain data, so any worker can carry on with it."""
 
+    # The source that gave the program.
+    source: str = ""
     steps: int = 0
     checking_seconds: float = 0
     recognizing_seconds: float = 0
@@ -97,6 +100,11 @@ class Summary(msgspec.Struct, kw_only=True):
     shortfalls: list[str] = []
     focus: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    # By the source of programs: how many it gave, and the CPU seconds that they took, shrinking included.
+    sources: dict[str, int] = {}
+    source_seconds: dict[str, float] = {}
+    # For a sweep, by size.
+    space: dict[str, Size] = {}
     families: dict[str, int] = {}
     constructs: dict[str, int] = {}
     reasons: dict[str, dict[str, int]] = {}
@@ -124,6 +132,7 @@ class Summary(msgspec.Struct, kw_only=True):
     search_seconds: float = 0
     generated: int = msgspec.field(default=0, name="drawn")
     unfinished: list[int] = []
+    sweep: Sweep | None = None
     known: str | None = None
     backend: str | None = None
     baseline: str | None = None
@@ -155,13 +164,37 @@ class Summary(msgspec.Struct, kw_only=True):
             doubts.append("nothing was checked")
         return doubts
 
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep and self.sweep.alone)
+
+    @property
+    def swept(self) -> list[str]:
+        """A line for each size."""
+        return [
+            f"size {n}: {of.run:,} of {'about ' * of.estimated}{of.programs:,} programs" for n, of in self.space.items()
+        ]
+
+    @property
+    def begun(self) -> int:
+        return self.generated + (self.sweep.begun if self.sweep else 0)
+
+    @property
+    def _used(self) -> tuple[float, int, int]:
+        return self.search_seconds, self.begun, len(self.new)
+
     def is_within(self, budget: Budget) -> bool:
-        used = (self.search_seconds, self.generated, len(self.new))
-        return all(not bound or amount < bound for amount, bound in zip(used, astuple(budget), strict=True))
+        return all(not bound or amount < bound for amount, bound in zip(self._used, astuple(budget), strict=True))
+
+    def extended_by(self, budget: Budget) -> Budget:
+        """Bounds that leave this run so much more."""
+        return Budget(*(bound and amount + bound for amount, bound in zip(self._used, astuple(budget), strict=True)))
 
     def add(self, outcome: Outcome, pipeline: str) -> None:
         tally.add(self.by_pipeline, pipeline, outcome.counted)
         self.programs += 1
+        if outcome.source:
+            count(self.sources, outcome.source)
         self.steps += outcome.steps
         self.checking_seconds = round(self.checking_seconds + max(0, outcome.checking_seconds), 2)
         self.recognizing_seconds = round(self.recognizing_seconds + max(0, outcome.recognizing_seconds), 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -72,7 +73,9 @@ class Body:
 
     def name_like(self, other: str | None, prefix: str = "t") -> str:
         """A new name for a value of the other's shape, or for a number."""
-        name = f"{prefix}{len(self.shapes) + 1}"
+        name = next(
+            each for number in itertools.count(len(self.shapes)) if (each := f"{prefix}{number + 1}") not in self.shapes
+        )
         self.shapes[name] = self.shapes[other] if other else ()
         return name
 

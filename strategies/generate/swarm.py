@@ -25,6 +25,8 @@ class Selection(msgspec.Struct, frozen=True):
     exclude: tuple[str, ...] = ()
     # Ops that one program is to hold, if its other constructs allow them.
     scheduled_ops: tuple[str, ...] = ()
+    # And constructs, as far as its focus allows them.
+    scheduled_constructs: tuple[str, ...] = ()
 
     def contradiction(self) -> str | None:
         pairs = ((name, need) for name in self.focus for need in with_needs(name) if need in self.exclude)
@@ -57,6 +59,8 @@ class Swarm:
         self.scheduled_ops = selection.scheduled_ops
         # Of focused constructs that are incompatible, each gets its share of the programs.
         for name in choices.rotated(selection.focus) if selection.focus else ():
+            self._favour(name)
+        for name in selection.scheduled_constructs:
             self._favour(name)
         self.asked_for = set(self.focus)
         # To drop a focus changes every later step, so Hypothesis needs a way out of all of them at once.

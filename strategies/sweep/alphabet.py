@@ -22,7 +22,7 @@ from ..tracing.memory import address, overlaps_itself
 from ..tracing.validate import is_valid, trace
 from .placement import placed, run_once
 
-# Square, so that a value meets its own transpose. An op that takes no matrix gets the first of the others that it takes.
+# Square, so that a value meets its own transpose. An op that takes no matrix gets the first that it takes.
 _SHAPES: list[Shape] = [(3, 3), (3,), (2, 3, 4), (2, 2, 4, 4), (2, 2, 3, 4, 4)]
 # The op in a region that counts as one step. It stands for no class, or that region would be counted twice.
 FILLER = "sin"

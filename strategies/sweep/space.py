@@ -31,6 +31,9 @@ class Space:
         self._branches = functools.cache(self._branches_from)
         self._departures = functools.cache(self._departures_for)
 
+    def describe(self) -> str:
+        return repr([self.alphabet.describe(), sorted(self._focus), sorted(self._exclude)])
+
     def candidates(self, size: int) -> int:
         return self._count(_State(0, 0, size))
 

@@ -1,0 +1,60 @@
+"""Gives every op, every construct and every pair of constructs its turn. By chance alone some would wait for long."""
+
+import functools
+import math
+import random
+from collections.abc import Sequence
+
+from ..constructs.construct import Setting
+from ..constructs.registry import CONFLICTS, CONSTRUCTS, with_needs
+from ..ops import ARITHMETIC, FAMILIES, LAYERS
+
+# The families of each round robin, and how many of their ops a program gets.
+_OP_TURNS = ((LAYERS, 3), (ARITHMETIC, 4), (("view", "write"), 1))
+
+
+def ops_in_turn(seed: int, turn: int) -> tuple[str, ...]:
+    due: list[str] = []
+    for families, count in _OP_TURNS:
+        names = [op.name for family in families for op in FAMILIES[family]]
+        cycle, place = divmod(turn, math.ceil(len(names) / count))
+        due += random.Random(f"{seed} ops {cycle}").sample(names, len(names))[place * count :][:count]
+    return tuple(due)
+
+
+def scheduled_constructs(exclude: Sequence[str]) -> list[str]:
+    """Those that generation has a rate for, but for the families whose ops have their own turns."""
+    return [
+        name
+        for name, each in CONSTRUCTS.items()
+        if (each.rate or each.weight or (each.percent and not isinstance(each, Setting)))
+        and name not in (*LAYERS, *ARITHMETIC)
+        if set(with_needs(name)).isdisjoint(exclude)
+    ]
+
+
+def _are_compatible(first: str, second: str) -> bool:
+    return not any(other in CONFLICTS[need] for need in with_needs(first) for other in with_needs(second))
+
+
+@functools.lru_cache(maxsize=16)
+def _tournament(seed: int, exclude: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Rounds by the circle method: each has every construct once, and all of them together every pair once."""
+    names = scheduled_constructs(exclude)
+    seats: list[str | None] = [
+        *random.Random(f"{seed} constructs").sample(names, len(names)),
+        *[None] * (len(names) % 2),
+    ]
+    turns: list[tuple[str, ...]] = []
+    for _ in range(len(seats) - 1):
+        for first, second in zip(seats[: len(seats) // 2], reversed(seats), strict=False):
+            pair = tuple(filter(None, (first, second)))
+            turns += [pair] if len(pair) < 2 or _are_compatible(*pair) else [(name,) for name in pair]
+        seats = [seats[0], seats[-1], *seats[1:-1]]
+    return turns or [()]
+
+
+def pair_in_turn(seed: int, turn: int, exclude: tuple[str, ...]) -> tuple[str, ...]:
+    """Two that conflict get a turn each."""
+    turns = _tournament(seed, exclude)
+    return turns[turn % len(turns)]

@@ -1,0 +1,97 @@
+"""Program number `index` of a campaign: the same for a seed, whoever generates it and whenever."""
+
+import functools
+import random
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from ..constructs.registry import features
+from ..generate.schedule import ops_in_turn, pair_in_turn
+from ..generate.seeded import generated_from, seeded_program
+from ..generate.swarm import Selection
+from ..generate.whole_program import generate_program
+from ..ir.program import Program
+from ..sweep.space import space_of
+from ..tracing.validate import trace
+from .variation import varied
+
+Source = Literal["constructs", "ops", "sweep", "variation", "long"]
+# The programs of each source in one round. docs/measurements.md says how they were chosen.
+SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "sweep": 4, "variation": 2, "long": 1}
+_ROUND = sum(SHARES.values())
+_SAMPLED_SIZES = (2, 3, 3, 4)
+# Few candidates of the sweep are valid, and some draws are rejected.
+_CANDIDATES, _DRAWS = 1000, 5
+
+
+class Generated(NamedTuple):
+    source: Source
+    program: Program | None
+
+
+class Mix:
+    def __init__(self, seed: int, selection: Selection, reproducers: Sequence[str] = ()) -> None:
+        """`reproducers` holds the stored programs to vary."""
+        self._seed, self._selection, self._reproducers = seed, selection, reproducers
+
+    def at(self, index: int) -> Generated:
+        source, turn = source_of(self._seed, index)
+        makers: dict[Source, Callable[[int], Program | None]] = {
+            "constructs": self._of_constructs,
+            "ops": self._of_ops,
+            "sweep": self._of_sweep,
+            "variation": self._of_variation,
+            "long": lambda turn: seeded_program(self._seed, turn, self._selection),
+        }
+        if program := makers[source](turn):
+            return Generated(source, program)
+        # The selection may leave a source nothing to give. A turn below zero is no other program's.
+        return Generated("constructs", self._of_constructs(-1 - index))
+
+    def _short(self, selection: Selection, place: str, max_steps: int) -> Program | None:
+        strategy = generate_program(max_steps, selection, percent_more=45, percent_rated=0)
+        return next(filter(None, (generated_from(strategy, self._seed, f"{place} {n}") for n in range(_DRAWS))), None)
+
+    def _of_constructs(self, turn: int) -> Program | None:
+        pair = pair_in_turn(self._seed, turn, self._selection.exclude)
+        return self._short(replace(self._selection, scheduled_constructs=pair), f"constructs {turn}", max_steps=6)
+
+    def _of_ops(self, turn: int) -> Program | None:
+        ops = tuple(f"op:{name}" for name in ops_in_turn(self._seed, turn))
+        return self._short(replace(self._selection, scheduled_constructs=ops), f"ops {turn}", max_steps=1)
+
+    def _of_sweep(self, turn: int) -> Program | None:
+        if self._selection.focus:
+            # Of all small programs, too few hold it.
+            return None
+        space, stream = space_of(self._selection), random.Random(f"{self._seed} sweep {turn}")
+        size = stream.choice(_SAMPLED_SIZES)
+        count = space.candidates(size)
+        numbers = (stream.randrange(count) for _ in range(_CANDIDATES if count else 0))
+        return next(filter(None, (space.program(size, number) for number in numbers)), None)
+
+    def _of_variation(self, turn: int) -> Program | None:
+        stream, selection = random.Random(f"{self._seed} variation {turn}"), self._selection
+        for stored in stream.sample(self._reproducers, min(_DRAWS, len(self._reproducers))):
+            if program := varied(Program.from_json(stored), space_of(selection).alphabet, stream):
+                held = features(program, trace(program))
+                if held.isdisjoint(selection.exclude) and held.issuperset(selection.focus):
+                    return program
+        return None
+
+
+@functools.lru_cache(maxsize=4)
+def _round(seed: int, number: int) -> list[Source]:
+    """Shuffled, so that no pipeline that takes turns is tied to a source. A run begins with short programs."""
+    sources: list[Source] = [source for source, share in SHARES.items() for _ in range(share)]
+    random.Random(f"{seed} sources {number}").shuffle(sources)
+    return sources if number else sorted(sources, key=lambda source: source == "long")
+
+
+def source_of(seed: int, index: int) -> tuple[Source, int]:
+    """And how many programs that source has given before."""
+    number, place = divmod(index, _ROUND)
+    sources = _round(seed, number)
+    return sources[place], number * SHARES[sources[place]] + sources[:place].count(sources[place])
