@@ -52,7 +52,10 @@ def _unwrapped(observation: Observation, subclass: Subclass) -> Iterator[Observa
         return
     for position, part in enumerate(subclass.parts):
         # A gradient may be None, or plain zeros.
-        first = replace(observation, torch=f'getattr({observation.torch}, "{part}", {observation.torch})')
+        inner = f'getattr({observation.torch}, "{part}", {observation.torch})'
+        if observation.kind == "effect":
+            inner = f'[getattr(t, "{part}", t) for t in {observation.torch}]'
+        first = replace(observation, torch=inner)
         yield replace(first, name=f"{observation.name}, part {position + 1}", jax=None) if position else first
 
 
@@ -69,6 +72,9 @@ def _outputs(program: Program) -> Iterator[Observation]:
 def _gradients(program: Program, facts: Facts) -> Iterator[Observation]:
     for name, (torch, jax) in gradients(program, facts).items():
         yield Observation(f"{name}.grad", "gradient", "backward", torch, jax)
+    if backward_pass(program).gradients == "variables" and "existing_grad" in program.schedule.actions:
+        for leaf in (leaf_name(spec) for spec in program.inputs if spec.requires_grad):
+            yield Observation(f"{leaf}.grad after autograd.grad", "state", "backward", f"{leaf}.grad", None)
     retained = {call.args[0] for call in calls(program.steps) if call.op == "retain_grad"}
     for name in sorted(retained.intersection([*callers_values(program), *program.outputs])):
         grad = f"{callers_name(program, name)}.grad"

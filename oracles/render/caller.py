@@ -119,6 +119,12 @@ class Caller:
         wanted = {action.initial_grad for action in actions(self.program)}
         return next((each for each in ("ones", "zeros") if each in wanted), None)
 
+    def setting_grad(self, leaf: str) -> list[str]:
+        if self.initial_grad is None:
+            return []
+        grad = f"{leaf}.new_ones({leaf}.shape)" if self.initial_grad == "ones" else f"torch.zeros_like({leaf})"
+        return [f"{leaf}.grad = {grad}"]
+
     def with_named_cotangents(self) -> "Caller":
         return Caller(self.program, self.facts, {root: f"{root}_cotangent" for root in roots(self.program, self.facts)})
 

@@ -98,9 +98,10 @@ def _backward(caller: Caller, inputs: list[str], results: list[str]) -> list[str
     ]
     grads = [f"{name}_grad" for name in inputs]
     hooks = [call for call in calls(caller.program.steps) if OPS[call.op].after_accumulation]
-    if len(cotangents) == 1 and not hooks and caller.initial_grad != "ones":
+    initial = caller.initial_grad if backward_pass(caller.program).gradients == "accumulated" else None
+    if len(cotangents) == 1 and not hooks and initial != "ones":
         return [f"{tupled(grads)} = backward(({cotangents[0]},))"]
-    lines = [f"{x}_grad = jnp.{caller.initial_grad or 'zeros'}_like({x})" for x in inputs]
+    lines = [f"{x}_grad = jnp.{initial or 'zeros'}_like({x})" for x in inputs]
     for given in cotangents:
         lines.append(f"{tupled(grads)} = map(jnp.add, [{', '.join(grads)}], backward(({given},)))")
         for hook in hooks:

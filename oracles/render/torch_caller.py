@@ -67,10 +67,7 @@ def _make_leaf(caller: Caller, spec: Input, datum: SpellDatum) -> list[str]:
     if not spec.requires_grad or backward_pass(caller.program).gradients == "results":
         return [f"{leaf} = {tensor}"]
     tensor = f"torch.nn.Parameter({tensor})" if spec.role == "parameter" else f"{tensor}.requires_grad_()"
-    if caller.initial_grad is None:
-        return [f"{leaf} = {tensor}"]
-    grad = f"{leaf}.new_ones({leaf}.shape)" if caller.initial_grad == "ones" else f"torch.zeros_like({leaf})"
-    return [f"{leaf} = {tensor}", f"{leaf}.grad = {grad}"]
+    return [f"{leaf} = {tensor}", *caller.setting_grad(leaf)]
 
 
 def _steps(program: Program, kind: str) -> list[str]:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 Names = Sequence[str]
 Lines = list[str]
-# The reason for a conflict that is gradsift's limit, as far as is known, and not PyTorch's.
-NOT_YET = "gradsift does not combine them"
 Property = Literal[
     # Generation bans it from one program in five, so that the other constructs meet more often.
     "common",

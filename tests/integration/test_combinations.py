@@ -1,14 +1,15 @@
 """Eager and JAX agree on combinations that are well defined, however unusual."""
 
 import pytest
-from builders import call, program
+from builders import call, function, program
+from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.facts import InvalidProgram
-from gradsift.strategies.ir.program import Input
+from gradsift.strategies.ir.program import Input, Schedule
 from gradsift.strategies.ir.steps import Block, calls
 from gradsift.strategies.tracing.validate import trace
 
@@ -73,3 +74,35 @@ def test_a_function_may_mark_an_input_dirty():
         for each in generated
         for step in calls(each.steps)
     )
+
+
+def doing(actions, *steps, outputs="t1", **fields):
+    return program(*steps, outputs=outputs, schedule=Schedule(actions=tuple(sorted(actions.split()))), **fields)
+
+
+SIN = call("t1 = sin x1")
+WATCHED = (SIN, call("hook_watch t1", tag=1), hook("t1"))
+STASHING = replace(
+    function([call("t2 = sin x1")], "t2", "t1", [call("t3 = mul g1 x1")], {"x1": "t3"}, stash=True),
+    styles=("setup_context", "unmaterialized"),
+)
+UNUSUAL = (STASHING, call("graph_break t1"), call("t4 = neg t1"), call("t5 = unsqueeze_ t4", dim=0))
+CALLERS = [
+    doing("autograd_grad existing_grad thread", SIN, call("retain_grad t1")),
+    doing("func_grad", *UNUSUAL, outputs="t5"),
+    doing("vmap two_tensor", *UNUSUAL[:3], outputs="t4"),
+    doing("optimizer_step existing_grad retain_graph", *WATCHED, call("record t1", tag=2)),
+    doing("optimizer_step outer_checkpoint", *WATCHED, call("t2 = via_float16 t1"), outputs="t2"),
+    doing("optimizer_step two_tensor", *WATCHED, Block("after", (call("scale_ t1", value=2),))),
+]
+
+
+@pytest.mark.parametrize("model", CALLERS, ids=lambda model: " ".join(model.schedule.actions))
+def test_the_callers_actions_combine(checker, model):
+    agree(checker, model)
+
+
+@pytest.mark.parametrize("action", ["optimizer_step", "outer_checkpoint"])
+def test_a_model_that_runs_twice_sets_no_hook_on_a_leaf(action):
+    with pytest.raises(InvalidProgram, match="hook"):
+        trace(doing(action, hook("x1"), SIN))

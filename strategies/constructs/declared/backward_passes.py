@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from ...ir.facts import Facts
 from ...ir.program import Program
 from ...ir.text import function
-from ..construct import NOT_YET, BackwardPass, Lines
+from ..construct import BackwardPass, Lines
+from .families import TAKING_SCALARS
 from .regions.function import functions
 
 if TYPE_CHECKING:
@@ -71,18 +72,16 @@ _TORCH_FUNC = {
     "torch.func takes functions without side effects": ("hook", "module_hook", "caller_hook", "effect", "input_write"),
     "torch.func needs rules that these ops lack": ("custom_op", "own_op"),
     "torch.func differentiates leaves of its own": ("aliased_inputs", "existing_grad", "new_requires_grad", "module"),
-    NOT_YET: ("metadata", "stash", "unmaterialized", "op:as_strided", "graph_break", "branch"),
+    "a jagged tensor cannot be stacked, or differentiated by torch.func": ("jagged",),
 }
 _NOTHING_IN_GRAD = {
     "autograd.grad accumulates into no leaf": ("op:accumulated_scale", "op:accumulated_watch", "optimizer_step"),
     "a reentrant checkpoint refuses autograd.grad": ("reentrant",),
-    NOT_YET: ("op:retain_grad", "existing_grad"),
 }
 _SECOND_PASS = {
     "a second pass finds saved buffers changed": ("op:tally", "op:accumulate"),
     "a second pass finds a selective checkpoint spent": ("selective",),
     "which cotangents are None is traced for one pass": ("unmaterialized",),
-    "after `zero_grad`, `.grad` could again become a view of a cotangent": ("optimizer_step",),
 }
 _DONATED = "compiled with non-empty donated buffers"
 
@@ -94,7 +93,7 @@ CONSTRUCTS = [
         "By `autograd.grad`, also with respect to an unused output",
         rate=9,
         companions=["unused_output"],
-        conflicts={**_NOTHING_IN_GRAD, "the thread would keep the gradients": ["thread"]},
+        conflicts=_NOTHING_IN_GRAD,
         torch=lambda caller: [f"[{', '.join(text for text, _ in caller.gradients.values())}] = {_grad(caller)}"],
         gradients="variables",
     ),
@@ -130,13 +129,7 @@ CONSTRUCTS = [
         rate=1,
         conflicts={
             **_NOTHING_IN_GRAD,
-            "it would act in both passes": [
-                "effect",
-                "hook",
-                "module_hook",
-                "selective",
-                "unmaterialized",
-            ],
+            **_SECOND_PASS,
             "each pass updates the running statistics again": ["op:nn_batchnorm1d", "op:nn_batchnorm2d"],
             "the penalty's own backward would read the overwritten input": ["overwrite"],
             "its backward has no derivative": ["custom_op", "own_op"],
@@ -176,8 +169,8 @@ CONSTRUCTS = [
         rate=1,
         conflicts={
             **_TORCH_FUNC,
-            "a batch has other strides, on which it depends": ["write", "op:view", "op:channels_last"],
-            "vmap refuses a random draw, and to batch a number": ["random", "op:times_scalar", "op:plus_scalar"],
+            "a batch has other strides, on which it depends": ["write", "op:view", "op:channels_last", "op:as_strided"],
+            "vmap refuses a random draw, and to batch a number": ["random", *TAKING_SCALARS],
         },
         rules=_func_rules,
         not_on_pipelines=["torchscript"],

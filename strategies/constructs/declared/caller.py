@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from ...ir.edits import tidy, with_schedule
 from ...ir.facts import Facts
-from ...ir.program import Program, caller_steps, model_arguments
-from ...ir.steps import defined, reads
+from ...ir.program import Program, caller_steps, callers_values, model_arguments, model_steps
+from ...ir.steps import calls, defined, reads
 from ...ir.text import function, indented
 from ...ops import OPS
-from ..construct import Action, Construct
+from ..construct import Action, Construct, Lines
 from .regions.checkpoint import IMPORT_CHECKPOINT
 
 if TYPE_CHECKING:
@@ -29,6 +29,19 @@ _KEEP_SAVED = [
 _ON_A_THREAD = "ThreadPoolExecutor().submit(contextvars.copy_context().run, backward).result()"
 # Compiled code may have saved other tensors than eager.
 _MODIFIED = "has been modified by an inplace operation"
+
+
+def _on_a_thread(lines: Lines) -> Lines:
+    # `autograd.grad` assigns its gradients, which the thread must hand back.
+    gradients, assigns, value = lines[-1].partition(" = ") if lines[-1].startswith("[") else ("", "", "")
+    body = [*lines[:-1], f"return {value}"] if assigns else lines
+    return [*function("backward", [], body), "", gradients + assigns + _ON_A_THREAD]
+
+
+def _outer_checkpoint_rules(program: Program, facts: Facts, _: set[str]) -> Iterator[str]:
+    theirs = set(map(facts.identity, callers_values(program)))
+    if any(OPS[c.op].kind == "hook" and facts.identity(c.args[0]) in theirs for c in calls(model_steps(program))):
+        yield "the model would set its hook on the caller's tensor again"
 
 
 def _does(program: Program, kind: str, *places: str) -> bool:
@@ -148,18 +161,19 @@ CONSTRUCTS = [
         rate=2,
         not_on_pipelines=["cudagraphs"],
         imports=["import contextvars", "from concurrent.futures import ThreadPoolExecutor"],
-        around_backward=lambda lines: [*function("backward", [], lines), "", _ON_A_THREAD],
+        around_backward=_on_a_thread,
     ),
     Action(
         "outer_checkpoint",
         "A checkpoint around the compiled model",
         rate=2,
         conflicts={
-            "the whole model runs again": ["input_write", "effect", "hook", "caller_write"],
+            "the whole model runs again": ["input_write", "effect"],
             "each run updates the running statistics again": ["op:nn_batchnorm1d", "op:nn_batchnorm2d"],
             "only the innermost saved-tensor hooks apply": ["outer_saved_hooks", "recompute", "saved_hooks"],
         },
         not_on_pipelines=["torchscript", "cudagraphs"],
+        rules=_outer_checkpoint_rules,
         imports=[IMPORT_CHECKPOINT],
         call="checkpoint(model, {}, use_reentrant=False)",
     ),

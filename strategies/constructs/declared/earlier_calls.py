@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ...ir.edits import swap
+from ...ir.facts import Facts
 from ...ir.program import Input, Program
-from ...ir.steps import Block, Call
+from ...ir.steps import Block, Call, walk
 from ...ir.text import indented
+from ...ops import OPS
 from ...ops.stateful.custom import WAVE_EDITS
-from ..construct import NOT_YET, Action, EarlierCall, Lines, requiring
+from ..construct import Action, EarlierCall, Lines, requiring
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -63,12 +66,23 @@ def _with_other_formula(lines: Lines) -> Lines:
 
 def _step_of_sgd(caller: Caller, call: Lines, backward: Lines) -> Lines:
     optimizer = f"optimizer = torch.optim.SGD([{', '.join(caller.gradients)}], lr={_LEARNING_RATE})"
-    return [optimizer, *call, *backward, "optimizer.step()", "optimizer.zero_grad()"]
+    again = [line for leaf in caller.gradients for line in caller.setting_grad(leaf)]
+    return [optimizer, *call, *backward, "optimizer.step()", "optimizer.zero_grad()", *again]
 
 
 def _step_of_sgd_in_jax(caller: Caller, call: Lines, backward: Lines) -> Lines:
     trained = [spec.name for spec in caller.program.inputs if spec.requires_grad]
     return [*call, *backward, *(f"{x} = {x} - {_LEARNING_RATE} * {x}_grad" for x in trained)]
+
+
+def _second_call_rules(program: Program, facts: Facts, _: set[str]) -> Iterator[str]:
+    leaves = {spec.name for spec in program.inputs if spec.role != "activation"}
+    for step, inside in walk(program.steps):
+        kind = OPS[step.op].kind if isinstance(step, Call) else None
+        if kind == "hook" and facts.identity(step.mentions()[0]) in leaves:
+            yield "a hook on a leaf would carry over to the second call"
+        if kind in ("log", "tally") and "checkpoint" in inside and "backward" not in inside:
+            yield "only eager would have repeated a checkpoint's effect before the second call"
 
 
 CONSTRUCTS = [
@@ -118,10 +132,8 @@ CONSTRUCTS = [
         properties=["rounds", "trains"],
         rate=2,
         group=EarlierCall.group,
-        conflicts={
-            "it would carry over to the second call": ["input_write", "effect", "hook", "caller_write", "overwrite"],
-            NOT_YET: ["existing_grad", "outer_checkpoint", "cast"],
-        },
+        conflicts={"it would carry over to the second call": ["input_write", "overwrite"]},
+        rules=_second_call_rules,
         # By design the replay of a CUDA graph overwrites what an earlier one returned.
         not_on_pipelines=["cudagraphs"],
         before=_step_of_sgd,

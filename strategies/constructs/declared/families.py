@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ...ir.steps import Step, arguments, defined
-from ...ops import OWN
+from ...ops import OPS, OWN
 from ..construct import Construct
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The families that nearly everything works with.
 BASIC = ("pointwise", "reduction", "view", "write", "hook", "graph_break")
+TAKING_SCALARS = tuple(f"op:{op.name}" for op in OPS.values() if op.takes == "scalar")
 _NOT_SCRIPTED = ["torchscript"]
 
 

@@ -128,10 +128,7 @@ CONSTRUCTS = [
         first_input=lambda builder, spec: replace(spec, shape=builder.choices.one_of(_LARGE_SHAPES)),
         departures=lambda program: _reshaped(program, (3, 1100)),
         present=lambda program, _: any(spec.size > SMALL for spec in program.inputs),
-        conflicts={
-            "the order of a long sum matters too much in fewer bits": ["float32", "bfloat16", "float16"],
-            "the earlier call would be larger still": ["new_shapes"],
-        },
+        conflicts={"the order of a long sum matters too much in fewer bits": ["float32", "bfloat16", "float16"]},
         group=Subclass.group,
         only_families=[*BASIC, "effect", "metadata", "nonlinearity", "statistic", "norm", "sorting"],
     ),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...ir.edits import with_settings
 from ...ir.program import Program, callers_values, dtypes
 from ...ir.text import indented
-from ..construct import NOT_YET, Lines, Setting, requiring
+from ..construct import Lines, Setting, requiring
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -82,10 +82,7 @@ CONSTRUCTS = [
         properties=["slow"],
         rate=6,
         companions=["function", "hook", "checkpoint"],
-        conflicts={
-            "nothing would be compiled, or cached": ["no_compiled_autograd", "warm_cache", "new_formula"],
-            NOT_YET: ["nested_checkpoint"],
-        },
+        conflicts={"nothing would be compiled, or cached": ["no_compiled_autograd", "warm_cache", "new_formula"]},
         group=_FORWARDS,
         not_on_pipelines=["torchscript", "cudagraphs"],
         set_up={"forward": None},

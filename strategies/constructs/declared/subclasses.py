@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...ir.program import Program
-from ..construct import NOT_YET, Subclass
+from ..construct import Subclass
 from .families import BASIC
 
 _TWO_TENSOR = """\
@@ -42,10 +42,7 @@ def _jagged_rules(program: Program, *_: object) -> Iterator[str]:
         yield "jagged inputs are matrices of one shape, with a row for each of two sequences"
 
 
-_CONFLICTS = {
-    "only plain tensors are logged or checked for being saved": ("recompute", "op:hook_watch", "op:accumulated_watch"),
-    NOT_YET: ("func_grad", "vmap", "autocast", "optimizer_step", "op:as_strided", "unmaterialized"),
-}
+_CONFLICTS = {"a subclass has no address by which to tell what was saved": ("recompute",)}
 _COMPANIONS = ("unused_output", "view", "no_compiled_autograd")
 
 CONSTRUCTS = [
@@ -75,7 +72,7 @@ CONSTRUCTS = [
         properties=["no_dispatch_mode"],
         rate=2,
         companions=_COMPANIONS,
-        conflicts=_CONFLICTS,
+        conflicts={**_CONFLICTS, "DTensor refuses it": ["op:as_strided"]},
         only_families=[*BASIC, "matmul"],
         since_torch=(2, 11),
         prelude=_DTENSOR,
@@ -90,12 +87,8 @@ CONSTRUCTS = [
         conflicts={
             **_CONFLICTS,
             "a jagged tensor takes no such view": ["strided", "offset", "transposed", "new_strides", "aliased_inputs"],
-            "a jagged tensor has no fixed shape, and gradsift does not combine them": [
-                "new_shapes",
-                "marked_dynamic",
-                "existing_grad",
-                "non_differentiable",
-            ],
+            "eager cannot add to a jagged `.grad`": ["existing_grad", "retain_graph", "per_output"],
+            "eager cannot make zeros for a jagged cotangent": ["non_differentiable"],
         },
         only_families=["pointwise", "graph_break"],
         rules=_jagged_rules,

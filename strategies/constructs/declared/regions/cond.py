@@ -14,6 +14,7 @@ from ....ir.steps import Inside, Name, Node, Step, defined, reads
 from ....ir.text import function
 from ....removal import pruned
 from ...construct import Body, Region, features_of_steps
+from ..families import TAKING_SCALARS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,7 +29,7 @@ _BRANCHES = ("if_true", "if_false")
 _PREDICATE = "{}.sum() > 0.0005"
 # A branch may have no side effect, and its operands are tensors.
 _NOT_INSIDE = ("effect", "hook", "module_hook", "module", "graph_break", "random", "saved_hooks")
-_NOT_INSIDE += ("op:times_scalar", "op:plus_scalar")
+_NOT_INSIDE += TAKING_SCALARS
 _COND = """\
 def cond(pred, true_fn, false_fn, operands):
     if torch.compiler.is_compiling():
