@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-import importlib.util
+import importlib
 import logging
 import os
 import re
 import shutil
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -15,6 +16,8 @@ import torch
 import torch._dynamo.backends.debugging
 import torch._dynamo.compiled_autograd
 import torch._dynamo.guards
+import torch._dynamo.side_effects
+import torch._dynamo.symbolic_convert
 import torch._dynamo.utils
 import torch._functorch.config
 import torch._functorch.partitioners
@@ -45,7 +48,12 @@ _GRAPHS = {
     "compiled_autograd_graph": "compiled_autograd",
     "inductor_output_code": "kernels",
 }
-_IMPORTED_LATE = ("sympy.tensor.tensor", "torch._dynamo.repro.after_dynamo", "torch.export._trace")
+_IMPORTED_LATE = (
+    "sympy.tensor.tensor",
+    "torch._dynamo.repro.after_dynamo",
+    "torch.export._trace",
+    "torch.distributed.tensor.experimental",
+)
 _launched_for_gpu: list[str] = []
 
 
@@ -89,9 +97,14 @@ def listing_kernels(files: dict[str, Phase], phase: Phase) -> Iterator[None]:
 
 
 def _skip_telemetry() -> None:
-    """For its logs, every compile flushes the CPU's caches to time the guards, and dumps Inductor's settings."""
+    """For its logs, every compile flushes the CPU's caches to time the guards, and dumps Inductor's settings.
+
+    It also describes the stack at each side effect, and tokenizes each file that it inlines a function of.
+    """
     torch._dynamo.guards.__dict__["profile_guard_manager"] = lambda *_: 0.0
     torch._dynamo.utils.__dict__["_scrubbed_inductor_config_for_logging"] = lambda: None
+    torch._dynamo.side_effects.__dict__["get_stack_above_dynamo"] = traceback.StackSummary
+    torch._dynamo.symbolic_convert.__dict__["get_funcname"] = lambda *_: None
 
 
 def _link_with_gold() -> None:
@@ -113,8 +126,10 @@ def warm_up(triton: bool) -> None:
 
     torch._dynamo.trace_rules.get_torch_obj_rule_map()
     torch.compiler.list_backends()
-    for name in filter(importlib.util.find_spec, _IMPORTED_LATE):
-        importlib.import_module(name)
+    for name in (*_IMPORTED_LATE, *(["triton.experimental.gluon"] if triton else [])):
+        # Not every build has them all.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
     if triton:
         # It would hash all of Triton, to key caches that no other Triton shares.
         for name in ("triton.runtime.cache", "torch._inductor.runtime.triton_compat"):
