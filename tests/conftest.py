@@ -27,6 +27,13 @@ def pytest_collection_modifyitems(items):
         items.insert(int(position * stride), item)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADSIFT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def launcher():
     with closing(Launcher(Target(device="cpu"))) as started:

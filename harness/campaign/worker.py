@@ -22,6 +22,7 @@ from ..run.pipelines import BackendConfig, Pipeline
 from ..run.processes import cpu_seconds
 from ..run.user_ops import load_ops
 from ..run.widening import Check, check_widening
+from ..store.cache import ActiveCures
 from ..store.finding import Finding, FindingFiles
 from ..store.known_file import Known
 from ..store.summary import Outcome
@@ -52,7 +53,11 @@ class Worker:
         entries = [known.entry for known in options.relevant_known]
         here = [entry for entry in entries if entry.device in (None, launchers.main.build.device)]
         tops: dict[Pipeline, BackendConfig] = {pipeline: options.top(pipeline) for pipeline in options.pipelines}
-        self.known_bugs = KnownBugs(here, self._runners, tops, launchers.lacking)
+        main, lacking = launchers.main, launchers.lacking
+        set_up = main.build, tops, sorted(lacking)
+        # What a preload does can depend on anything at all.
+        proven = None if options.target.preloads else ActiveCures(set_up, main.build.folders, main.started_at)
+        self.known_bugs = KnownBugs(here, self._runners, tops, lacking, proven)
         self._triage = Triage(self._runners, self.known_bugs)
 
     def standing_of(self, known: Known) -> Standing:

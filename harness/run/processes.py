@@ -83,6 +83,7 @@ class Launcher:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.started_at = time.time()
         self._builder: Launcher | None = None
         self._start()
 

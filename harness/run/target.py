@@ -53,6 +53,8 @@ class Build(msgspec.Struct, frozen=True):
     has_jax: bool
     forks: bool
     backends: tuple[str, ...]
+    # Those of the packages that compile.
+    folders: tuple[str, ...] = ()
 
     def describe(self) -> str:
         return f"torch {self.torch} ({self.torch_git[:9]}) on {self.device}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ...oracles.judge.verdict import Mismatch, Verdict
 from ...strategies.constructs.registry import features
@@ -32,6 +32,14 @@ class Shown(NamedTuple):
         return largest_error(self.verdict, self.mismatch.symptom)
 
 
+class Proven(Protocol):
+    """The entries whose cures earlier runs have seen to be active on this very build."""
+
+    def __contains__(self, entry: Entry, /) -> bool: ...
+
+    def add(self, entry: Entry, /) -> None: ...
+
+
 class KnownBugs:
     """A reproducer costs a compile, so it runs only when its entry would first explain a mismatch."""
 
@@ -41,8 +49,9 @@ class KnownBugs:
         runners: Runners,
         tops: Mapping[Pipeline, BackendConfig],
         lacking: Collection[str] = (),
+        proven: Proven | None = None,
     ) -> None:
-        self._runners, self._tops, self._lacking = runners, tops, lacking
+        self._runners, self._tops, self._lacking, self._proven = runners, tops, lacking, proven
         self.entries = {entry.name: entry for entry in entries}
         self._shown: dict[str, list[Shown]] = {}
         # By the stored form of a reproducer that has none of its own.
@@ -79,6 +88,8 @@ class KnownBugs:
         return list(filter(_is_as_recorded, self.shown(entry))) if standing.active and standing.cure != ACTIVE else []
 
     def _standing(self, entry: Entry) -> Standing:
+        if entry.cure and self._proven is not None and entry in self._proven:
+            return Standing(True, ACTIVE)
         shown = self.shown(entry)
         as_recorded = any(map(_is_as_recorded, shown))
         if not (shown and entry.cure):
@@ -89,6 +100,8 @@ class KnownBugs:
             return Standing(as_recorded, f"it does not fit this torch: {misfit}")
         uncured = [(each, after) for each, after in pairs if after.mismatches or not is_mended(after, each.mismatch)]
         if not uncured:
+            if self._proven is not None:
+                self._proven.add(entry)
             return Standing(True, ACTIVE)
         # If it leaves other wrong values, it has mended its bug and uncovered one that nothing may excuse.
         uncovers = any(_errors(after) not in ([], _errors(each.verdict)) for each, after in uncured)

@@ -98,6 +98,7 @@ def _prepare(request: LaunchRequest) -> dict[str, Any]:
         "interpreted": interpreted,
         "compiler": compiler,
         "backends": backends,
+        "folders": tuple(sys.modules[name].__path__[0] for name in ("torch", "sympy", "triton") if name in sys.modules),
         "has_jax": importlib.util.find_spec("jax") is not None,
         "forks": devices.forks_work_on(device),
     }

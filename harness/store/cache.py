@@ -1,0 +1,81 @@
+"""Remembers between runs which cures are active on a build. Whatever goes wrong with it costs only time."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import platform
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ..errors import CannotRun
+from ..triage.known import Entry
+from .files import read_text, write_atomically
+
+_OWN_SOURCE = [str(Path(__file__).parents[2] / name) for name in ("strategies", "oracles", "harness")]
+_VARIABLES = ("TORCH", "TRITON", "PYTORCH", "CUDA", "CXX")
+# Each edit of PyTorch makes another build.
+_BUILDS_KEPT = 32
+
+
+class _File(msgspec.Struct):
+    format: Literal[1]
+    # The digests of the entries.
+    active: set[str]
+
+
+def cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("GRADSIFT_CACHE_DIR") or Path(caches, "gradsift"))
+
+
+class ActiveCures:
+    """That a cure is not active is never stored: chance could make it seem so, and then fail every later run."""
+
+    def __init__(self, set_up: object, folders: Iterable[str], loaded_at: float) -> None:
+        """`folders` hold the code under test, which began to be imported at the Unix time `loaded_at`."""
+        self._set_up, self._folders, self._loaded_at = set_up, [*folders, *_OWN_SOURCE], loaded_at
+
+    def __contains__(self, entry: Entry) -> bool:
+        return _digest(entry) in self._read()
+
+    def add(self, entry: Entry) -> None:
+        if self._path:
+            with contextlib.suppress(CannotRun, OSError):
+                write_atomically(self._path, msgspec.json.encode(_File(1, {*self._read(), _digest(entry)})))
+                for old in sorted(self._path.parent.glob("*.json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
+                    old.unlink()
+
+    def _read(self) -> set[str]:
+        with contextlib.suppress(CannotRun, msgspec.MsgspecError, RecursionError):
+            if self._path:
+                return msgspec.json.decode(read_text(self._path), type=_File).active
+        return set()
+
+    @functools.cached_property
+    def _path(self) -> Path | None:
+        """None if a file has changed since the import, so that nothing says which text is running."""
+        try:
+            files = sorted(file for folder in self._folders for file in _code_in(folder))
+        except OSError:
+            return None
+        if any(changed > self._loaded_at for *_, changed in files) or not cache_folder().is_absolute():
+            return None
+        variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+        return cache_folder() / "active-cures" / f"{_digest((self._set_up, platform.node(), variables, files))}.json"
+
+
+def _code_in(folder: str) -> Iterator[tuple[str, int, float]]:
+    """The path, the size and the time of the latest change, which unlike that of modification no copy preserves."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = set(folders) - {"__pycache__", "include"}
+        for path in (os.path.join(parent, name) for name in names if name.endswith((".py", ".so", ".jinja"))):
+            status = os.stat(path)
+            yield path, status.st_size, status.st_ctime
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
