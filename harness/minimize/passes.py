@@ -15,6 +15,7 @@ from ...strategies.ir.edits import (
     swap,
     with_schedule,
     with_settings,
+    with_usual_variation,
 )
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import DType, Input, Program, Schedule, Settings, count_steps
@@ -64,6 +65,8 @@ def size(program: Program) -> tuple[float, ...]:
         sum(spec.dtype is not None for spec in program.inputs),
         list(DTYPES).index(program.dtype) + len(one_setting_fewer(program)),
         program.settings.autotune_choice,
+        (program.schedule.varied is not None) + abs(program.schedule.varied_dim) + (program.schedule.varied_by != 1),
+        (program.settings.marked is not None) + abs(program.settings.marked_dim),
         sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
         sum(not spec.size for spec in program.inputs),
         sum(spec.size + len(spec.shape) for spec in program.inputs),
@@ -240,6 +243,8 @@ def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
     def plain(key: str, option: Option) -> Option:
         if key == "index":
             return (0,)
+        if key == "reflected":
+            return False
         # Other numbers, such as a stride or a power, mean something else at 0.
         return {"value": 2, "dim": 0, "at": 0, "start": 0, "keepdim": False, "rows": 1, "copies": 2}.get(key, option)
 
@@ -251,6 +256,15 @@ def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
 def earlier_autotune_choice(program: Program, facts: Facts) -> Iterator[Program]:
     for choice in range(2, program.settings.autotune_choice):
         yield with_settings(program, autotune_choice=choice)
+
+
+def usual_places(program: Program, facts: Facts) -> Iterator[Program]:
+    """Of what an earlier call varies, and of what is marked dynamic."""
+    yield with_usual_variation(program)
+    yield with_schedule(program, varied_dim=0)
+    yield with_schedule(program, varied_by=1)
+    yield with_settings(program, marked=None)
+    yield with_settings(program, marked_dim=0)
 
 
 def plainer_values(program: Program, facts: Facts) -> Iterator[Program]:
@@ -282,4 +296,4 @@ STEPS: list[Reduction] = [
     fewer_steps,
 ]
 STRUCTURE: list[Reduction] = [*STEPS, fewer_options, fewer_inputs]
-DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, plainer_values]
+DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, usual_places, plainer_values]

@@ -43,9 +43,14 @@ def rename(program: Program, names: Mapping[str, str]) -> Program:
     def renamed(steps: Iterable[Step]) -> tuple[Step, ...]:
         return tuple(step.renamed(new).with_bodies(renamed) for step in steps)
 
-    unused, overwritten = program.schedule.unused, program.schedule.overwritten
-    schedule = replace(program.schedule, unused=tuple(map(new, unused)), overwritten=overwritten and new(overwritten))
-    return replace(program, steps=renamed(program.steps), outputs=tuple(map(new, program.outputs)), schedule=schedule)
+    schedule, marked = program.schedule, program.settings.marked
+    program = with_schedule(
+        with_settings(program, marked=new(marked)) if marked else program,
+        unused=tuple(map(new, schedule.unused)),
+        overwritten=schedule.overwritten and new(schedule.overwritten),
+        varied=schedule.varied and new(schedule.varied),
+    )
+    return replace(program, steps=renamed(program.steps), outputs=tuple(map(new, program.outputs)))
 
 
 def inlined(program: Program, region: Step) -> list[Program]:
@@ -80,6 +85,10 @@ def with_settings(program: Program, **fields: object) -> Program:
     return replace(program, settings=replace(program.settings, **fields))
 
 
+def with_usual_variation(program: Program) -> Program:
+    return with_schedule(program, varied=None, varied_dim=0, varied_by=1)
+
+
 def with_actions(program: Program, actions: Iterable[str]) -> Program:
     return with_schedule(program, actions=tuple(sorted(set(actions))))
 
@@ -105,6 +114,10 @@ def tidy(program: Program) -> Program:
     )
     program = replace(program, steps=(*before, *model_steps(program), *after), schedule=schedule)
     inputs = [spec for spec in program.inputs if spec.name in used]
+    if program.schedule.varied not in [spec.name for spec in inputs]:
+        program = with_usual_variation(program)
+    if program.settings.marked not in (None, *(spec.name for spec in inputs)):
+        program = with_settings(program, marked=None)
     numbered, tags = numbering(), itertools.count(1)
     names = {spec.name: numbered(_PREFIXES[spec.role]) for spec in inputs}
 

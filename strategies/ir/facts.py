@@ -31,7 +31,7 @@ class Facts:
     values: dict[str, ValueFacts]
     # Inputs that a write gave a new autograd history. The caller goes on to use them, so they get a cotangent.
     rewritten_inputs: tuple[str, ...]
-    # The first out of each Function whose backward will run.
+    # The `lead` of each Function whose backward will run.
     differentiated: frozenset[str]
     # A Function that returns one tensor twice hands out that one object, with the history of its last position.
     # Some ops return their operand itself.

@@ -54,6 +54,11 @@ class Schedule(Node, frozen=True):
     unused: tuple[Name, ...] = ()
     # An input that is overwritten before the compiled backward, which must then refuse or not be affected.
     overwritten: Name | None = None
+    # The input in which an earlier call differs, and for its shape the dimension and the difference. Without one, each
+    # earlier call has a choice of its own.
+    varied: Name | None = None
+    varied_dim: int = 0
+    varied_by: Literal[1, -1] = 1
 
     def __post_init__(self) -> None:
         require_declared("actions", self.actions)
@@ -66,6 +71,9 @@ class Settings(Node, frozen=True):
     flags: tuple[str, ...] = ()
     # Which of each Triton kernel's candidate configs runs, from 1. At 0 a GPU times them, and the interpreter takes 1.
     autotune_choice: Annotated[int, Meta(ge=0)] = 0
+    # With `marked_dynamic`: the only input that is marked, if not every argument is, and the dimension.
+    marked: Name | None = None
+    marked_dim: int = 0
 
     def __post_init__(self) -> None:
         require_declared("flags", self.flags)

@@ -23,15 +23,15 @@ class _Attach(torch.autograd.Function):
         ctx.shapes = [arg.shape if name in given else None for name, arg in zip(arguments(step), args, strict=True)]
         ctx.step, ctx.skipped = step, skipped
         ctx.set_materialize_grads("unmaterialized" not in step.styles)
-        if "non_differentiable" in step.styles:
-            ctx.mark_non_differentiable(results[-1])
+        if step.marked is not None:
+            ctx.mark_non_differentiable(results[step.marked])
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         """Only says whether anything flows."""
         if any(grad is None for grad in grads):
-            ctx.skipped.add(ctx.step.outs[0])
+            ctx.skipped.add(ctx.step.lead)
             return (None,) * (3 + len(ctx.shapes))
         flow = sum(grad.abs().sum() for grad in grads)
         return None, None, None, *(None if shape is None else flow * _noise(shape) for shape in ctx.shapes)
@@ -40,7 +40,7 @@ class _Attach(torch.autograd.Function):
 class Flow:
     def __init__(self) -> None:
         self.leaves: list[torch.Tensor] = []
-        # By the first out of each Function that has a history.
+        # By the `lead` of each Function that has a history.
         self.function_nodes: dict[str, object] = {}
         # Of those, the ones that did nothing in the latest pass.
         self.skipped: set[str] = set()
@@ -51,8 +51,8 @@ class Flow:
 
     def apply(self, step: Function, results: list[torch.Tensor], args: list[torch.Tensor]) -> Sequence[torch.Tensor]:
         outs: Any = _Attach.apply(step, self.skipped, results, *args)
-        if outs[0].grad_fn is not None:
-            self.function_nodes[step.outs[0]] = outs[0].grad_fn
+        if (node := outs[step.outs.index(step.lead)].grad_fn) is not None:
+            self.function_nodes[step.lead] = node
         self._may_skip |= "unmaterialized" in step.styles
         return outs
 

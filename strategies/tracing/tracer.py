@@ -88,6 +88,9 @@ class Tracer:
         if "before" in self.inside and value.memory.written:
             # Generation adds the caller's hooks last. Only here is the first version sure to get a gradient too.
             return self.roles.get(name) == "activation" and value.base is None
+        if value.memory.depth < self.depth:
+            # A checkpoint would set it again when it recomputes, if it gets that far.
+            return False
         if not value.has_history or not all(self.values[other].hookable for other in self._names_of(value.tensor)):
             return False
         # A view renews its history lazily, so a further hook joins the old or the new as `grad_fn` was read or not.

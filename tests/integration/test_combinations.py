@@ -6,10 +6,16 @@ from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER
+from gradsift.oracles import to_python
+from gradsift.oracles.render.torch_caller import torch_script
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
+from gradsift.strategies.constructs.declared.regions.function import Function
+from gradsift.strategies.constructs.registry import CONSTRUCTS, earlier_call
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
+from gradsift.strategies.ir.edits import tidy
 from gradsift.strategies.ir.facts import InvalidProgram
-from gradsift.strategies.ir.program import Input, Schedule
+from gradsift.strategies.ir.program import Input, Program, Schedule
 from gradsift.strategies.ir.steps import Block, calls
 from gradsift.strategies.tracing.validate import trace
 
@@ -106,3 +112,66 @@ def test_the_callers_actions_combine(checker, model):
 def test_a_model_that_runs_twice_sets_no_hook_on_a_leaf(action):
     with pytest.raises(InvalidProgram, match="hook"):
         trace(doing(action, hook("x1"), SIN))
+
+
+def test_any_result_of_a_function_may_be_marked_or_a_number(checker):
+    forward = (call("t1 = sin x1"), call("t2 = neg x1"))
+    step = Function(
+        forward,
+        ("t1", "x1", "t2"),
+        ("t3", "t4", "t5"),
+        ("g1", "g2", "g3"),
+        (call("t6 = sub g2 g3"),),
+        (("x1", "t6"),),
+        styles=("non_differentiable", "non_tensor_output"),
+        marked_at=0,
+        number_at=1,
+    )
+    model = program(step, outputs="t3 t4 t5")
+    assert "t3, _, t4, t5 = " in to_python(model) and not trace(model).values["t3"].requires_grad
+    agree(checker, model)
+
+
+def test_a_number_stands_on_either_side_and_a_hook_inside_a_region(checker):
+    inner = (call("t1 = minus_scalar x1 s1", reflected=True), hook("t1"), call("times_scalar_ t1 s1"))
+    steps = [Checkpoint(inner), call("t2 = subtracted_from t1", value=2), Block("no_grad", (hook("t2"),))]
+    agree(checker, program(*steps, outputs="t2", inputs=("x1", Input("s1", (), "scalar", seed=1))))
+
+
+@pytest.mark.parametrize(
+    "region", [Checkpoint((hook("x1"), SIN)), Checkpoint((SIN, hook("t1")), reentrant=True)], ids=["outer", "reentrant"]
+)
+def test_a_checkpoint_sets_no_hook_that_depends_on_its_recomputing(region):
+    with pytest.raises(InvalidProgram):
+        trace(program(region, outputs="t1"))
+
+
+SUM = program(call("t1 = add x1 c1"), call("t2 = add t1 x2"), outputs="t2", inputs=("x1", "c1", "x2"))
+
+
+def variations(name):
+    return list(CONSTRUCTS[name].departures(SUM))
+
+
+def test_an_earlier_call_differs_in_any_input_or_length():
+    def earlier(name, field):
+        return {tuple(getattr(x, field) for x in earlier_call(each).inputs) for each in variations(name)}
+
+    assert {shapes[0] for shapes in earlier("new_shapes", "shape")} == {(1, 3), (3, 3), (2, 2), (2, 4)}
+    assert len(earlier("new_strides", "transposed")) == 4
+    assert len(earlier("new_requires_grad", "requires_grad")) == 3
+
+
+def test_any_dimension_of_any_argument_may_be_marked_dynamic():
+    def marks(model):
+        return [line.partition("(")[2] for line in torch_script(model, trace(model), str).forward if "mark" in line]
+
+    found = list(map(marks, variations("marked_dynamic")))
+    assert found[0] == ["x1, 0)", "c1, 0)", "x2, 0)"] and ["c1, 1)"] in found
+
+
+@pytest.mark.parametrize("name", ["new_shapes", "new_strides", "new_requires_grad", "marked_dynamic"])
+def test_a_variation_is_stored_and_goes_with_its_construct(name):
+    for model in variations(name):
+        assert Program.from_json(tidy(model).to_json()) == model
+        assert CONSTRUCTS[name].remove(model) == SUM

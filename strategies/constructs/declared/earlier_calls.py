@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...ir.edits import swap
+from ...ir.edits import swap, with_actions, with_schedule, with_usual_variation
 from ...ir.facts import Facts
 from ...ir.program import Input, Program
 from ...ir.steps import Block, Call, walk
@@ -29,13 +30,60 @@ _DISK_CACHES = {
 _FORGET = "torch._dynamo.reset_code_caches()"
 
 
-def _longer(program: Program) -> Program:
-    longest = max((size for spec in program.inputs if spec.is_operand for size in spec.shape), default=0)
-    return replace(program, inputs=tuple(_grown(spec, longest) for spec in program.inputs))
+@dataclass(eq=False, kw_only=True)
+class _OfOneInput(EarlierCall):
+    """The program's schedule may say which input differs."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.departures = self._variations
+        self.add = lambda program, _, choices: choices.rotated(self._variations(program))
+        self.remove = self._without
+
+    def _variations(self, program: Program) -> list[Program]:
+        """One for each earlier call that differs from the observed one."""
+        usual = with_actions(program, {*program.schedule.actions, self.name})
+        others = (
+            with_schedule(usual, varied=spec.name, varied_dim=dim, varied_by=by)
+            for spec in program.inputs
+            for dim in range(len(spec.shape) or 1)
+            for by in (1, -1)
+            if spec.is_operand
+        )
+        found: dict[tuple[Input, ...], Program] = {}
+        for candidate in (usual, *others):
+            found.setdefault(self.vary(candidate).inputs, candidate)
+        return [candidate for inputs, candidate in found.items() if inputs != program.inputs] or [usual]
+
+    def _without(self, program: Program) -> Program:
+        if self.name not in program.schedule.actions:
+            return program
+        return with_usual_variation(with_actions(program, set(program.schedule.actions) - {self.name}))
 
 
-def _grown(spec: Input, length: int) -> Input:
-    return replace(spec, shape=tuple(size + (size == length) for size in spec.shape)) if spec.is_operand else spec
+def _varied(program: Program) -> Input | None:
+    return next((spec for spec in program.inputs if spec.name == program.schedule.varied and spec.is_operand), None)
+
+
+def _with_other_length(program: Program) -> Program:
+    """It changes wherever it occurs, so that operands still fit. By default the longest grows."""
+    schedule, spec = program.schedule, _varied(program)
+    length, by = max((size for spec in program.inputs if spec.is_operand for size in spec.shape), default=0), 1
+    if spec and spec.shape:
+        length, by = spec.shape[schedule.varied_dim % len(spec.shape)], schedule.varied_by
+    # No input becomes empty, which only some ops take.
+    other = length + by if length + by > 0 else length
+
+    def changed(spec: Input) -> Input:
+        return replace(spec, shape=tuple(other if size == length else size for size in spec.shape))
+
+    return replace(program, inputs=tuple(changed(spec) if spec.is_operand else spec for spec in program.inputs))
+
+
+def _with_other_strides(program: Program) -> Program:
+    """By default, of every input."""
+    only = _varied(program)
+    return replace(program, inputs=tuple(_restrided(x) if only in (None, x) else x for x in program.inputs))
 
 
 def _restrided(spec: Input) -> Input:
@@ -55,9 +103,12 @@ def _unaliased(program: Program) -> Program:
     return program
 
 
-def _with_a_constant(program: Program) -> Program:
-    last = [spec for spec in program.inputs if spec.requires_grad][-1]
-    return replace(program, inputs=tuple(replace(s, role="constant") if s is last else s for s in program.inputs))
+def _with_other_requires_grad(program: Program) -> Program:
+    """By default, the last input that needs a gradient needed none."""
+    spec = _varied(program) or next((spec for spec in reversed(program.inputs) if spec.requires_grad), None)
+    # A non-leaf, because the model may write it.
+    role = "constant" if spec and spec.requires_grad else "activation"
+    return replace(program, inputs=tuple(replace(x, role=role) if x is spec else x for x in program.inputs))
 
 
 def _with_other_formula(lines: Lines) -> Lines:
@@ -86,13 +137,11 @@ def _second_call_rules(program: Program, facts: Facts, _: set[str]) -> Iterator[
 
 
 CONSTRUCTS = [
-    EarlierCall("new_shapes", "It had other shapes", properties=["symbolic"], rate=4, vary=_longer),
-    EarlierCall(
-        "new_strides",
-        "It had other strides",
-        properties=["symbolic"],
-        rate=3,
-        vary=lambda program: replace(program, inputs=tuple(map(_restrided, program.inputs))),
+    _OfOneInput(
+        "new_shapes", "Some length was longer or shorter", properties=["symbolic"], rate=4, vary=_with_other_length
+    ),
+    _OfOneInput(
+        "new_strides", "One input or all had other strides", properties=["symbolic"], rate=3, vary=_with_other_strides
     ),
     EarlierCall(
         "new_aliasing",
@@ -102,7 +151,9 @@ CONSTRUCTS = [
         rules=requiring("aliased_inputs"),
         vary=_unaliased,
     ),
-    EarlierCall("new_requires_grad", "One of its inputs needed no gradient", rate=2, vary=_with_a_constant),
+    _OfOneInput(
+        "new_requires_grad", "One input differed in needing a gradient", rate=2, vary=_with_other_requires_grad
+    ),
     EarlierCall(
         "warm_cache",
         "It filled the disk caches, and Dynamo has forgotten it",

@@ -85,12 +85,16 @@ def laid_out(spec: Input) -> tuple[str, str]:
 
 
 def _add_aliases(builder: Builder) -> None:
-    base = builder.pool.inputs[0].name
+    pool, choices = builder.pool, builder.choices
+    # A new input may have any role, and is not the first argument.
+    shared = [pool.new_input(pool.new_shape(1)) if choices.chance(35) else pool.inputs[0].name]
     with builder.tracer.block("before"):
-        for _ in range(builder.choices.one_of([1, 1, 2])):
-            builder.before += builder.call("view", [base]) or builder.call("view", [base])
-    builder.pool.callers += defined(builder.before)
-    builder.pool.unread = [base, *defined(builder.before)]
+        for _ in range(choices.one_of([1, 1, 2, 3])):
+            viewed = [choices.one_of(shared)]
+            builder.before += (views := builder.call("view", viewed) or builder.call("view", viewed))
+            shared += defined(views)
+    pool.callers += shared[1:]
+    pool.unread = list(dict.fromkeys([pool.inputs[0].name, *shared]))
 
 
 def _add_empty_input(builder: Builder) -> None:

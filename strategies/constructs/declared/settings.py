@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...ir.edits import with_settings
+from ...ir.edits import with_flags, with_settings
 from ...ir.program import Program, callers_values, dtypes
 from ...ir.text import indented
 from ..construct import Lines, Setting, requiring
@@ -17,9 +18,29 @@ if TYPE_CHECKING:
 AUTOTUNE_CHOICES = 7
 
 
+@dataclass(eq=False, kw_only=True)
+class _MarkedDynamic(Setting):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.departures = self._markings
+        self.add = lambda program, _, choices: choices.rotated(self._markings(program))
+        self.remove = lambda program: with_settings(
+            with_flags(program, set(program.settings.flags) - {self.name}), marked=None, marked_dim=0
+        )
+
+    def _markings(self, program: Program) -> list[Program]:
+        program = with_flags(program, {*program.settings.flags, self.name})
+        ranks = {spec.name: len(spec.shape) for spec in program.inputs if spec.is_operand and spec.shape}
+        places: list[tuple[str | None, int]] = [(None, dim) for dim in range(max(ranks.values(), default=1))]
+        places += [(name, dim) for name, rank in ranks.items() for dim in range(rank) if len(ranks) > 1]
+        return [with_settings(program, marked=name, marked_dim=dim) for name, dim in places]
+
+
 def _mark_dynamic(caller: Caller) -> Lines:
-    values = caller.facts.values
-    return [f"torch._dynamo.maybe_mark_dynamic({x}, 0)" for x in caller.arguments if x in values and values[x].shape]
+    values, settings = caller.facts.values, caller.program.settings
+    ranks = {x: len(values[x].shape) for x in caller.arguments if x in values and values[x].shape}
+    marked = [x for x in ranks if x == settings.marked] or ranks
+    return [f"torch._dynamo.maybe_mark_dynamic({x}, {settings.marked_dim % ranks[x]})" for x in marked]
 
 
 def _under_autocast(caller: Caller, call: Lines) -> Lines:
@@ -53,9 +74,9 @@ CONSTRUCTS = [
         group="ways to dynamic shapes",
         set_up={"dynamic": True},
     ),
-    Setting(
+    _MarkedDynamic(
         "marked_dynamic",
-        "The first dimension of each argument is marked dynamic",
+        "A dimension of one argument, or of each, is marked dynamic",
         properties=["symbolic"],
         rate=3,
         group="ways to dynamic shapes",

@@ -28,8 +28,18 @@ def bounds(d: Draw) -> Options:
     return {"low": d.one_of([-0.7003, -1.4003, 0.2003]), "high": d.one_of([0.9003, 1.6003])}
 
 
-def with_python_scalar(d: Draw) -> None:
+def with_python_scalar(d: Draw) -> Options:
     d.python_scalar()
+    return {"reflected": True} if d.flag() else {}
+
+
+def scalar_op(name: str, sign: str) -> Op:
+    """A number that the caller passes, on either side."""
+
+    def spelling(x: str, scalar: str, reflected: bool = False) -> str:
+        return f"{scalar} {sign} {x}" if reflected else f"{x} {sign} {scalar}"
+
+    return Op(name, spelling, spelling, with_python_scalar, exact=True, takes="scalar", lacks="torchscript")
 
 
 _NEUTRAL = {
@@ -48,8 +58,10 @@ OPS = [
     Op("neg", "-{0}", "-{0}", exact=True),
     Op("clone", "{0}.clone()", "{0}", exact=True),
     Op("neutral", by_form(_NEUTRAL), "{0}", form_among(_NEUTRAL), exact=True),
-    Op("times_scalar", "{0} * {1}", "{0} * {1}", with_python_scalar, exact=True, takes="scalar", lacks="torchscript"),
-    Op("plus_scalar", "{0} + {1}", "{0} + {1}", with_python_scalar, exact=True, takes="scalar", lacks="torchscript"),
+    Op("subtracted_from", "{value} - {0}", "{value} - {0}", with_scalar, exact=True),
+    scalar_op("times_scalar", "*"),
+    scalar_op("plus_scalar", "+"),
+    scalar_op("minus_scalar", "-"),
     Op("add", "{0} + {1}", "{0} + {1}", binary, exact=True),
     Op("mul", "{0} * {1}", "{0} * {1}", binary, exact=True),
     Op("sub", "{0} - {1}", "{0} - {1}", binary, exact=True),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...ir.steps import Options
+from ...ir.steps import Inside, Options
 from ..op import Draw, Op, needs_gradient, outside_regions
 from .custom import JAX_WITH_SLOPE
 from .effects import JAX_RECORD, LOG, tagged
@@ -17,8 +17,13 @@ def factor(d: Draw) -> Options:
     return {"value": d.one_of([3, -2])}
 
 
+def where_hooks_stay(inside: Inside) -> bool:
+    """No value has a history inside a Function, and a branch of a cond may have no side effect."""
+    return outside_regions([body for body in inside if body not in ("no_grad", "checkpoint")])
+
+
 def hook(name: str, torch: str, jax: str, draw: Callable[[Draw], Options | None] = lambda _: None, **more: Any) -> Op:
-    more = {"accepts": needs_gradient, "fits": outside_regions, **more}
+    more = {"accepts": needs_gradient, "fits": where_hooks_stay, **more}
     return Op(name, torch, jax, draw, "hook", exact=True, stops_gradient=True, **more)
 
 

@@ -19,6 +19,16 @@ def source(d: Draw) -> None:
 
 OPS = [
     Op("scale_", "{0}.mul_({value})", "{0} * {value}", with_scalar, "write", exact=True),
+    Op(
+        "times_scalar_",
+        "{0}.mul_({1})",
+        "{0} * {1}",
+        lambda d: d.python_scalar(),
+        "write",
+        exact=True,
+        takes="scalar",
+        lacks="torchscript",
+    ),
     Op("add_", "{0}.add_({1})", "{0} + {1}", source, "write", exact=True, shares_memory=True),
     Op("mul_", "{0}.mul_({1})", "{0} * {1}", source, "write", exact=True),
     Op("sub_", "{0}.sub_({1})", "{0} - {1}", source, "write", exact=True, shares_memory=True),

@@ -77,6 +77,8 @@ class Checkpoint(Node, Wrapper, frozen=True, tag="checkpoint", tag_field="step")
         """What the tracer must know once the body has run."""
         if self.selective and (self.reentrant or any(map(_mutates, calls(self.steps)))):
             raise InvalidProgram("a selective checkpoint is not reentrant, and refuses writes to what it has kept")
+        if self.reentrant and _sets_hook(self.steps):
+            raise InvalidProgram("a reentrant checkpoint first runs without gradients, and so takes no hook")
         args = [tracer.values[name] for name in arguments(self) if name not in tracer.buffers]
         for arg in args:
             arg.memory.frozen = True
@@ -115,6 +117,10 @@ class Checkpoint(Node, Wrapper, frozen=True, tag="checkpoint", tag_field="step")
         return self.reentrant + self.selective
 
 
+def _sets_hook(steps: Iterable[Step]) -> bool:
+    return any(OPS[call.op].kind == "hook" for call in calls(steps))
+
+
 def _mutates(call: Call) -> bool:
     op = OPS[call.op]
     return op.kind in ("write", "tally") or op.consumes or FAMILY_OF[op.name] == "random"
@@ -128,7 +134,7 @@ def _generate(builder: Builder, percent_more: int = 70) -> list[Step]:
     selective = swarm.wants("selective")
     reentrant = not selective and swarm.wants("reentrant")
     policy = builder.choices.one_of(list(_SAVES)) if selective else "save_nothing"
-    with builder.tracer.region("checkpoint"), swarm.without(_MUTATING if selective else ()):
+    with builder.tracer.region("checkpoint"), swarm.without(_MUTATING if selective else ["hook"] if reentrant else ()):
         steps = builder.body(percent_more)
         if not set(defined(steps)) & set(builder.pool.unread):
             steps += builder.scaled(builder.candidates()[-1])
@@ -143,8 +149,10 @@ def _as_whole_model(builder: Builder) -> None:
 
 
 def _shows_what_it_saves(program: Program, _: Facts) -> bool:
-    kinds = [type(step) for step in model_steps(program)]
-    return kinds == [Checkpoint] and "outer_saved_hooks" in program.schedule.actions
+    steps = model_steps(program)
+    is_one = [type(step) for step in steps] == [Checkpoint]
+    # Dynamo may leave a checkpoint that sets a hook to eager.
+    return is_one and "outer_saved_hooks" in program.schedule.actions and not _sets_hook(steps)
 
 
 def without_checkpoints(program: Program) -> Program | None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ....tracing.tracer import Tracer
 
 Style = Literal["setup_context", "non_differentiable", "needs_input_grad", "unmaterialized", "non_tensor_output"]
+_MAX_RESULTS = 4
 _FREE_STYLES: tuple[Style, ...] = ("needs_input_grad", "unmaterialized", "non_tensor_output")
 
 
@@ -42,6 +43,23 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
     gradients: tuple[tuple[Name, Name], ...]
     stash: bool = False
     styles: tuple[Style, ...] = ()
+    # With those styles, the position of the non-differentiable result, and that of the number among what it returns.
+    marked_at: int = -1
+    number_at: int = -1
+
+    @property
+    def marked(self) -> int | None:
+        """The position of the result that is marked non-differentiable."""
+        return self.marked_at % len(self.results) if "non_differentiable" in self.styles else None
+
+    @property
+    def lead(self) -> str:
+        """The first out that is not marked, by which the tracer knows the Function."""
+        return next((out for at, out in enumerate(self.outs) if at != self.marked), self.outs[0])
+
+    def _with_number(self, names: Sequence[str], number: str = "_") -> list[str]:
+        at = self.number_at % (len(names) + 1)
+        return [*names[:at], number, *names[at:]] if "non_tensor_output" in self.styles else list(names)
 
     @property
     def saved(self) -> list[str]:
@@ -108,27 +126,27 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
         }
 
     def torch(self, writer: TorchWriter) -> list[str]:
-        args, extra = arguments(self), ["_"] if "non_tensor_output" in self.styles else []
+        args = arguments(self)
         keep, fetch = self._keeping_and_fetching()
         gradients = dict(self.gradients)
         if "needs_input_grad" in self.styles:
             gradients = {a: f"{g} if ctx.needs_input_grad[{args.index(a)}] else None" for a, g in gradients.items()}
-        forward, returned = writer.lines(self.forward), f"return {', '.join([*self.results, *('7' for _ in extra)])}"
+        forward, returned = writer.lines(self.forward), f"return {', '.join(self._with_number(self.results, '7'))}"
         backward = [*fetch, *writer.lines(self.backward), f"return {', '.join(gradients.get(a, 'None') for a in args)}"]
         if "setup_context" in self.styles:
-            unpack = [f"{tupled(args)} = inputs", f"{', '.join([*self.results, *extra])} = output"]
+            unpack = [f"{tupled(args)} = inputs", f"{', '.join(self._with_number(self.results))} = output"]
             methods = [
                 function("forward", args, [*forward, returned]),
                 function("setup_context", ["ctx", "inputs", "output"], [*unpack, *keep] if keep else ["pass"]),
             ]
         else:
             methods = [function("forward", ["ctx", *args], [*forward, *keep, returned])]
-        methods.append(function("backward", ["ctx", *self.grads, *extra], backward))
+        methods.append(function("backward", ["ctx", *self._with_number(self.grads)], backward))
         body = [line for method in methods for line in ("", "@staticmethod", *method)]
         body = ["generate_vmap_rule = True", *body] if "vmap" in writer.program.schedule.actions else body[1:]
         name = writer.prefix.title().replace("_", "") + writer.numbered("Custom")
         writer.definitions[name] = "\n".join([f"class {name}(torch.autograd.Function):", *indented(body)])
-        return [f"{', '.join([*self.outs, *extra])} = {name}.apply({', '.join(args)})"]
+        return [f"{', '.join(self._with_number(self.outs))} = {name}.apply({', '.join(args)})"]
 
     def _keeping_and_fetching(self) -> tuple[Lines, Lines]:
         """What the forward tells ctx, and what the backward starts with."""
@@ -137,8 +155,8 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
             keep, fetch = [f"ctx.{x} = {x}" for x in saved], [f"{x} = ctx.{x}" for x in saved]
         elif saved:
             keep, fetch = [f"ctx.save_for_backward({', '.join(saved)})"], [f"{tupled(saved)} = ctx.saved_tensors"]
-        if "non_differentiable" in self.styles:
-            keep.append(f"ctx.mark_non_differentiable({self.results[-1]})")
+        if self.marked is not None:
+            keep.append(f"ctx.mark_non_differentiable({self.results[self.marked]})")
         if "unmaterialized" in self.styles:
             keep.append("ctx.set_materialize_grads(False)")
             missing = " or ".join(f"{grad} is None" for grad in self.grads)
@@ -146,7 +164,7 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
         return keep, fetch
 
     def jax(self, writer: JaxWriter) -> list[str]:
-        if self.outs[0] in writer.facts.differentiated:
+        if self.lead in writer.facts.differentiated:
             return [*self._custom_vjp(writer), *writer.hooks_on(self.outs)]
         outs = [f"{out} = jax.lax.stop_gradient({x})" for out, x in zip(self.outs, self.results, strict=True)]
         return [*writer.in_function(self.forward), *outs, *writer.hooks_on(self.outs)]
@@ -156,7 +174,7 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
         args = [arg for arg in arguments(self) if arg not in writer.buffers]
         saved = "[" + ", ".join(x for x in self.saved if x not in writer.buffers) + "]"
         # If its backward is skipped, the Functions before it still run, on zeros.
-        steps, given = ((), {}) if self.outs[0] in facts.skipped else (self.backward, dict(self.gradients))
+        steps, given = ((), {}) if self.lead in facts.skipped else (self.backward, dict(self.gradients))
         gradients = [given.get(arg, f"jnp.zeros({facts.values[arg].shape})") for arg in args]
         forward = [*writer.in_function(self.forward), f"return [{', '.join(self.results)}], {saved}"]
         backward = [f"{saved}, [{', '.join(self.grads)}] = saved, grads", *writer.in_function(steps)]
@@ -167,7 +185,7 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
             f"{name}.defvjp({name}_forward, {name}_backward)",
             f"{tupled(self.outs)} = {name}({', '.join(args)})",
             *(f"{out} = {same}" for out in self.outs if (same := facts.same_object.get(out))),
-            *(f"{out} = jax.lax.stop_gradient({out})" for out in self.outs[-1:] if "non_differentiable" in self.styles),
+            *(f"{out} = jax.lax.stop_gradient({out})" for at, out in enumerate(self.outs) if at == self.marked),
         ]
 
     def inlinings(self) -> Iterable[tuple[Sequence[Step], Sequence[str]]]:
@@ -179,15 +197,28 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
             one = replace(self.without_style("non_differentiable"), results=(result,), outs=(out,), grads=(grad,))
             names = dict.fromkeys(self.outs, out) | dict.fromkeys(self.grads, grad)
             yield pruned(rename(swap(program, self, one), names))
+        for at in range(len(self.outs)) if len(self.outs) > 2 else ():
+            fewer = self._without_result(at)
+            names = {self.outs[at]: fewer.outs[0], self.grads[at]: fewer.grads[0]}
+            yield pruned(rename(swap(program, self, fewer), names))
         # The backward's steps as a model of their own.
         alone = replace(program, steps=(*self.forward, *self.backward), outputs=tuple(v for _, v in self.gradients))
         for grad in self.grads:
             alone = as_input(alone, facts, grad, "input")
         yield pruned(alone)
 
+    def _without_result(self, at: int) -> Function:
+        results, outs, grads = ((*names[:at], *names[at + 1 :]) for names in (self.results, self.outs, self.grads))
+        fewer = replace(self, results=results, outs=outs, grads=grads)
+        if self.marked in (None, at):
+            return fewer.without_style("non_differentiable")
+        return replace(fewer, marked_at=outs.index(self.outs[self.marked_at % len(self.outs)]))
+
     def _simpler(self) -> Iterator[Function]:
-        yield replace(self, stash=False, styles=())
+        yield replace(self, stash=False, styles=(), marked_at=-1, number_at=-1)
         yield replace(self, stash=False)
+        yield replace(self, marked_at=-1)
+        yield replace(self, number_at=-1)
         yield from map(self.without_style, self.styles)
         for arg in arguments(self):
             yield replace(self, backward=(), gradients=((arg, self.grads[0]),))
@@ -199,7 +230,8 @@ class Function(Node, Step, frozen=True, tag="function", tag_field="step"):
     def complexity(self) -> int:
         """A backward that passes the cotangent on is plainer than one that returns None."""
         arguments_and_nones = 2 * len(arguments(self)) - len(self.gradients)
-        return len(self.results) + arguments_and_nones + 2 * len(self.saved) + self.stash + len(self.styles)
+        unusual = self.stash + len(self.styles) + (self.marked_at != -1) + (self.number_at != -1)
+        return len(self.results) + arguments_and_nones + 2 * len(self.saved) + unusual
 
 
 def functions(program: Program) -> list[Function]:
@@ -220,9 +252,10 @@ def _rules(program: Program, facts: Facts, _: set[str]) -> Iterator[str]:
         savable = args - passed_on - set(step.results) if passed_on else args | set(step.results)
         if "setup_context" in step.styles and not saved <= savable:
             yield "setup_context saves only arguments and new results"
-        if "non_differentiable" in step.styles:
-            *others, last = (facts.lineage(result)[-1] for result in step.results)
-            if not others or last in others or last != step.results[-1] or last in args:
+        if step.marked is not None:
+            others = [facts.lineage(result)[-1] for result in step.results]
+            marked = others.pop(step.marked)
+            if not others or marked in others or marked != step.results[step.marked] or marked in args:
                 yield "a non-differentiable result needs memory of its own, and another result"
 
 
@@ -235,16 +268,23 @@ def _generate(builder: Builder) -> list[Step]:
         styles: list[Style] = [style for style in _FREE_STYLES if swarm.wants(style)]
         made = [name for name in defined(forward) if name in builder.tracer.visible]
         results = (made or [start])[-1:]
-        others = made if choices.chance(15) else made[:-1]
+        wants_more = choices.chance(35) or "unmaterialized" in styles
+        while wants_more and len(results) < _MAX_RESULTS:
+            # Now and then one tensor twice, or an argument as it came.
+            others = [*made, start] if choices.chance(15) else [name for name in made if name not in results]
+            if others:
+                results.insert(choices.integer(0, len(results)), choices.one_of(others))
+            wants_more = bool(others) and choices.chance(35)
+        marked_at = -1
         if swarm.wants("non_differentiable"):
             styles.append("non_differentiable")
-            forward += builder.scaled(results[0])
-            results += defined(forward[-1:])
-        elif (choices.chance(35) or "unmaterialized" in styles) and others:
-            results.append(choices.one_of(others))
+            forward += builder.scaled(choices.one_of(results))
+            marked_at = choices.integer(-1, len(results) - 1)
+            results.insert(marked_at % (len(results) + 1), defined(forward[-1:])[0])
     outs = tuple(f"t{pool.serial()}" for _ in results)
     grads = tuple(f"g{pool.serial()}" for _ in results)
-    step = Function(tuple(forward), tuple(results), outs, grads, (), ())
+    number_at = choices.integer(-1, len(results) - 1) if "non_tensor_output" in styles else -1
+    step = Function(tuple(forward), tuple(results), outs, grads, (), (), marked_at=marked_at, number_at=number_at)
     args, hidden = arguments(step), []
     if swarm.focused(["func_grad", "vmap"]) or swarm.wants("setup_context"):
         styles.append("setup_context")
@@ -255,7 +295,7 @@ def _generate(builder: Builder) -> list[Step]:
     if step.saved and swarm.wants("stash"):
         step = replace(step, stash=True)
     step.close(builder.tracer)
-    builder.consume([*args, *defined([step])], outs[:1] if "unmaterialized" in styles else outs)
+    builder.consume([*args, *defined([step])], [choices.one_of(outs)] if "unmaterialized" in styles else outs)
     return [step]
 
 
@@ -327,6 +367,17 @@ def _as_backward(body: Body) -> Function | None:
     return _with_gradient(body, step, gradient) if body.steps else None
 
 
+def _marked_first(step: Function) -> Function:
+    return replace(step, results=step.results[::-1], outs=step.outs[::-1], grads=step.grads[::-1], marked_at=0)
+
+
+# The styles that come last unless they are moved to the front.
+_POSITIONS: dict[Style, Callable[[Function], Function]] = {
+    "non_differentiable": _marked_first,
+    "non_tensor_output": lambda step: replace(step, number_at=0),
+}
+
+
 def _with_style(style: Style, second_result: bool = False) -> Callable[[Program], Iterator[Program]]:
     def departures(program: Program) -> Iterator[Program]:
         for step in functions(program):
@@ -340,6 +391,8 @@ def _with_style(style: Style, second_result: bool = False) -> Callable[[Program]
                 # An unmaterialized cotangent is None only if its output is not used.
                 outputs = outputs if style == "unmaterialized" else (*outputs, out)
             yield replace(swap(program, step, styled), outputs=outputs)
+            if style in _POSITIONS:
+                yield replace(swap(program, step, _POSITIONS[style](styled)), outputs=outputs)
 
     return departures
 
@@ -368,8 +421,8 @@ CONSTRUCTS = [
     Construct(
         "stash", "It keeps tensors as attributes of `ctx`", variant_of="function", percent=15, departures=_with_stash
     ),
-    _style("non_differentiable", "It marks a result so", 8, second_result=True),
+    _style("non_differentiable", "It marks any one result so", 8, second_result=True),
     _style("needs_input_grad", "Its backward reads that", 15),
     _style("unmaterialized", "`set_materialize_grads(False)`", 12, second_result=True),
-    _style("non_tensor_output", "It also returns a number", 8),
+    _style("non_tensor_output", "It also returns a number, in any position", 8),
 ]
