@@ -36,7 +36,12 @@ HOOKS = {
         hook("x1"), call("add_ x1 x2"), hook("x1", -2), outputs="x1", inputs=(NON_LEAF, "x2")
     ),
     "on a view that a write goes past": program(
-        call("t1 = alias x1"), hook("t1"), call("t2 = neg t1"), call("mark_dirty t1"), outputs="t2", inputs=(NON_LEAF,)
+        call("t1 = alias x1"),
+        hook("t1"),
+        call("t2 = neg t1"),
+        call("mark_dirty_traced t1"),
+        outputs="t2",
+        inputs=(NON_LEAF,),
     ),
     "on an input that is itself a view": program(
         hook("x1"),
@@ -76,7 +81,7 @@ def test_a_view_takes_no_hooks_on_two_versions():
 def test_a_function_may_mark_an_input_dirty():
     generated = filter(None, (seeded_program(0, i, Selection(("custom_op", "input_write"))) for i in range(20)))
     assert any(
-        step.op == "mark_dirty" and step.args[0] in trace(each).rewritten_inputs
+        step.op == "mark_dirty_traced" and step.args[0] in trace(each).rewritten_inputs
         for each in generated
         for step in calls(each.steps)
     )

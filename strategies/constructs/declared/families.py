@@ -100,7 +100,7 @@ CONSTRUCTS = [
     Construct("module_hook", "A module's forward and backward hooks", rate=3, weight=1, not_on_pipelines=_NOT_SCRIPTED),
     Construct(
         "custom_op",
-        "`torch.library` ops, a `mark_dirty` Function, and a Triton kernel in both passes",
+        "`torch.library` ops, `mark_dirty` Functions, and a Triton kernel in both passes",
         rate=7,
         weight=1,
         companions=["input_write"],

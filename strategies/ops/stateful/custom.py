@@ -28,12 +28,12 @@ NEGATE = """\
 def negate_(t: torch.Tensor) -> None:
     t.neg_()"""
 
-BUMP = """\
-class Bump(torch.autograd.Function):
+_DIRTYING = """\
+class {name}(torch.autograd.Function):
     @staticmethod
     def forward(ctx, t):
         ctx.mark_dirty(t)
-        return t.add_(1)
+        {rest}
 
     @staticmethod
     def backward(ctx, g):
@@ -62,6 +62,21 @@ def kernel_scale(t: torch.Tensor, factor: int) -> torch.Tensor:
 kernel_scale.register_fake(lambda t, factor: t.new_empty(t.shape))
 kernel_scale.register_autograd(lambda ctx, g: (kernel_scale(g, 3), None))"""
 
+
+def dirtying(name: str, function: str, *rest: str) -> Op:
+    return Op(
+        name,
+        function + ".apply({0})",
+        "with_slope({0}, {0} + 1, 3.0)",
+        kind="write",
+        stand_in="{0}.add_(1)",
+        exact=True,
+        stops_gradient=True,
+        torch_prelude=(_DIRTYING.format(name=function, rest="\n        ".join(rest)),),
+        jax_prelude=(JAX_WITH_SLOPE,),
+    )
+
+
 OPS = [
     Op(
         "library_op",
@@ -82,17 +97,9 @@ OPS = [
         exact=True,
         torch_prelude=(NEGATE,),
     ),
-    Op(
-        "mark_dirty",
-        "Bump.apply({0})",
-        "with_slope({0}, {0} + 1, 3.0)",
-        kind="write",
-        stand_in="{0}.add_(1)",
-        exact=True,
-        stops_gradient=True,
-        torch_prelude=(BUMP,),
-        jax_prelude=(JAX_WITH_SLOPE,),
-    ),
+    # Dynamo does not see that `add_` returns its operand, so it breaks the graph at the first and traces the second.
+    dirtying("mark_dirty", "Bump", "return t.add_(1)"),
+    dirtying("mark_dirty_traced", "Increment", "t.add_(1)", "return t"),
     Op(
         "triton_kernel",
         "kernel_scale({0}, 2)",
