@@ -73,6 +73,7 @@ jobs:
       - run: ci/nightly || [ $? -eq 1 ]
         env:
           GRADSIFT_DEVICE: ${{ matrix.target == 'gpu' && 'cuda' || 'cpu' }}
+          GRADSIFT_SHARD: ${{ matrix.shard }}/2
       - if: always()
         uses: actions/upload-artifact@v4
         with:

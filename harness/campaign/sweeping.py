@@ -95,7 +95,12 @@ class Sweeping:
         self._note_if_complete()
 
     def _note_if_complete(self) -> None:
-        self._sweep.complete = not (self.has_more or self._sweep.unfinished)
+        sweep = self._sweep
+        sweep.complete = not (self.has_more or sweep.unfinished)
+        if sweep.complete and sweep.alone and sweep.shards == 1 and not self._summary.internal_errors:
+            # To run them has counted them.
+            for size in (size for size in self._summary.space.values() if size.estimated):
+                size.programs, size.estimated = size.run, False
 
     @property
     def share_done(self) -> float:

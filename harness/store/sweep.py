@@ -59,4 +59,5 @@ def joined_spaces(spaces: Sequence[dict[str, Size]]) -> dict[str, Size]:
 
 def joined_sweeps(sweeps: Sequence[Sweep]) -> Sweep | None:
     """The one that is furthest behind, so that to carry on from it leaves nothing out."""
-    return min(sweeps, key=lambda sweep: (sweep.complete, min([sweep.next, *sweep.unfinished])), default=None)
+    rewound = [replace(sweep, next=min([sweep.next, *sweep.unfinished]), unfinished=[]) for sweep in sweeps]
+    return min(rewound, key=lambda sweep: (sweep.complete, sweep.next), default=None)

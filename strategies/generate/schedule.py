@@ -33,7 +33,7 @@ def scheduled_constructs(exclude: Sequence[str]) -> list[str]:
     ]
 
 
-def _are_compatible(first: str, second: str) -> bool:
+def are_compatible(first: str, second: str) -> bool:
     return not any(other in CONFLICTS[need] for need in with_needs(first) for other in with_needs(second))
 
 
@@ -49,7 +49,7 @@ def _tournament(seed: int, exclude: tuple[str, ...]) -> list[tuple[str, ...]]:
     for _ in range(len(seats) - 1):
         for first, second in zip(seats[: len(seats) // 2], reversed(seats), strict=False):
             pair = tuple(filter(None, (first, second)))
-            turns += [pair] if len(pair) < 2 or _are_compatible(*pair) else [(name,) for name in pair]
+            turns += [pair] if len(pair) < 2 or are_compatible(*pair) else [(name,) for name in pair]
         seats = [seats[0], seats[-1], *seats[1:-1]]
     return turns or [()]
 

@@ -217,6 +217,9 @@ def test_the_nightly_script_weights_pipelines(tmp_path):
     assert words.count("aot") > words.count("triton") > words.count("cpp") > 0 and "--resume" not in words
     words = arguments(SLURM_ARRAY_TASK_ID="7", GRADSIFT_DEVICE="cuda").stdout.split()
     assert {"gradsift-nightly/shard7", "cudagraphs"} <= set(words) and "cpp" not in words
+    assert "--with-sweep" in words and "--shard" not in words
+    array = {"SLURM_ARRAY_TASK_ID": "4", "SLURM_ARRAY_TASK_MIN": "0", "SLURM_ARRAY_TASK_STEP": "2"}
+    assert "--shard 3/5" in arguments(**array, SLURM_ARRAY_TASK_COUNT="5").stdout
     refused(arguments(GRADSIFT_MIX="aot"), "PIPELINE:TURNS")
 
 

@@ -12,7 +12,8 @@ import pytest
 from builders import ROOT, STORED, chain, refused
 from msgspec.structs import replace
 
-from gradsift.harness.campaign import pool, replay, tasks
+from gradsift.harness.campaign import replay, tasks
+from gradsift.harness.cli import searching
 from gradsift.harness.pytest_plugin.whole_run import TALLIES, WholeRun
 from gradsift.harness.run.proof import Proof
 from gradsift.harness.run.target import Build
@@ -48,7 +49,7 @@ def fuzz(gradsift_here, monkeypatch):
             return answers[task](*args), 0
 
         host = SimpleNamespace(perform=perform, close=lambda: None)
-        monkeypatch.setattr(pool, "worker_pool", lambda *_: contextlib.nullcontext((lambda: host, 1)))
+        monkeypatch.setattr(searching, "worker_pool", lambda *_: contextlib.nullcontext((lambda: host, 1)))
         fresh = [] if "--resume" in args else ["--pipeline=aot", "--known=none"]
         return gradsift_here("fuzz", "--out=out", *fresh, *args)
 
@@ -209,7 +210,7 @@ def test_a_finding_that_could_not_be_printed_fails_the_next_run(fuzz, monkeypatc
 
 
 def test_an_exit_in_a_users_code_is_not_the_commands(gradsift_here, monkeypatch):
-    monkeypatch.setattr(pool, "worker_pool", lambda *_: sys.exit(0))
+    monkeypatch.setattr(searching, "worker_pool", lambda *_: sys.exit(0))
     refused(gradsift_here("fuzz", "--known=none"), "test_exit_codes.py called sys.exit(0)")
 
 
