@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...oracles.judge.verdict import Mismatch, Symptom
+from ...strategies.ir.program import Program, count_steps
+from ...strategies.tracing.validate import trace
 from ..minimize.pattern_removal import without_any
+from ..minimize.patterns import matches, sites
+from ..minimize.reducer import Reducer
 from ..run.checker import Case
 from ..run.failures import is_specific
 from .bisect import is_gone_without
 from .bug import Bug
 from .evidence import is_gone
 from .runner import Runner
+
+# In steps. A larger program has too many pieces to compile them all.
+_SMALL = 6
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,30 @@ class Earlier:
                 if is_gone(verdict, mismatch):
                     return bug, case
                 case = lighter if verdict.showing(symptom) else case
-        return next((bug for bug in suspects if self._explains_without_pattern(bug, case, symptom)), None), case
+        tests = (self._explains_without_pattern, self._is_all_there_is)
+        return next((bug for test in tests for bug in suspects if test(bug, case, symptom)), None), case
+
+    def _is_all_there_is(self, bug: Bug, case: Case, symptom: Symptom) -> bool:
+        """For a program too small to do without the pattern: its least piece that has it fails, and none that lacks it.
+
+        A shrink would end at that piece too. Here only it and the programs just beyond the pattern are compiled.
+        """
+        lacking: list[Program] = []
+
+        def holds(program: Program) -> bool:
+            found = sites(program, trace(program))
+            if not (held := any(matches(pattern, found) for pattern in bug.patterns)):
+                lacking.append(program)
+            return held
+
+        def shows(program: Program) -> bool:
+            return self.runner.shows(Case(program, case.config), symptom) is not None
+
+        is_alike = bug.is_at(case.config) and bug.shows_as(symptom) and not bug.culprit
+        if not (is_alike and count_steps(case.program) <= _SMALL and holds(case.program)):
+            return False
+        piece = Reducer(holds).reduce(case.program)
+        return shows(piece) and not any(map(shows, lacking))
 
     def _explains_without_pattern(self, bug: Bug, case: Case, symptom: Symptom) -> bool:
         """The culprit runs in programs that lack the pattern, and a bug with no pattern is in every program."""

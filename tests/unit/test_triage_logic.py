@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from gradsift.harness.triage.bug import Bug, Reruns
 from gradsift.harness.triage.investigation import Investigation, Result
+from gradsift.harness.triage.triage import Unexplained
 from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.ir.program import Schedule
 
@@ -219,3 +220,21 @@ def test_a_shrink_that_runs_out_of_time_says_so():
     (mismatch,) = FakeRunner([Fault("erf")]).check(start).mismatches
     result = Investigation(runners(Fault("erf")), mismatch, seconds=0).run(start)
     assert isinstance(result, Result) and (minimal(result), result.shrunk.finished) == (["sin", "erf"], False)
+
+
+# Without the pattern the program fails in another way, so its removal proves nothing.
+NEEDS_ERF = Fault("", symptom=error("no"), when=lambda start, _: "erf" not in ops_of(start.program))
+
+
+def test_a_small_program_that_holds_an_earlier_finding_is_not_shrunk_again():
+    faults, bug = [Fault("erf"), NEEDS_ERF], earlier("erf")
+    tools = runners(*faults)
+    assert recognize(tools, faults, case("erf", "tanh"), [bug])[0] == bug and not tools.fresh.compiles
+
+
+@pytest.mark.parametrize("ops", ["erf tanh", "tanh"])
+def test_a_small_program_that_holds_an_earlier_finding_hides_no_other_bug(ops):
+    # Here only the op that stands in for the pattern's fails, and a piece without either runs.
+    faults = [Fault(ops), Fault("clone", symptom=error("no"))]
+    (found,) = recognize(runners(*faults), faults, case("erf", "tanh"), [earlier("erf")])
+    assert isinstance(found, Unexplained)
