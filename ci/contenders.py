@@ -1,5 +1,6 @@
 """What the benchmark compares. Each runs in a process of its own, and leaves its first program out as a warm-up."""
 
+import itertools
 import os
 import tempfile
 from collections import Counter
@@ -108,15 +109,39 @@ def _bare_process(pipeline: Pipeline, preloads: list[str]) -> Iterator[Callable[
         yield run
 
 
-def floor(pipeline: Pipeline, jobs: list[Job]) -> Score:
+def floor(pipeline: Pipeline, jobs: list[Job], warm_ups: int = 1) -> Score:
     """It has the launcher's tuning of CPython, without which gradsift would look nearer to it than it is."""
     score = Score()
     with _bare_process(pipeline, []) as run:
-        run(jobs[0])
+        for job in jobs[:warm_ups]:
+            run(job)
         with score.phase("compile"):
-            for job in jobs[1:]:
+            for job in jobs[warm_ups:]:
                 run(job)
     return score
+
+
+def floor_of_sweep(pipeline: Pipeline, seed: int, first: int, end: int) -> float:
+    """CPU seconds to compile and run those programs of the sweep once each. The ones before them warm it up."""
+    from gradsift.harness.campaign.worker import Worker
+    from gradsift.harness.run.checker import Compiled
+    from gradsift.strategies.sweep.order import Order
+    from gradsift.strategies.sweep.space import space_of
+
+    options, jobs = make_options(pipelines=[pipeline], device="cpu"), list[Job]()
+
+    def keep(job: Job, *_: object) -> Compiled:
+        jobs.extend([job] if job["compile"] else [])
+        return Compiled([])
+
+    with closing(Launchers(options)) as launchers:
+        worker = Worker(options, launchers)
+        order = Order([space_of(worker.selection(pipeline))], 2, seed)
+        programs = itertools.islice(filter(None, map(order.program, range(order.ends[-1]))), end)
+        with mock.patch.object(worker.checker, "_run", keep):
+            for case in (worker.case_for(program, pipeline) for program in programs):
+                worker.checker.graphs(case)
+    return floor(pipeline, [{**job, "graphs": False} for job in jobs], first).seconds.total()
 
 
 def lines_covered(pipeline: Pipeline, jobs: list[Job]) -> Counter[str]:
