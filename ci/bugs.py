@@ -73,12 +73,22 @@ def write_script(launcher: Launcher, entry: Entry, shown: Shown) -> None:
     repro_path(entry).write_text(working.script(), encoding="utf-8")
 
 
-def tried_on(python: str) -> Release:
+def as_listed(release: str, entries: list[Entry]) -> Release:
+    """What the page says of these entries today."""
+    rows = (line.split(" | ") for line in (DOCS / "bugs.md").read_text(encoding="utf-8").splitlines())
+    cells = {row[0].split("`")[1]: row for row in rows if row[0].startswith("| [`")}
+    showing, cured = ({e.name for e in entries if release in cells[e.name][column]} for column in (-3, -2))
+    return Release(release, showing, cured)
+
+
+def tried_on(python: str, only: tuple[str, ...]) -> Release:
     """Also writes the missing scripts."""
+    tried = [entry for entry in ENTRIES if entry.name in only or not only]
     options = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "torchscript"])
     with closing(Launchers(options)) as launchers:
-        release, known = Release(launchers.ready().torch.partition("+")[0]), Worker(options, launchers).known_bugs
-        for entry in ENTRIES:
+        release = as_listed(launchers.ready().torch.partition("+")[0], [e for e in ENTRIES if e not in tried])
+        known = Worker(options, launchers).known_bugs
+        for entry in tried:
             if not (shown := known.shown(entry)):
                 continue
             release.showing.add(entry.name)
@@ -128,10 +138,11 @@ def page(releases: list[Release]) -> Iterator[str]:
 
 @click.command(help=__doc__)
 @click.argument("pythons", nargs=-1, required=True, metavar="PYTHON...")
-def main(pythons: tuple[str, ...]) -> None:
+@click.option("--only", multiple=True, metavar="NAME", help="Run only this entry, and keep the rows of the others.")
+def main(pythons: tuple[str, ...], only: tuple[str, ...]) -> None:
     (DOCS / "repros").mkdir(exist_ok=True)
     (DOCS / "repros" / emulation.FILE).write_text(emulation.source(), encoding="utf-8")
-    releases = [tried_on(python) for python in reversed(pythons)][::-1]
+    releases = [tried_on(python, only) for python in reversed(pythons)][::-1]
     for entry in ENTRIES:
         record_errors(entry, releases)
     (DOCS / "bugs.md").write_text("".join(page(releases)), encoding="utf-8")

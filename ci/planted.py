@@ -24,7 +24,7 @@ from gradsift.harness.store.folder import Folder
 from gradsift.harness.store.summary import Budget, Summary
 
 FAULTS = {path.stem: path for path in sorted(Path(__file__).with_name("faults").glob("*.py"))}
-CPU_SECONDS = 300
+CPU_SECONDS = 120
 MAX_FINDINGS = 3
 
 
