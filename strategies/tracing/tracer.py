@@ -181,7 +181,9 @@ class Tracer:
         tensors = [source.tensor for source in sources]
         self._result_dtype(op, call, operands)
         # On a copy first: a write that is refused must leave no trace.
-        evaluate(op, call, [target.tensor.clone(), *tensors], set(), self.sizes)
+        # Not a clone of the target, which would renew the history of a view that eager takes for a leaf and refuses.
+        copy = target.tensor.detach().requires_grad_(target.tensor.requires_grad).clone()
+        evaluate(op, call, [copy, *tensors], set(), self.sizes)
         evaluate(op, call, [target.tensor, *tensors], saved, self.sizes)
         target.memory.written = True
 

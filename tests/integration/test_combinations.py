@@ -78,6 +78,12 @@ def test_a_view_takes_no_hooks_on_two_versions():
         trace(program(*steps, outputs="t1 t2", inputs=(NON_LEAF,)))
 
 
+def test_a_write_that_eager_takes_for_one_to_a_leaf_is_refused():
+    steps = [call("t1 = alias c1"), call("add_ c1 x1"), call("scale_ t1", value=2)]
+    with pytest.raises(InvalidProgram, match="a leaf Variable"):
+        trace(program(*steps, outputs="t1", inputs=("x1", "c1")))
+
+
 def test_a_function_may_mark_an_input_dirty():
     generated = filter(None, (seeded_program(0, i, Selection(("custom_op", "input_write"))) for i in range(20)))
     assert any(
