@@ -149,6 +149,19 @@ def test_the_known_rounding_of_hardsigmoid_hides_no_fault_in_it(planted, fault, 
     assert (new.kind, new.stage, new.steps) == ("gradient", stage, 1)
 
 
+def test_a_cure_that_has_just_mended_an_alike_program_hides_no_fault(planted, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADSIFT_CACHE_DIR", str(tmp_path / "cache"))
+    worker = planted(FAULTS / "compiled_autograd_overwrites_gradient.py", known_file=None)
+    steps = call("t1 = add x1 c1"), call("t2 = square t1"), call("scale_ c1", value=2)
+    known, both = (
+        worker.check(program(*steps, outputs=outputs, inputs=("x1", "c1")), "aot", [], set(), math.inf)
+        for outputs in ("t2", "t2 x1")
+    )
+    assert not known.pending and both.pending and set(both.hits) == set(known.hits)
+    # Nothing that is proved with a preload is remembered.
+    assert not (tmp_path / "cache").exists()
+
+
 FAULT = (FAULTS / "dynamo_drops_keyword.py").read_text()
 CURE = """\
 import sys
