@@ -50,10 +50,11 @@ def test_an_excluded_construct_is_never_generated(excluded):
 
 @pytest.mark.slow
 def test_jax_agrees_with_eager_on_every_construct(checker):
-    unseen = set(NAMES)
+    # Eager is also wrong where it antialiases to a single column.
+    unseen, wrong = set(NAMES), (*WRONG_IN_EAGER, "interpolate_antialiased")
     for name in NAMES:
         for index in range(12):
-            selection = Selection((name,), tuple(f"op:{op}" for op in WRONG_IN_EAGER))
+            selection = Selection((name,), tuple(f"op:{op}" for op in wrong))
             generated = seeded_program(1, index + NAMES.index(name), selection) if name in unseen else None
             if generated and name in (held := features(generated, trace(generated))):
                 verdict = checker.check(Case(generated, EAGER))
