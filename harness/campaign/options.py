@@ -21,6 +21,7 @@ from ..run.processes import Launcher
 from ..run.target import Build, Target
 from ..run.user_ops import load_ops
 from ..store.known_file import Known, load
+from .head_start import launcher_for
 
 Paths = Sequence[str]
 
@@ -122,7 +123,7 @@ def make_options(
 class Launchers:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.main = Launcher(options.target)
+        self.main = launcher_for(options.target)
         self.baseline = Launcher(replace(options.target, python=options.baseline)) if options.baseline else None
         self._both = [self.main, self.baseline] if self.baseline else [self.main]
 

@@ -15,7 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from ..errors import CannotRun
-from . import tasks
+from . import head_start, tasks
 from .options import Options
 
 
@@ -35,18 +35,21 @@ class Host(Protocol):
 
 class LocalHost:
     def __init__(self) -> None:
-        context: Any = multiprocessing.get_context("spawn")
-        self._pool = pebble.ProcessPool(1, initializer=tasks.end_with_parent, context=context)
+        self._pool: pebble.ProcessPool | None = None
 
     async def perform(self, task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, float]:
+        if self._pool is None:
+            context: Any = multiprocessing.get_context("spawn")
+            self._pool = pebble.ProcessPool(1, initializer=head_start.begin, initargs=[options.target], context=context)
         try:
             return await asyncio.wrap_future(self._pool.schedule(tasks.timed, args=[task, options, *args]))
         except pebble.ProcessExpired as error:
             raise WorkerLost(f"the worker died: {error}") from error
 
     def close(self) -> None:
-        self._pool.stop()
-        self._pool.join()
+        if self._pool:
+            self._pool.stop()
+            self._pool.join()
 
 
 class WorkerHandle:

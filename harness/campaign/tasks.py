@@ -1,4 +1,4 @@
-"""What a campaign asks of the worker in another process. Importing this does not import torch."""
+"""What a campaign asks of the worker in another process."""
 
 from __future__ import annotations
 
@@ -78,7 +78,6 @@ def timed(task: Callable[..., Any], options: Options, *args: Any) -> tuple[Any, 
 
 def _worker(options: Options) -> Worker:
     if not _workers:
-        # Started first, so that the process under test imports its torch while this one imports its own.
         launchers = Launchers(options)
         os.environ.update(ONE_THREAD)
         from .worker import Worker
