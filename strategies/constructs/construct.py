@@ -119,6 +119,8 @@ class Construct:
     # Its place in the sweep, unless it has an `add` or is a family of ops.
     # The program with it in each place that it can take, always in the same order. They need not be valid.
     departures: Callable[[Program], Iterable[Program]] | None = None
+    # The most that it gives, for each of the program's values.
+    departures_per_value: int = 1
     # Or the families of ops that the caller runs, each `before` the call or `after` it.
     callers_ops: Sequence[tuple[str, str]] = ()
 

@@ -49,7 +49,11 @@ class Departure(NamedTuple):
 
     name: str
     candidates: Callable[[Program], Iterable[Program]]
-    has_places: bool = True
+    # The most places for each of the program's values, or 0 if it has just one in all.
+    per_value: int = 1
+
+    def places(self, values: int) -> int:
+        return self.per_value * values or 1
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ def _returnable(program: Program) -> list[str]:
 
 
 def _with_cotangents(layout: str) -> Departure:
-    return Departure(f"cotangents {layout}", lambda program: [with_schedule(program, cotangents=layout)], False)
+    return Departure(f"cotangents {layout}", lambda program: [with_schedule(program, cotangents=layout)], per_value=0)
 
 
 # What is no construct, and so has no declaration.
@@ -149,7 +153,7 @@ def _added(construct: Construct) -> Departure:
             return []
         return itertools.islice(construct.add(program, trace(program), _LastChoices()), 1)
 
-    return Departure(construct.name, candidates, has_places=False)
+    return Departure(construct.name, candidates, per_value=0)
 
 
 def _representatives(names: Iterable[str], focus: Collection[str]) -> list[str]:
@@ -177,7 +181,9 @@ def alphabet_of(selection: Selection) -> Alphabet:
     for place, family in (pair for construct in constructs for pair in construct.callers_ops):
         theirs = [name for name in chosen if FAMILY_OF[name] == family and OPS[name].fits((place,))]
         letters += [Letter(name, shapes[name], place=place) for name in theirs]
-    departures = [Departure(each.name, each.departures) for each in constructs if each.departures]
+    departures = [
+        Departure(each.name, each.departures, each.departures_per_value) for each in constructs if each.departures
+    ]
     departures += [_added(each) for each in constructs if each.add and not each.departures]
     singles = [Letter(name, shape) for name, shape in shapes.items() if name not in chosen]
     return Alphabet(tuple(letters), tuple(forms), (*PLAIN_DEPARTURES, *departures), tuple(singles))

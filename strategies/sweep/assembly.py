@@ -31,7 +31,7 @@ class Enclose(NamedTuple):
     """A region around the latest steps."""
 
     form: Form
-    count: int
+    steps: int
 
 
 Move = Apply | Enclose
@@ -55,10 +55,10 @@ class Draft:
             raise InvalidProgram("the caller's steps are out of order")
         steps = self._steps[place]
         if isinstance(move, Enclose):
-            if move.count > len(steps):
+            if move.steps > len(steps):
                 raise InvalidProgram("there are too few steps to enclose")
-            body = tuple(steps[-move.count :])
-            steps[-move.count :] = [self._region(move.form, body, reads(calls(body))[0])]
+            body = tuple(steps[-move.steps :])
+            steps[-move.steps :] = [self._region(move.form, body, reads(calls(body))[0])]
             return
         letter = move.letter
         first = self._new_input(letter.shape, "activation") if move.first is None else self._value(move.first)
@@ -123,7 +123,7 @@ def with_loss_if_needed(program: Program) -> Program:
 
 def _departed(program: Program, departures: Sequence[Placed]) -> Program | None:
     for departure, place in departures:
-        program = program if departure.has_places else with_loss_if_needed(program)
+        program = program if departure.per_value else with_loss_if_needed(program)
         if (changed := next(itertools.islice(departure.candidates(program), place, None), None)) is None:
             return None
         program = changed

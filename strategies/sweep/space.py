@@ -61,9 +61,9 @@ class Space:
         """The ways to spend all that is left on departures."""
         return math.comb(len(self._departures(max(state.values, state.steps))), state.size_left) if state.steps else 0
 
-    def _departures_for(self, places: int) -> list[Placed]:
+    def _departures_for(self, values: int) -> list[Placed]:
         departures = self.alphabet.departures
-        return [(each, place) for each in departures for place in range(places if each.has_places else 1)]
+        return [(each, place) for each in departures for place in range(each.places(values))]
 
     def _branches_from(self, state: _State) -> tuple[list[tuple[Move, _State]], list[int]]:
         """Each move with the state after it, and the running total of the candidates that begin with them."""

@@ -13,7 +13,7 @@ from gradsift.strategies.ir.edits import tidy, with_actions
 from gradsift.strategies.ir.program import Input
 from gradsift.strategies.ir.steps import Call, calls, reads
 from gradsift.strategies.ops import OPS
-from gradsift.strategies.removal import pruned
+from gradsift.strategies.removal import pruned, visible
 from gradsift.strategies.sweep.alphabet import PLAIN_DEPARTURES, Alphabet, Letter, alphabet_of, behaviour
 from gradsift.strategies.sweep.assembly import Apply, Enclose, assembled
 from gradsift.strategies.sweep.order import Order, shuffled
@@ -140,6 +140,21 @@ def test_every_construct_is_in_a_small_program():
     recompute = assembled([Apply(Letter("sin", form=CHECKPOINT), None)], [(DEPARTURES["outer_saved_hooks"], 0)])
     seen.update(features(recompute, trace(recompute)))
     assert {name for name in CONSTRUCTS if not name.startswith("op:")} - seen == {"own_op"}
+
+
+def test_no_departure_has_more_places_than_are_numbered_or_one_twice():
+    space = space_of(EVERYTHING)
+    sample = [
+        each
+        for size in (1, 2, 3)
+        for at in range(60)
+        if (each := space.program(size, shuffled(at, space.candidates(size), 0)))
+    ]
+    for each, departure in itertools.product(sample, FULL.departures):
+        candidates = list(departure.candidates(each))
+        assert len(candidates) <= departure.places(len([*each.inputs, *visible(each.steps)])), departure.name
+        changed = [candidate.to_json() for candidate in candidates if candidate != each]
+        assert len(set(changed)) == len(changed), departure.name
 
 
 def test_an_input_that_is_hooked_and_then_written_has_size_2():

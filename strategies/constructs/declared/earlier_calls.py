@@ -36,7 +36,7 @@ class _OfOneInput(EarlierCall):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.departures = self._variations
+        self.departures, self.departures_per_value = self._variations, 3
         self.add = lambda program, _, choices: choices.rotated(self._variations(program))
         self.remove = self._without
 

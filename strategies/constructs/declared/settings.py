@@ -22,7 +22,7 @@ AUTOTUNE_CHOICES = 7
 class _MarkedDynamic(Setting):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.departures = self._markings
+        self.departures, self.departures_per_value = self._markings, 6
         self.add = lambda program, _, choices: choices.rotated(self._markings(program))
         self.remove = lambda program: with_settings(
             with_flags(program, set(program.settings.flags) - {self.name}), marked=None, marked_dim=0

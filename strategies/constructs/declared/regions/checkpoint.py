@@ -192,6 +192,7 @@ CONSTRUCTS = [
         "With a policy that saves the products, or all else",
         variant_of="checkpoint",
         percent=20,
+        departures_per_value=len(_SAVES),
         departures=lambda program: [each for policy in _SAVES for each in _each_with(program, policy=policy)],
         imports=["from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts"],
     ),

@@ -402,7 +402,10 @@ def _with_stash(program: Program) -> list[Program]:
 
 
 def _style(name: Style, doc: str, percent: int, second_result: bool = False) -> Construct:
-    return Construct(name, doc, variant_of="function", percent=percent, departures=_with_style(name, second_result))
+    departures, each = _with_style(name, second_result), 1 + (name in _POSITIONS)
+    return Construct(
+        name, doc, variant_of="function", percent=percent, departures=departures, departures_per_value=each
+    )
 
 
 CONSTRUCTS = [
