@@ -134,6 +134,9 @@ def test_an_entry_explains_only_its_own_programs_and_no_second_fault_in_them(nam
 
     first = shown[0]
     if first.case.config.backend is None:
+        if first.mismatch.failure:
+            # Nothing is compiled once eager has failed, so a second fault cannot show.
+            return
         # Cures and these faults leave eager alone. tests/integration/test_known_bugs.py plants one there.
         first = first._replace(case=first.case._replace(config=PIPELINES["aot"]))
     faulty = with_second_fault(runners, entry, first)
