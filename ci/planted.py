@@ -28,6 +28,11 @@ CPU_SECONDS = 120
 MAX_FINDINGS = 3
 
 
+def stage_of(name: str) -> str:
+    """A fault's docstring starts with the stage that it breaks."""
+    return (ast.get_docstring(ast.parse(FAULTS[name].read_text())) or "").partition(":")[0]
+
+
 class Over(Exception):
     pass
 
@@ -43,11 +48,6 @@ class Hunt:
     seconds: dict[str, float] = field(default_factory=dict)
     last_program: int | None = None
     programs_seen: int = 0
-
-    @property
-    def stage(self) -> str:
-        """A fault's docstring starts with the stage that it breaks."""
-        return (ast.get_docstring(ast.parse(FAULTS[self.name].read_text())) or "").partition(":")[0]
 
     def started(self, build: Build, summary: Summary) -> None:
         pass
@@ -112,7 +112,7 @@ def main(names: tuple[str, ...], seed: int, examples: int, pipeline: str, jobs: 
             ]
             click.echo(f"| {done.name} | {' | '.join(map(str, cells))} | {first.culprit or ''} |")
             firsts.append(first)
-            if stages != [done.stage] or seconds > CPU_SECONDS or len(done.own) > MAX_FINDINGS:
+            if stages != [stage_of(done.name)] or seconds > CPU_SECONDS or len(done.own) > MAX_FINDINGS:
                 failed.append(done.name)
     if firsts:
         steps = statistics.median(finding.steps for finding in firsts)

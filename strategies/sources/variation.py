@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..constructs.construct import Body
 from ..constructs.registry import held_by
 from ..ir.edits import add_input, rename, swap, tidy
-from ..ir.program import Program, model_steps
+from ..ir.program import Program, Role, model_steps
 from ..ir.steps import Call, calls, reads
 from ..ops import FAMILIES, FAMILY_OF, OPS
 from ..removal import fresh_names, pruned, visible
@@ -35,7 +35,8 @@ def _with_related_op(program: Program, _: Alphabet, stream: random.Random) -> Pr
     if not (steps := calls(program.steps)):
         return None
     call, values = stream.choice(steps), trace(program).values
-    op, roles = stream.choice(FAMILIES[FAMILY_OF[call.op]]), {spec.name: spec.role for spec in program.inputs}
+    op = stream.choice(FAMILIES[FAMILY_OF[call.op]])
+    roles: dict[str, Role] = {spec.name: spec.role for spec in program.inputs}
     second = next((as_operand(values[name].shape, roles.get(name, "activation")) for name in call.args[1:]), None)
     placement = placed(op.name, values[call.args[0]].shape, second)
     if not placement or len(placement.others) != len(call.args) - 1:
