@@ -32,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(f"--gradsift-{name}", action=action, metavar=flag.metavar, help=flag.help, choices=flag.choices)
     add("--gradsift-max-time", type=float, metavar="SECONDS", help="for each property")
     add("--gradsift-seed", type=int, default=0, metavar="N")
-    add("--gradsift-max-examples", type=int, default=24, metavar="N", help="programs for each property")
+    add("--gradsift-max-examples", type=int, metavar="N", help="programs for each property")
     add("--gradsift-out", default="gradsift-out", metavar="DIR")
     parser.addini("gradsift_header", "name the torch under test even when no option is given", "bool", default=False)
 
@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(WholeRun(), "gradsift-whole-run")
     option = config.option
     try:
-        if option.gradsift_max_examples < 1:
+        if option.gradsift_max_examples is not None and option.gradsift_max_examples < 1:
             raise CannotRun("--gradsift-max-examples must be at least 1")
         if option.gradsift_max_time is not None and not option.gradsift_max_time > 0:
             raise CannotRun("--gradsift-max-time must be more than 0")

@@ -32,6 +32,8 @@ from ..triage.bug import Bug
 # A strategy that is filtered rejects many draws.
 _DRAWS_PER_PROGRAM = 20
 _LOCK_SECONDS = 60
+# Without a budget. The live properties get more, since most of their programs are short.
+_EXAMPLES, _LIVE_EXAMPLES = 24, 60
 
 
 class LiveSession:
@@ -66,7 +68,7 @@ class LiveSession:
         if not isinstance(programs, SearchStrategy):
             raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
         outcomes = self._search(
-            functools.partial(self._drawn, programs), range(self._budget.examples or 1), self.pipelines
+            functools.partial(self._drawn, programs), range(self._budget.examples or _EXAMPLES), self.pipelines
         )
         if not any(tally.is_proof(outcome.counted) for outcome in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
@@ -76,7 +78,7 @@ class LiveSession:
     def check_shard(self, shard: int, shards: int) -> None:
         """One part of the budget, on the programs that the options select."""
         pipeline = self.pipelines[shard % len(self.pipelines)]
-        indices = range(shard, max(shards, self._budget.examples or 1), shards)
+        indices = range(shard, max(shards, self._budget.examples or _LIVE_EXAMPLES), shards)
         mix = Mix(self._seed, self._worker.selection(pipeline), self._worker.options.reproducers)
         self._search(lambda index: mix.at(index).program, indices, [pipeline], self._has_checked)
 

@@ -65,3 +65,16 @@ def test_a_planted_fault_is_found_shrunk_and_reproduced(name, gradsift, tmp_path
     if finding["stage"] == "eager":
         fault.unlink()
         assert exit_code(place / "repro.py") == 125
+
+
+@pytest.mark.slow
+def test_a_sweep_shrinks_a_fault_once_and_knows_it_in_every_larger_program(gradsift, tmp_path):
+    options = ["--size=2", "--focus=add_scaled", "--max-examples=8", "--seed=0", "--workers=1", "--out=out", *PLAIN]
+    fault = FAULTS / "dynamo_drops_keyword.py"
+    result = gradsift("sweep", "--preload", fault, "--pipeline=aot", "--device=cpu", "--known=none", *options)
+    assert (result.returncode, result.stderr) == (1, "")
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    (found,) = summary["new"]
+    assert summary["space"]["1"]["run"] == summary["space"]["1"]["programs"] == 2
+    assert summary["space"]["2"]["run"] == 6 and summary["hits"][found] >= 6
+    assert exit_code(tmp_path / "out/findings" / found / "repro.py") == 1
