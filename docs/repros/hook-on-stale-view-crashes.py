@@ -12,15 +12,16 @@ if "--child" not in sys.argv:
 import torch
 
 def model(x1):
-    t1 = x1.view_as(x1)
-    x1.mul_(2)
-    t1.register_hook(lambda g: g * 3)
-    return t1
+    t1 = x1 * 2
+    t2 = t1.view_as(t1)
+    t1.mul_(2)
+    t2.register_hook(lambda g: g * 2)
+    t3 = t2 * 2
+    return t3
 
 
 def run(model):
-    x1_leaf = torch.tensor([-1.492, -0.568], dtype=torch.float64).requires_grad_()
-    x1 = x1_leaf.clone()
+    x1 = torch.tensor([-3.0, -1.0], dtype=torch.float64).requires_grad_()
     out = model(x1)
 
 
