@@ -56,9 +56,10 @@ def print_commands(pipelines: Iterable[str], seed: int, examples: int) -> None:
 def print_long_run(seed: int, examples: int) -> None:
     samples = scaling.watch("sweep", "aot", seed, examples, with_sizes=True)
     click.echo("\n| Programs of a sweep | CPU s for each | Peak memory, MB | Peak disk, MB |\n" + "|---" * 4 + "|")
+    last = samples[0].summary
     for _, tenth in itertools.groupby(samples, lambda sample: (sample.summary.programs - 1) * 10 // examples):
         part = list(tenth)
-        first, last = part[0].summary, part[-1].summary
+        first, last = last, part[-1].summary
         if programs := last.programs - first.programs:
             cost = (last.cpu_seconds - first.cpu_seconds) / programs
             memory, disk = max(each.memory for each in part), max(each.disk for each in part)
