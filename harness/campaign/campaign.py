@@ -191,30 +191,36 @@ class Campaign:
             self._summary.search_seconds = round(self._seconds_before + time.monotonic() - self._search_start, 1)
         return (self._budget.seconds or math.inf) - self._summary.search_seconds
 
+    @property
+    def _is_within_budget(self) -> bool:
+        return self._seconds_left > 0 and self._summary.begun < (self._budget.examples or math.inf)
+
     async def _work_within_budget(self, worker: WorkerHandle) -> None:
-        while self._seconds_left > 0 and self._summary.begun < (self._budget.examples or math.inf):
-            if not await self._examine_next(worker):
-                return
+        while self._is_within_budget and await self._examine_next(worker):
+            pass
 
     async def _examine_next(self, worker: WorkerHandle) -> bool:
-        """False if there is no further program. A sweep beside `fuzz` gets every other turn."""
+        """False if there is no further program."""
         sweep, sweeping = self._sweep, self._sweeping
-        if sweep and sweeping and sweeping.has_more and (sweep.alone or sweep.begun < self._summary.generated):
-            if not sweeping.has_waiting:
-                # That takes time, so the budget is looked at again afterwards.
-                await sweeping.survey(worker)
-            else:
-                swept = sweeping.take()
-                outcome = await self._examine_counted(
-                    worker, swept, f"program {swept.index} of the sweep", swept.pipeline
-                )
-                sweeping.done(swept, was_run=outcome is not None)
-                self._after_program()
-        elif sweep and sweep.alone:
-            return False
+        if sweep and sweeping and sweep.alone:
+            if not sweeping.has_more:
+                return False
+            # A survey takes time, so the budget is looked at again after it.
+            await (self._examine_swept(worker, sweeping) if sweeping.has_waiting else sweeping.survey(worker))
+        elif sweep and sweeping and sweeping.has_waiting and sweep.begun < self._summary.generated:
+            await self._examine_swept(worker, sweeping)
         else:
             await self._generate(worker, self._next_index())
+            # With a narrow focus few surveys find a program, so generation never waits for one.
+            if sweeping and not (sweeping.has_waiting or sweeping.is_surveying) and self._is_within_budget:
+                await sweeping.survey(worker)
         return True
+
+    async def _examine_swept(self, worker: WorkerHandle, sweeping: Sweeping) -> None:
+        swept = sweeping.take()
+        outcome = await self._examine_counted(worker, swept, f"program {swept.index} of the sweep", swept.pipeline)
+        sweeping.done(swept, was_run=outcome is not None)
+        self._after_program()
 
     def _next_index(self) -> int:
         summary = self._summary
@@ -231,9 +237,9 @@ class Campaign:
             await self._share(filter(self._is_alike, self._folder.having("pending")), self._settle)
             await self._on_every_worker(self._work_within_budget)
             # In a very small run every program may be set aside by chance, which is no reason to pass or to fail.
-            while not (summary.checked_unmodified or summary.new) and summary.begun < tally.LEAST_TRIED:
-                if not await self._examine_next(self._workers[0]):
-                    break
+            for _ in range(2 * tally.LEAST_TRIED):
+                if not (summary.checked_unmodified or summary.new) and summary.begun < tally.LEAST_TRIED:
+                    await self._examine_next(self._workers[0])
         finally:
             ticking.cancel()
 

@@ -12,10 +12,11 @@ from .options import Options
 from .pool import WorkerHandle
 from .tasks import Swept
 
-# A size with no more candidates is counted whole when the sweep reaches it, which takes half a millisecond for each.
-_COUNTED_UP_TO = 200_000
+# A size with no more candidates for each pipeline is counted whole, at about a millisecond each.
+_COUNTED_UP_TO = 100_000
 # The shard's candidates that are looked at in one task.
 _BLOCK = 400
+_MOST_INDICES = 100_000
 
 
 class Sweeping:
@@ -36,12 +37,13 @@ class Sweeping:
                 raise CannotRun(
                     "the sweep to resume had other ops or constructs than this gradsift; leave out --resume"
                 )
-            sweep.next, sweep.unfinished = 0, []
+            sweep.next, sweep.done_in_all_shards, sweep.unfinished = 0, 0, []
         sweep.fingerprint = fingerprint
         for number, size in enumerate(sizes, 1):
             space.setdefault(str(number), size)
         self._waiting.extend(index for index in sweep.unfinished if index < self._ends[-1])
-        self._surveyed, sweep.complete = sweep.next, False
+        self._surveyed = sweep.next
+        self._note_if_complete()
 
     def _at(self, index: int) -> Swept:
         pipeline = self._pipelines[index % len(self._pipelines)]
@@ -57,6 +59,10 @@ class Sweeping:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def is_surveying(self) -> bool:
+        return self._surveying.locked()
 
     def take(self) -> Swept:
         sweep = self._sweep
@@ -78,9 +84,11 @@ class Sweeping:
         sweep, size = self._sweep, self._size_of(self._surveyed)
         start, end = [0, *self._ends][int(size) - 1 : int(size) + 1]
         counted = self._summary.space[size]
-        whole = counted.estimated and end - start <= _COUNTED_UP_TO
+        whole = counted.estimated and end - start <= _COUNTED_UP_TO * len(self._pipelines)
         indices = (
-            range(start, end) if whole else range(self._surveyed, min(end, self._surveyed + _BLOCK * sweep.shards))
+            range(start, end)
+            if whole
+            else range(self._surveyed, min(end, self._surveyed + min(_BLOCK * sweep.shards, _MOST_INDICES)))
         )
         shard = (sweep.shard - 1, sweep.shards)
         own, count = await worker.call_with_retry(tasks.survey_sweep, self._at(0), indices, shard, whole)
@@ -90,14 +98,16 @@ class Sweeping:
         self._surveyed = indices.stop
 
     def done(self, swept: Swept, was_run: bool) -> None:
-        self._sweep.unfinished.remove(swept.index)
+        # After an internal error, `--resume` tries it again. A nightly job would fail for it every night.
+        if was_run or not self._sweep.alone:
+            self._sweep.unfinished.remove(swept.index)
         self._summary.space[self._size_of(swept.index)].run += was_run
         self._note_if_complete()
 
     def _note_if_complete(self) -> None:
         sweep = self._sweep
         sweep.complete = not (self.has_more or sweep.unfinished)
-        if sweep.complete and sweep.alone and sweep.shards == 1 and not self._summary.internal_errors:
+        if sweep.complete and sweep.alone and sweep.shards == 1:
             # To run them has counted them.
             for size in (size for size in self._summary.space.values() if size.estimated):
                 size.programs, size.estimated = size.run, False

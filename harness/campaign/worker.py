@@ -55,8 +55,9 @@ class Worker:
         tops: dict[Pipeline, BackendConfig] = {pipeline: options.top(pipeline) for pipeline in options.pipelines}
         main, lacking = launchers.main, launchers.lacking
         set_up = main.build, tops, sorted(lacking)
-        # What a preload does can depend on anything at all.
-        proven = None if options.target.preloads else ActiveCures(set_up, main.build.folders, main.started_at)
+        # What a preload or a user's backend does can depend on anything at all.
+        has_users_code = options.target.preloads or options.target.backend
+        proven = None if has_users_code else ActiveCures(set_up, main.build.folders, main.started_at)
         self.known_bugs = KnownBugs(here, self._runners, tops, lacking, proven)
         self._triage = Triage(self._runners, self.known_bugs)
 

@@ -12,7 +12,7 @@ from ..errors import CannotRun
 from .finding import Finding
 from .folder import Folder, write_json
 from .summary import Summary
-from .sweep import joined_spaces, joined_sweeps
+from .sweep import Size, Sweep, added_spaces, joined_space, joined_sweep
 
 _NOT_ADDED = ("format", "seed", "generated", "space", "sweep")
 
@@ -137,6 +137,15 @@ def _added(values: Sequence[object]) -> object:
     return values[0]
 
 
+def _space(parts: list[Summary]) -> dict[str, Size]:
+    alike: dict[object, list[tuple[Sweep, dict[str, Size]]]] = {}
+    for part in parts:
+        if part.sweep:
+            tested = (part.sweep.fingerprint, part.pipelines, part.torch_git, part.device, part.backend)
+            alike.setdefault(tested, []).append((part.sweep, part.space))
+    return added_spaces([joined_space(shards) for shards in alike.values()])
+
+
 def _total(parts: list[Summary]) -> Summary:
     parts.sort(key=lambda summary: summary.run)
     names = [field.name for field in msgspec.structs.fields(Summary) if field.name not in _NOT_ADDED]
@@ -147,8 +156,8 @@ def _total(parts: list[Summary]) -> Summary:
         run=f"{parts[-1].run.partition('-')[0]}-{hashlib.sha256(str(runs).encode()).hexdigest()[:6]}",
         merged=runs,
         unfinished=[],
-        space=joined_spaces([part.space for part in parts]),
-        sweep=joined_sweeps([part.sweep for part in parts if part.sweep]),
+        space=_space(parts),
+        sweep=joined_sweep([part.sweep for part in parts if part.sweep]),
         torch=", ".join(dict.fromkeys(part.torch for part in parts)),
         new={key: min(part.new[key] for part in parts if key in part.new) for key in total.new},
     )

@@ -46,10 +46,11 @@ def _with_related_op(program: Program, _: Alphabet, stream: random.Random) -> Pr
 
 def _with_further_step(program: Program, alphabet: Alphabet, stream: random.Random) -> Program | None:
     """It works on an operand or a result of a step, and what follows reads its result in that one's place."""
-    if not (steps := model_steps(program)):
+    ops = [letter.op for letter in alphabet.letters if letter.op and not letter.form]
+    if not (ops and (steps := model_steps(program))):
         return None
     step, is_before = stream.choice(steps), stream.random() < 0.5
-    name = stream.choice([letter.op for letter in alphabet.letters if letter.op and not letter.form])
+    name = stream.choice(ops)
     operands = reads([step]) if is_before else visible([step])
     if not operands or not (placement := placed(name, trace(program).values[operand := stream.choice(operands)].shape)):
         return None

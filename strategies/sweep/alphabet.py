@@ -24,7 +24,7 @@ from .placement import placed, run_once
 
 # Square, so that a value meets its own transpose. An op that takes no matrix gets the first that it takes.
 _SHAPES: list[Shape] = [(3, 3), (3,), (2, 3, 4), (2, 2, 4, 4), (2, 2, 3, 4, 4)]
-# The op in a region that counts as one step. It stands for no class, or that region would be counted twice.
+# A region around this op alone counts as one step.
 FILLER = "sin"
 _ROLES: tuple[Role, ...] = ("input", "parameter", "activation", "constant")
 
@@ -161,7 +161,7 @@ def _representatives(names: Iterable[str], focus: Collection[str]) -> list[str]:
     classes: dict[Hashable, str] = {}
     for name in names:
         focused = next((each for each in (f"op:{name}", FAMILY_OF[name]) if each in focus), None)
-        for key in (behaviour(name), focused) if name != FILLER else ():
+        for key in (behaviour(name), focused):
             classes.setdefault(key, name)
     return list(dict.fromkeys(name for key, name in classes.items() if key is not None))
 

@@ -13,7 +13,7 @@ from ..ir.steps import Block, Call, Shape, Step, calls, reads, walk
 from ..ops import OPS
 from ..removal import pruned, visible
 from ..tracing.validate import is_valid, trace
-from .alphabet import Departure, Form, Letter
+from .alphabet import FILLER, Departure, Form, Letter
 from .placement import as_operand, placed
 
 _PLACES = ("before", "model", "after")
@@ -58,6 +58,8 @@ class Draft:
             if move.steps > len(steps):
                 raise InvalidProgram("there are too few steps to enclose")
             body = tuple(steps[-move.steps :])
+            if [step.op if isinstance(step, Call) else None for step in body] == [FILLER]:
+                raise InvalidProgram("that is a letter")
             steps[-move.steps :] = [self._region(move.form, body, reads(calls(body))[0])]
             return
         letter = move.letter

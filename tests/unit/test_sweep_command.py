@@ -24,8 +24,8 @@ BUILD = Build("2.11.0", "abc", None, "3.11", "linux", "cpu", "", False, None, Tr
 def command(gradsift_here, monkeypatch, tmp_path):
     """Each call gives the command's result, with the swept programs that it checked and its summary."""
 
-    def run(*args, out="out", ops=("neg", "mul", "zero_"), stop_after=None):
-        space, checked = Space(Alphabet(tuple(map(Letter, ops)))), []
+    def run(*args, out="out", ops=("neg", "mul", "zero_"), stop_after=None, fails=False):
+        space, checked, failed = Space(Alphabet(tuple(map(Letter, ops)))), [], []
 
         def order_of(_, swept):
             return Order([space] * len(swept.pipelines), swept.size, swept.seed)
@@ -33,6 +33,9 @@ def command(gradsift_here, monkeypatch, tmp_path):
         def check(options, _, source):
             if len(checked) == stop_after:
                 raise KeyboardInterrupt
+            if fails and len(checked) == 1 and not failed:
+                failed.append(source)
+                raise OSError("no space left")
             if isinstance(source, tasks.Swept):
                 checked.append((source.pipeline, order_of(options, source).program(source.index).to_json()))
             return Outcome(counted=["compiled", "checked"])
@@ -85,6 +88,42 @@ def test_shards_with_any_seeds_share_the_programs_out_and_merge_to_the_whole(com
     assert json.loads((tmp_path / "merged/summary.json").read_text())["space"] == whole.summary["space"]
 
 
+def test_a_merge_counts_a_repeated_shard_once_and_other_pipelines_apart(command, gradsift_here, tmp_path):
+    def merged(*folders):
+        assert gradsift_here("merge", *folders, f"--out={''.join(folders)}").returncode == 0
+        return json.loads((tmp_path / "".join(folders) / "summary.json").read_text())
+
+    half = command("sweep", "--shard=0/2", out="a").summary
+    command("sweep", "--shard=2/2", out="b")
+    assert merged("a", "b")["space"] == half["space"] and not merged("b", "a")["sweep"]["complete"]
+    command("sweep", "--shard=1/2", "--pipeline=cpp", out="c")
+    assert merged("a", "c")["space"]["2"]["programs"] == 3 * half["space"]["2"]["programs"]
+
+
+def test_a_program_that_ended_in_an_internal_error_is_still_to_do(command):
+    first = command("sweep", "--size=1", fails=True)
+    assert first.returncode == 2 and not first.summary["sweep"]["complete"]
+    assert len(command("sweep", "--resume").checked) == 1
+
+
+def test_shards_carry_on_from_a_merge_only_as_far_as_all_of_them_came(command, gradsift_here):
+    def night(shard, out):
+        return command("fuzz", "--with-sweep", "--max-examples=10", f"--shard={shard}/2", out=out).checked
+
+    first, second = night(1, "a"), night(2, "b")
+    gradsift_here("merge", "a", "--out=alone")
+    assert night(2, "alone") == second and night(2, "a") == second
+    night(1, "c")
+    gradsift_here("merge", "b", "c", "--out=both")
+    assert night(1, "both")[0] != first[0]
+
+
+def test_a_sweep_with_nothing_to_give_does_not_hold_up_generation(command, monkeypatch):
+    monkeypatch.setattr(sweeping, "_COUNTED_UP_TO", 0)
+    night = command("fuzz", "--with-sweep", "--max-examples=4", ops=("detach",)).summary
+    assert night["drawn"] == 4 and night["sweep"]["next"] <= 12
+
+
 def test_resuming_leaves_nothing_out_and_repeats_nothing(command):
     whole = command("sweep", "--size=3", out="whole")
     parts = [command("sweep", "--size=1"), command("sweep", "--resume", "--size=3", "--max-examples=5")]
@@ -98,9 +137,9 @@ def test_resuming_leaves_nothing_out_and_repeats_nothing(command):
 
 def test_each_night_carries_the_sweep_on_and_a_new_alphabet_starts_it_over(command):
     nights = [command("fuzz", "--with-sweep", "--max-examples=8") for _ in range(2)]
-    assert [(night.summary["drawn"], len(night.checked)) for night in nights] == [(4, 4), (4, 4)]
+    assert all(len(night.checked) == 8 - night.summary["drawn"] >= 3 for night in nights)
     assert set(nights[0].checked).isdisjoint(nights[1].checked)
-    assert command("fuzz", "--with-sweep", "--max-examples=4", ops=("neg", "tanh")).summary["space"]["1"]["run"] == 2
+    assert command("fuzz", "--with-sweep", "--max-examples=8", ops=("neg", "tanh")).summary["space"]["1"]["run"] == 2
 
 
 def test_what_cannot_be_swept_or_resumed_is_refused(command):
