@@ -18,7 +18,7 @@ from ..tracing.validate import trace
 from .variation import varied
 
 Source = Literal["constructs", "ops", "sweep", "variation", "long"]
-# The programs of each source in one round. docs/measurements.md says how they were chosen.
+# The programs of each source in one round. ci/time_to_detect.py shows what each is worth.
 SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "sweep": 4, "variation": 2, "long": 1}
 _ROUND = sum(SHARES.values())
 _SAMPLED_SIZES = (2, 3, 3, 4)
