@@ -74,7 +74,9 @@ class Mix:
 
     def _of_variation(self, turn: int) -> Program | None:
         stream, selection = random.Random(f"{self._seed} variation {turn}"), self._selection
-        for stored in stream.sample(self._reproducers, min(_DRAWS, len(self._reproducers))):
+        # Each has a rank of its own, so that one more known finding changes few of a seed's programs.
+        ranked = sorted(self._reproducers, key=lambda stored: random.Random(f"{self._seed} {turn} {stored}").random())
+        for stored in ranked[:_DRAWS]:
             if program := varied(Program.from_json(stored), space_of(selection).alphabet, stream):
                 held = features(program, trace(program))
                 if held.isdisjoint(selection.exclude) and held.issuperset(selection.focus):
