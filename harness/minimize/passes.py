@@ -62,7 +62,7 @@ def size(program: Program) -> tuple[float, ...]:
         sum(step.complexity() for step, _ in walk(program.steps)),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
         sum(len(call.args) + len(call.options) for call in every_call),
-        sum(spec.dtype is not None for spec in program.inputs),
+        sum((spec.dtype is not None) + bool(spec.values) for spec in program.inputs),
         list(DTYPES).index(program.dtype) + len(one_setting_fewer(program)),
         program.settings.autotune_choice,
         (program.schedule.varied is not None) + abs(program.schedule.varied_dim) + (program.schedule.varied_by != 1),
@@ -163,6 +163,7 @@ def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
         changes = [
             replace(spec, transposed=False, layout="dense"),
             replace(spec, dtype=None),
+            replace(spec, values=()),
             *(replace(spec, role=role) for role in ("input", "constant")),
         ]
         for changed in changes if spec.is_operand else []:
@@ -208,7 +209,8 @@ def stand_ins(program: Program) -> Iterator[tuple[str, Program, Program]]:
 
 def _resized(program: Program, change: Callable[[Shape], Shape], only: str | None = None) -> Program:
     def one(spec: Input) -> Input:
-        shape = change(spec.shape) if spec.is_operand and only in (None, spec.name) else spec.shape
+        is_free = spec.is_operand and not spec.values
+        shape = change(spec.shape) if is_free and only in (None, spec.name) else spec.shape
         layout = "dense" if spec.layout == "channels_last" and len(shape) != 4 else spec.layout
         return replace(spec, shape=shape, transposed=spec.transposed and len(shape) > 1, layout=layout)
 

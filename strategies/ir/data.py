@@ -26,6 +26,8 @@ def _numbers(key: str, shape: Shape, integers: bool, nonzero: bool = False) -> n
 
 
 def input_data(spec: Input, trial: int, integers: bool) -> np.ndarray:
+    if spec.values:
+        return np.array(spec.values, dtype=np.float64).reshape(spec.shape)
     return _numbers(f"input {spec.seed} {trial}", spec.shape, integers)
 
 

@@ -30,6 +30,8 @@ class Input(Node, frozen=True):
     layout: InputLayout = "dense"
     # None is the program's.
     dtype: DType | None = None
+    # Its numbers in every trial, for an op that few numbers suit, such as indices or a positive definite matrix.
+    values: Annotated[tuple[float, ...], Meta(max_length=32768)] = ()
 
     @property
     def is_operand(self) -> bool:

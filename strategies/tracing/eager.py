@@ -99,6 +99,8 @@ def make_input(spec: Input, integers: bool) -> tuple[torch.Tensor, torch.Tensor]
     fits = all(rank in layout.ranks for layout in layouts(spec))
     if spec.size > MAX_ELEMENTS or not fits or (spec.role == "scalar" and rank):
         raise InvalidProgram(f"{spec.name} has over {MAX_ELEMENTS} elements, or the wrong rank for its layout")
+    if spec.values and (len(spec.values) != spec.size or integers):
+        raise InvalidProgram(f"{spec.name} needs one of its `values` for each element, and a program not on integers")
 
     def arranged(form: str, tensor: torch.Tensor) -> torch.Tensor:
         return eval(form.format("tensor"), {"torch": torch, "tensor": tensor})
