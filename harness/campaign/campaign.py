@@ -7,10 +7,12 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
 
+from ..aim.sites import Aim
+from ..aim.watch import names_to_count
 from ..errors import CannotRun
 from ..report.run_report import write_reports
 from ..run.emulation import by_pipeline
@@ -29,6 +31,9 @@ from .options import Options
 from .pool import Host, LocalHost, WorkerHandle, WorkerLost
 from .resume import stored_options
 from .sweeping import Sweeping
+
+if TYPE_CHECKING:
+    from ..aim.search import Lead
 
 # So many in a row mean that the fault is not in one program.
 _MAX_INTERNAL_ERRORS = 10
@@ -68,6 +73,7 @@ class Campaign:
         # The bugs that triage may recognise beside the known ones, by signature.
         self._bugs: dict[str, Bug] = {}
         self._errors_in_a_row = 0
+        self._aim, self._leads = Aim(), list["Lead"]()
 
     def run(self, workers: int, spawn: Callable[[], Host] = LocalHost) -> Summary:
         with contextlib.ExitStack() as stack:
@@ -79,6 +85,7 @@ class Campaign:
     async def _run(self) -> Summary:
         build, *_ = await asyncio.gather(*(worker.call_with_retry(tasks.start) for worker in self._workers))
         summary = self._summary = self._begin(build)
+        await self._take_aim(build)
         summary.budget, summary.known, summary.finished = self._budget, self._options.known_file, False
         summary.sweep = self._sweep
         summary.ran_on = by_pipeline(build, self._options.pipelines)
@@ -109,7 +116,7 @@ class Campaign:
             self._folder.discard({finding.signature for finding in self._folder.having("pending")} - earlier)
             summary.finished = self._errors_in_a_row < _MAX_INTERNAL_ERRORS
         finally:
-            summary.shortfalls = list(tally.shortfalls(summary.by_pipeline, bool(summary.focus)))
+            summary.shortfalls = list(tally.shortfalls(summary.by_pipeline, bool(summary.focus or summary.cover)))
             self._save()
             write_reports(self._folder)
             self._listener.finished(summary, self._folder)
@@ -123,6 +130,17 @@ class Campaign:
             raise CannotRun(f"the run to resume tested {tested}, not {build.describe()}")
         # The known-findings file may have been edited since.
         return replace(resumed, active_known=[], stale=[], cures={})
+
+    async def _take_aim(self, build: Build) -> None:
+        options, summary = self._options, self._summary
+        if options.request:
+            self._aim = await self._workers[0].call_with_retry(tasks.locate)
+        ran = {file: lines.ran for file, lines in summary.covered.items()}
+        covered = {file: lines.having_run(ran.get(file, ())) for file, lines in self._aim.covered.items()}
+        if self._resumed and covered != summary.covered:
+            raise CannotRun("the lines to cover have changed since the run to resume; leave out --resume")
+        names = names_to_count(options.selection.focus, options.request, options.target.backend, build)
+        summary.covered, summary.exercised = covered, dict.fromkeys(names, 0) | summary.exercised
 
     async def _share(self, items: Iterable[Any], handle: Callable[[WorkerHandle, Any], Awaitable[None]]) -> None:
         """Each worker takes the next item when it is free."""
@@ -286,6 +304,7 @@ class Campaign:
         before, spent = worker.cpu_seconds, self._summary.source_seconds
         if outcome := await self._examine(worker, source, name, set()):
             self._summary.add(outcome, pipeline)
+            self._leads += outcome.leads
             if outcome.source:
                 spent[outcome.source] = round(spent.get(outcome.source, 0) + worker.cpu_seconds - before, 2)
         return outcome
@@ -321,7 +340,8 @@ class Campaign:
 
     async def _call(self, worker: WorkerHandle, task: Callable[..., Outcome], argument: object) -> Outcome:
         written = {finding.signature for finding in self._folder.having("known", "unsettled")}
-        context = tasks.Context(list(self._bugs.values()), written, self._summary.standings, self._seconds_left)
+        bugs, standings = list(self._bugs.values()), self._summary.standings
+        context = tasks.Context(bugs, written, standings, self._seconds_left, self._aim, self._leads)
         try:
             return await worker.call(task, context, argument)
         except WorkerLost:

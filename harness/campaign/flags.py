@@ -14,7 +14,8 @@ class Flag(NamedTuple):
 
 FLAGS = {
     "pipeline": Flag("pipelines", "NAME", "Which way to compile.", repeats=True),
-    "focus": Flag("focus", "CONSTRUCT|OP", "Put it in nearly every program.", repeats=True),
+    "focus": Flag("focus", "CONSTRUCT|OP|aten.NAME", "Put it in nearly every program.", repeats=True),
+    "cover": Flag("cover", "FILE[:FIRST-LAST]|changed", "Aim at these lines, and exit 2 if none ran.", repeats=True),
     "exclude": Flag("exclude", "CONSTRUCT|OP", "Leave it out.", repeats=True),
     "device": Flag("device", "cpu|cuda", "[default: cuda if there is a GPU]", choices=("cpu", "cuda")),
     "python": Flag("python", "EXE", "The interpreter whose torch is tested.  [default: this one]"),

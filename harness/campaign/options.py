@@ -12,6 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
+from ..aim.request import Request, make_request, op_named
+from ..aim.sites import Aim, locate
 from ..errors import CannotRun
 from ..run.compiler_settings import beyond, lacking, misfit
 from ..run.failures import storable
@@ -33,6 +35,7 @@ class Options(msgspec.Struct, frozen=True):
     known: tuple[Known, ...]
     selection: Selection = EVERYTHING
     known_file: str | None = None
+    request: Request = Request()
 
     def top(self, pipeline: Pipeline) -> BackendConfig:
         return pipeline_config(pipeline, self.target.backend)
@@ -100,6 +103,7 @@ def make_options(
     known_file: str | None = None,
     focus: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    cover: Sequence[str] = (),
     ops: Sequence[str] = (),
     backend: str | None = None,
 ) -> Options:
@@ -111,13 +115,14 @@ def make_options(
     if backend and not re.match(BACKEND_NAME, backend):
         raise CannotRun(f"--backend takes the name that a backend was registered under, not {backend!r}")
     target = replace(make_target(python, device, preloads, need_triton(chosen), ops), backend=backend)
-    selection = make_selection(focus, exclude)
+    request = make_request(focus, cover, has_baseline=bool(baseline))
+    selection = make_selection([name for name in focus if not op_named(name)], exclude)
     for pipeline in chosen:
         if contradiction := replace(selection, exclude=beyond(pipeline)).contradiction():
             raise CannotRun(f"{contradiction}, as it is from the {pipeline} pipeline")
     known = tuple(load(known_file))
     where = os.path.abspath(known_file) if known_file not in (None, "none") else known_file
-    return Options(target, chosen, baseline and interpreter(baseline), known, selection, where)
+    return Options(target, chosen, baseline and interpreter(baseline), known, selection, where, request)
 
 
 class Launchers:
@@ -139,6 +144,11 @@ class Launchers:
             if launcher.build.device != self.main.build.device:
                 raise CannotRun("only one of the two builds sees a GPU; add --device cpu")
         return self.main.build
+
+    def locate(self) -> Aim:
+        """Raises CannotRun if the PyTorch under test lacks something that the options aim at."""
+        request = self._options.request
+        return locate(request, self.main, self.baseline) if request else Aim()
 
     @property
     def lacking(self) -> set[str]:

@@ -14,7 +14,8 @@ from .options import Options, make_options
 def stored_options(options: Options) -> dict[str, Any]:
     """By their names in a Summary. A resumed run must have the same."""
     selection, target = options.selection, options.target
-    what = {"pipelines": options.pipelines, "focus": selection.focus, "exclude": selection.exclude}
+    focus, cover = (*selection.focus, *options.request.ops), options.request.cover
+    what = {"pipelines": options.pipelines, "focus": focus, "exclude": selection.exclude, "cover": cover}
     return what | {"backend": target.backend, "baseline": options.baseline, "preloads": target.preloads}
 
 
@@ -32,7 +33,7 @@ def _holds_a_cure(path: Path) -> bool:
 
 def resumed_options(run: Summary, seed: int | None, given: dict[str, Any]) -> Options:
     """Data is taken from the run. What would be executed must be named again."""
-    stored = {"pipelines": run.pipelines, "focus": run.focus, "exclude": run.exclude}
+    stored = {"pipelines": run.pipelines, "focus": run.focus, "exclude": run.exclude, "cover": run.cover}
     stored |= {"known_file": run.known, "backend": run.backend, "device": run.device}
     if not given["known_file"] and run.known and run.known != "none" and _holds_a_cure(Path(run.known)):
         raise CannotRun(f"the run to resume had --known {run.known}, which holds a cure; to run that, name it again")

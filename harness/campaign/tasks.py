@@ -9,13 +9,14 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 from msgspec.structs import replace
 
+from ..aim.sites import Aim
 from ..run.processes import ONE_THREAD, cpu_seconds
 from ..run.target import Build
 from ..store.finding import Finding
@@ -28,6 +29,7 @@ from .options import Launchers, Options
 
 if TYPE_CHECKING:
     from ...strategies.sweep.order import Order
+    from ..aim.search import Lead
     from ..run.pipelines import Pipeline
     from ..run.proof import Proof
     from .worker import Worker
@@ -55,6 +57,8 @@ class Context(NamedTuple):
     written: set[str]
     standings: dict[str, Standing]
     seconds_left: float
+    aim: Aim = Aim()
+    leads: Sequence[Lead] = ()
 
 
 def end_with_parent() -> None:
@@ -95,6 +99,10 @@ def prove(options: Options, pipeline: Pipeline) -> Proof:
     from ..run import proof
 
     return proof.prove(_worker(options).triage_checker, options.top(pipeline))
+
+
+def locate(options: Options) -> Aim:
+    return _worker(options).launchers.locate()
 
 
 def standing_of(options: Options, known: Known) -> Standing:
@@ -140,10 +148,14 @@ def check(options: Options, context: Context, source: tuple[int, int] | Swept | 
     """The program of a seed and an index, or of a sweep, or of a pending finding."""
     worker, deadline = _worker(options), time.time() + context.seconds_left
     worker.known_bugs.standings |= context.standings
+    worker.aiming.take(context.aim, context.leads)
     if isinstance(source, Finding):
         return worker.check(source.program, source.pipeline, context.bugs, context.written, deadline)
     if isinstance(source, Swept):
         pipeline, name, program = source.pipeline, "sweep", _order_of(options, source).program(source.index)
+    elif options.request:
+        seed, index = source
+        return worker.check_aimed(seed, index, options.pipeline_of(index), context.bugs, context.written, deadline)
     else:
         from ...strategies.sources.mix import Mix
 
@@ -151,7 +163,7 @@ def check(options: Options, context: Context, source: tuple[int, int] | Swept | 
         pipeline = options.pipeline_of(index)
         name, program = Mix(seed, worker.selection(pipeline), options.reproducers).at(index)
     if program is None:
-        return Outcome(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
+        return Outcome.of_rejected_draw()
     return replace(worker.check(program, pipeline, context.bugs, context.written, deadline), source=name)
 
 

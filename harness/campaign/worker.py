@@ -34,6 +34,7 @@ from ..triage.minimizing import Masked
 from ..triage.runner import Runners
 from ..triage.triage import Found, Rerun, Triage, Unexplained
 from . import counting
+from .aiming import Aiming
 from .options import Launchers, Options
 from .replay import require_valid, rerun
 
@@ -60,6 +61,7 @@ class Worker:
         proven = None if has_users_code else ActiveCures(set_up, main.build.folders, main.started_at)
         self.known_bugs = KnownBugs(here, self._runners, tops, lacking, proven)
         self._triage = Triage(self._runners, self.known_bugs)
+        self.aiming = Aiming(options, self.checker, self.triage_checker)
 
     def standing_of(self, known: Known) -> Standing:
         """For a user's own entry, which may hold a mistake."""
@@ -91,9 +93,21 @@ class Worker:
 
     def examine(self, program: Program, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str]) -> Outcome:
         """`written` holds the signatures of the known and unsettled findings that need no write-up."""
-        outcome = self.check(program, pipeline, bugs, written, math.inf)
+        return self.minimize_all(self.check(program, pipeline, bugs, written, math.inf), written)
+
+    def minimize_all(self, outcome: Outcome, written: Collection[str]) -> Outcome:
         while outcome.pending:
             outcome = self.minimize(outcome, written, math.inf)
+        return outcome
+
+    def check_aimed(
+        self, seed: int, index: int, pipeline: Pipeline, bugs: Sequence[Bug], written: Collection[str], deadline: float
+    ) -> Outcome:
+        """As `check` does, a program that the search chooses."""
+        choice = self.aiming.choose(seed, index, pipeline, self.selection(pipeline), self.case_for, deadline)
+        lead = choice.lead
+        outcome = self.check(lead.program, pipeline, bugs, written, deadline) if lead else Outcome.of_rejected_draw()
+        self.aiming.learn(pipeline, choice, outcome)
         return outcome
 
     def check(
@@ -105,6 +119,7 @@ class Worker:
         verdict = checks[0].verdict
         more = self._with_compiled_autograd(checks[0], pipeline)
         outcome = counting.of_first_check(program, verdict, cpu_seconds() - start)
+        outcome.marks = self.aiming.marks_of([*checks, *more])
         for check in more:
             counting.add_further_check(outcome, check.verdict)
         if time.time() < deadline:
@@ -153,9 +168,10 @@ class Worker:
             outcome.hits[bug.signature] = bug
             if bug.status == "new" and outcome.write_ups and time.time() > deadline:
                 break
+        outcome = replace(outcome, unexplained=unexplained, pending=pending, standings=dict(self.known_bugs.standings))
         if pending is None:
             self._finish_program(outcome)
-        return replace(outcome, unexplained=unexplained, pending=pending, standings=dict(self.known_bugs.standings))
+        return outcome
 
     def _write_up_known(self, bug: Bug) -> FindingFiles:
         entry = next(entry for entry in self.known_bugs.entries.values() if entry.bug.signature == bug.signature)
@@ -191,6 +207,7 @@ class Worker:
                 self._write_up(outcome, result, pipeline)
 
     def _finish_program(self, outcome: Outcome) -> None:
+        self.aiming.credit(outcome)
         if any(bug.unsteady for bug in outcome.hits.values()):
             self.checker.restart()
             self.triage_checker.restart()

@@ -73,6 +73,8 @@ class Search:
         if size is not None and not 1 <= size <= MAX_SIZE:
             raise CannotRun(f"--size is from 1 to {MAX_SIZE}, not {size}")
         options = self._options(is_sweep=True)
+        if ops := options.request.ops:
+            raise CannotRun(f"a sweep cannot tell which programs hold {ops[0]} before it runs them; use gradsift fuzz")
         with locked(self.out) as folder:
             earlier, budget, seed = self._earlier(folder), self.budget or Budget(), fresh_unless(self.seed)
             shard, shards = self.shard or (1, 1)

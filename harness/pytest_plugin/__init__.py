@@ -12,7 +12,7 @@ import pytest
 
 from ..campaign.flags import FLAGS
 from ..errors import CannotRun, failed_import
-from .whole_run import FINDING, TALLIES, WholeRun
+from .whole_run import EXERCISED, FINDING, TALLIES, WholeRun
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..campaign.options import Options
     from .session import LiveSession
 
+_WHOLE_RUN = "gradsift-whole-run"
 _HEADER = pytest.StashKey[list[str]]()
 _SESSION: pytest.StashKey[LiveSession] = pytest.StashKey()
 
@@ -50,7 +51,7 @@ def _options(config: pytest.Config) -> Options:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "live: a property of the PyTorch under test, not of gradsift")
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(WholeRun(), "gradsift-whole-run")
+        config.pluginmanager.register(WholeRun(), _WHOLE_RUN)
     option = config.option
     try:
         if option.gradsift_max_examples is not None and option.gradsift_max_examples < 1:
@@ -79,6 +80,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if hasattr(config, "workerinput") or config.getoption("collectonly") or not wanted:
         return
     try:
+        from ..aim.watch import names_to_count
         from ..campaign.options import Launchers
         from ..run.emulation import by_pipeline
 
@@ -89,6 +91,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
             header += [f"gradsift: {name} runs on {on}" for name, on in by_pipeline(build, options.pipelines).items()]
             if launchers.baseline:
                 header.append(f"gradsift: baseline {launchers.baseline.build.describe()}")
+            names = names_to_count(options.selection.focus, options.request, options.target.backend, build)
+            whole_run: Any = config.pluginmanager.get_plugin(_WHOLE_RUN)
+            whole_run.expect(names, launchers.locate().covered)
     except CannotRun as error:
         pytest.exit(f"gradsift: {error}", returncode=2)
     except ImportError as error:
@@ -129,4 +134,5 @@ def pytest_runtest_makereport(item: pytest.Item) -> None:
     if session := item.config.stash.get(_SESSION, None):
         item.user_properties += [(FINDING, block) for block in session.findings]
         item.user_properties += [(TALLIES, json.dumps(session.tallies))] if session.tallies else []
-        session.findings, session.tallies = [], {}
+        item.user_properties += [(EXERCISED, json.dumps(each)) for each in session.exercised]
+        session.findings, session.tallies, session.exercised = [], {}, []

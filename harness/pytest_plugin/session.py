@@ -1,11 +1,10 @@
 """A worker inside a pytest process."""
 
-import functools
 import itertools
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -45,6 +44,9 @@ class LiveSession:
         # Of the programs since the last report of a test. The whole run is judged by their sum.
         self.tallies: tally.Tallies = {}
         self._has_checked = False
+        # What each checked one of them exercised: names, and lines by their file.
+        self.exercised: list[tuple[list[str], dict[str, list[int]]]] = []
+        self._worker.aiming.take(self._launchers.locate())
         for pipeline in dict.fromkeys(self.pipelines):
             proof = prove(self._worker.triage_checker, options.top(pipeline))
             if proof.gap:
@@ -67,9 +69,12 @@ class LiveSession:
             return
         if not isinstance(programs, SearchStrategy):
             raise TypeError(f"gradsift_check takes a Program or a strategy of them, not {type(programs).__name__}")
-        outcomes = self._search(
-            functools.partial(self._drawn, programs), range(self._budget.examples or _EXAMPLES), self.pipelines
-        )
+
+        def examine(index: int, _: float) -> Outcome | None:
+            program = self._drawn(programs, index)
+            return program and self._examine(program, self.pipelines[index % len(self.pipelines)])
+
+        outcomes = self._search(examine, range(self._budget.examples or _EXAMPLES))
         if not any(tally.is_proof(outcome.counted) for outcome in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             why = "; ".join(reasons) or "each program hit a known bug, was not compiled or had no gradient"
@@ -79,28 +84,33 @@ class LiveSession:
         """One part of the budget, on the programs that the options select."""
         pipeline = self.pipelines[shard % len(self.pipelines)]
         indices = range(shard, max(shards, self._budget.examples or _LIVE_EXAMPLES), shards)
-        mix = Mix(self._seed, self._worker.selection(pipeline), self._worker.options.reproducers)
-        self._search(lambda index: mix.at(index).program, indices, [pipeline], self._has_checked)
+        worker = self._worker
+        mix = Mix(self._seed, worker.selection(pipeline), worker.options.reproducers)
+
+        def examine(index: int, deadline: float) -> Outcome | None:
+            if not worker.options.request:
+                program = mix.at(index).program
+                return program and self._examine(program, pipeline)
+            outcome = worker.check_aimed(self._seed, index, pipeline, list(self._bugs.values()), self._known, deadline)
+            return self._record(worker.minimize_all(outcome, self._known), pipeline)
+
+        self._search(examine, indices, self._has_checked)
 
     def _drawn(self, strategy: SearchStrategy[Program], index: int) -> Program | None:
         places = [index, *(f"{index}.{again}" for again in range(1, _DRAWS_PER_PROGRAM))]
         return next(filter(None, (generated_from(strategy, self._seed, place) for place in places)), None)
 
     def _search(
-        self,
-        program_at: Callable[[int], Program | None],
-        indices: range,
-        turns: Sequence[Pipeline],
-        has_checked: bool = False,
+        self, examine: Callable[[int, float], Outcome | None], indices: range, has_checked: bool = False
     ) -> list[Outcome]:
         """While nothing is checked, it goes a little past the budget: a few programs may all be set aside by chance."""
-        deadline = time.monotonic() + (self._budget.seconds or math.inf)
+        deadline = time.time() + (self._budget.seconds or math.inf)
         outcomes: list[Outcome] = []
         for tried, index in enumerate(itertools.count(indices.start, indices.step), 1):
-            if program := program_at(index):
-                outcomes.append(self._examine(program, turns[index % len(turns)]))
-                has_checked |= tally.is_proof(outcomes[-1].counted)
-            is_spent = tried >= len(indices) or time.monotonic() > deadline
+            if outcome := examine(index, deadline):
+                outcomes.append(outcome)
+                has_checked |= tally.is_proof(outcome.counted)
+            is_spent = tried >= len(indices) or time.time() > deadline
             if is_spent and (has_checked or tried >= tally.LEAST_TRIED):
                 break
         if stale := [name for name, standing in self._worker.known_bugs.standings.items() if not standing.active]:
@@ -108,12 +118,15 @@ class LiveSession:
         return outcomes
 
     def _examine(self, program: Program, pipeline: Pipeline) -> Outcome:
-        """Fails the test if the program hits a new bug."""
         if missing := features(program, trace(program)) & {*beyond(pipeline), *self._launchers.lacking}:
             tally.add(self.tallies, pipeline, ["unsupported"])
             return Outcome(reasons=[("unsupported", f"{pipeline} cannot run {min(missing)} here")])
-        outcome = self._worker.examine(program, pipeline, list(self._bugs.values()), self._known)
+        return self._record(self._worker.examine(program, pipeline, list(self._bugs.values()), self._known), pipeline)
+
+    def _record(self, outcome: Outcome, pipeline: Pipeline) -> Outcome:
+        """Fails the test if the program hit a new bug."""
         tally.add(self.tallies, pipeline, outcome.counted)
+        self.exercised += [(outcome.exercised, outcome.lines)] if outcome.exercised else []
         self._has_checked |= tally.is_proof(outcome.counted)
         self._bugs |= outcome.hits
         self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}

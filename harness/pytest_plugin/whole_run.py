@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 # The names of the properties that carry these from a worker.
-FINDING, TALLIES = "gradsift finding", "gradsift programs"
+FINDING, TALLIES, EXERCISED = "gradsift finding", "gradsift programs", "gradsift exercised"
 
 
 class WholeRun:
@@ -17,6 +17,13 @@ class WholeRun:
         self._has_own_properties = False
         self._counts: list[str] = []
         self._doubts: list[str] = []
+        self._exercised: dict[str, int] = {}
+        self._covered: dict[str, Any] = {}
+        self._programs: list[Any] = []
+
+    def expect(self, names: list[str], covered: dict[str, Any]) -> None:
+        """What the options name, and the lines to cover. They are reported even if no test comes near them."""
+        self._exercised, self._covered = dict.fromkeys(names, 0), covered
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Each phase's report repeats the properties of the one before.
@@ -24,22 +31,27 @@ class WholeRun:
             self._findings |= {str(value) for name, value in report.user_properties if name == FINDING}
             tallies = [json.loads(str(value)) for name, value in report.user_properties if name == TALLIES]
             self._tallies += tallies
+            self._programs += [json.loads(str(value)) for name, value in report.user_properties if name == EXERCISED]
             self._has_own_properties |= bool(tallies) and "live" not in report.keywords
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._tallies:
+        if not (self._tallies or self._exercised):
             return
-        from ..store import tally
+        from ..store import exercised, tally
 
         total = tally.total(self._tallies)
-        self._counts = tally.described(total)
-        # With none, the tests only asked for the fixture.
-        if session.exitstatus != pytest.ExitCode.OK or not any(counts["programs"] for counts in total.values()):
+        for names, lines in self._programs:
+            exercised.add(self._exercised, self._covered, names, lines)
+        self._counts = [*tally.described(total), *exercised.described(self._exercised, self._covered)]
+        if session.exitstatus != pytest.ExitCode.OK:
             return
-        focused = self._has_own_properties or bool(session.config.option.gradsift_focus)
-        self._doubts = list(tally.shortfalls(total, focused))
-        if not self._doubts and not any(counts["checked"] for counts in total.values()):
-            self._doubts = ["nothing was checked"]
+        # With none, the tests only asked for the fixture.
+        if any(counts["programs"] for counts in total.values()):
+            focused = self._has_own_properties or bool(session.config.option.gradsift_focus or self._covered)
+            self._doubts = list(tally.shortfalls(total, focused))
+            if not self._doubts and not any(counts["checked"] for counts in total.values()):
+                self._doubts = ["nothing was checked"]
+        self._doubts += exercised.shortfalls(self._exercised, self._covered)
         if self._doubts:
             session.exitstatus = 2
 

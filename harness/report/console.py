@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from ..run.target import Build
-from ..store import tally
+from ..store import exercised, tally
 from ..store.finding import Finding
 from ..store.folder import Folder
 from ..store.summary import Summary
@@ -104,6 +104,9 @@ class Display:
         lines += [f"  swept {line}" for line in summary.swept]
         if len(summary.by_pipeline) > 1:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]
+        lines += [f"  {line}" for line in exercised.described(summary.exercised, summary.covered)]
+        if summary.probes:
+            lines.append(f"  the search compiled {_plural(summary.probes, 'program')} only to see what they reach")
         if summary.checked_with_cures:
             lines.append(f"  {summary.checked_with_cures} could be checked only with the cure of a known bug")
         if summary.gpu_kernels:

@@ -24,7 +24,7 @@ from ...strategies.constructs.declared.regions.checkpoint import without_checkpo
 from ...strategies.constructs.declared.regions.function import materializing
 from ...strategies.constructs.registry import backward_pass, features, having
 from ...strategies.ir.data import TRIALS
-from ...strategies.ir.edits import with_actions
+from ...strategies.ir.edits import with_actions, with_flags
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program
 from ...strategies.ir.text import blocks, function
@@ -35,6 +35,7 @@ from .compiler_settings import set_up_for
 from .emulation import is_emulated
 from .jax_process import JAX
 from .kernel_builds import build_failure, with_build_failure
+from .marks import NOTHING, Mark, Watch
 from .pipelines import DECOMPOSITIONS_ALONE, BackendConfig
 from .processes import ChildDied, ChildProcess, Launcher
 
@@ -43,6 +44,8 @@ _LIMIT = 30
 _LIMIT_WITH_KERNEL_COMPILER = 240
 # Reasoning about symbolic sizes can take this many times as long, and still end.
 _SYMBOLIC_FACTOR = 5
+# And Python is slower while it is traced.
+_TRACING_FACTOR = 3
 # Shrinking a hang meets it again and again, on ever smaller programs.
 _IMPATIENT_SHARE = 0.2
 # A process under test leaks, and its history must stay short enough to replay.
@@ -63,7 +66,9 @@ class Compiled:
     """What the compiled run of a case gave."""
 
     runs: list[Run]
-    reply: Reply = field(default_factory=lambda: Reply(trials=[], parts=[], graphs=[], misfits={}))
+    reply: Reply = field(
+        default_factory=lambda: Reply(trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[])
+    )
     # Whether Triton's compiler has built the kernels that it launched.
     built: bool = False
 
@@ -92,6 +97,7 @@ class Checker:
         self.cures: dict[str, str] = {}
         # By name, why a cure could not be applied to this torch.
         self.misfits: dict[str, str] = {}
+        self.watch = NOTHING
         # The cases that the current process has run, oldest first.
         self.history: list[Case] = []
         self._process = ChildProcess[Job, Reply](launcher.fork)
@@ -148,6 +154,18 @@ class Checker:
         job = self._job(case.program, trace(case.program))
         return self._compile(case, {**job, "graphs": True}).reply["graphs"]
 
+    def marks(self, case: Case) -> frozenset[Mark]:
+        """What the compiled run of a case reached, of all that is watched. The case must have been checked."""
+        return self.watch.marks_in(self._compiled[self._key(case)].reply)
+
+    def probe(self, case: Case, watch: Watch) -> frozenset[Mark] | None:
+        """The same at less cost, with no eager run and no verdict. None if the process crashed or hung."""
+        self._retire_if_worn()
+        program = with_flags(case.program, set(case.program.settings.flags) - {"build_kernels"})
+        job = self._job(program, trace(program))
+        reply = self._compile(Case(program, case.config), {**job, "trials": job["trials"][:1]}, watch).reply
+        return watch.marks_in(reply) if reply["trials"] else None
+
     def _key(self, case: Case) -> _Key:
         return case.program.to_json(), case.config, tuple(self.cures)
 
@@ -170,11 +188,16 @@ class Checker:
             "graphs": False,
             "decompose": False,
             "cures": {},
+            "watched_parts": [],
+            "watched_lines": {},
         }
 
-    def _judge(self, case: Case, with_jax: bool) -> Verdict:
+    def _retire_if_worn(self) -> None:
         if len(self.history) >= _PROGRAMS_PER_PROCESS or self._process.share_of_memory_limit > 0.25:
             self._retire()
+
+    def _judge(self, case: Case, with_jax: bool) -> Verdict:
+        self._retire_if_worn()
         program, config = case
         facts = trace(program)
         job = self._job(program, facts)
@@ -182,7 +205,7 @@ class Checker:
         key = self._key(case)
         if key not in self._compiled:
             compiles = config.backend and not evidence.eager_failed
-            self._compiled[key] = self._compile(case, job) if compiles else Compiled([])
+            self._compiled[key] = self._compile(case, job, self.watch) if compiles else Compiled([])
         compiled = self._compiled[key]
         materialized = self._variant(materializing(program)) if facts.skipped else None
         evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
@@ -239,7 +262,7 @@ class Checker:
         evidence = self._eagerly(program, facts, self._job(program, facts))
         return None if evidence.eager_failed else evidence
 
-    def _compile(self, case: Case, job: Job) -> Compiled:
+    def _compile(self, case: Case, job: Job, watch: Watch = NOTHING) -> Compiled:
         program, config = case
         job = {**job, "cures": self.cures}
         if config == DECOMPOSITIONS_ALONE:
@@ -258,7 +281,9 @@ class Checker:
             interpreted=interpreted,
             emulated=emulated,
         )
-        compiled = self._run({**job, "compile": how}, limit * patience, program)
+        limit *= _TRACING_FACTOR if watch.lines else 1
+        job = {**job, "compile": how, "watched_parts": watch.parts, "watched_lines": watch.lines_by_path}
+        compiled = self._run(job, limit * patience, program)
         self.history.append(case)
         # Only the real compiler can tell a faulty kernel from one that the interpreter cannot run.
         in_doubt = any(run.failure and run.failure.unsupported for run in compiled.runs)

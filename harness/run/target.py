@@ -55,6 +55,8 @@ class Build(msgspec.Struct, frozen=True):
     backends: tuple[str, ...]
     # Those of the packages that compile.
     folders: tuple[str, ...] = ()
+    # The passes, decompositions and lowerings that the preloads have put in.
+    preloaded: tuple[str, ...] = ()
 
     def describe(self) -> str:
         return f"torch {self.torch} ({self.torch_git[:9]}) on {self.device}"

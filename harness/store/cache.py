@@ -1,11 +1,14 @@
-"""Remembers between runs which cures are active on a build. Whatever goes wrong with it costs only time."""
+"""Remembers between runs which cures are active on a build, and which aten ops each op runs.
+
+Whatever goes wrong with it costs only time.
+"""
 
 import contextlib
 import functools
 import hashlib
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -45,9 +48,7 @@ class ActiveCures:
     def add(self, entry: Entry) -> None:
         if self._path:
             with contextlib.suppress(CannotRun, OSError):
-                write_atomically(self._path, msgspec.json.encode(_File(1, {*self._read(), _digest(entry)})))
-                for old in sorted(self._path.parent.glob("*.json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
-                    old.unlink()
+                _store(self._path, _File(1, {*self._read(), _digest(entry)}))
 
     def _read(self) -> set[str]:
         with contextlib.suppress(CannotRun, msgspec.MsgspecError, RecursionError):
@@ -66,6 +67,25 @@ class ActiveCures:
             return None
         variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
         return cache_folder() / "active-cures" / f"{_digest((self._set_up, platform.node(), variables, files))}.json"
+
+
+def remembered(folder: str, key: object, make: Callable[[], dict[str, list[str]]]) -> dict[str, list[str]]:
+    """A table that depends only on the key and on gradsift's own source."""
+    files = sorted(file for source in _OWN_SOURCE for file in _code_in(source))
+    path = cache_folder() / folder / f"{_digest((key, files))}.json"
+    with contextlib.suppress(CannotRun, msgspec.MsgspecError, RecursionError):
+        return msgspec.json.decode(read_text(path), type=dict[str, list[str]])
+    table = make()
+    if path.is_absolute():
+        with contextlib.suppress(CannotRun, OSError):
+            _store(path, table)
+    return table
+
+
+def _store(path: Path, value: object) -> None:
+    write_atomically(path, msgspec.json.encode(value))
+    for old in sorted(path.parent.glob("*.json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
+        old.unlink()
 
 
 def _code_in(folder: str) -> Iterator[tuple[str, int, float]]:

@@ -9,12 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from ..errors import CannotRun
+from . import exercised
 from .finding import Finding
 from .folder import Folder, write_json
 from .summary import Summary
 from .sweep import Size, Sweep, added_spaces, joined_space, joined_sweep
 
-_NOT_ADDED = ("format", "seed", "generated", "space", "sweep")
+_NOT_ADDED = ("format", "seed", "generated", "space", "sweep", "covered")
 
 
 def merge(sources: Sequence[Folder], out: Folder) -> None:
@@ -157,6 +158,7 @@ def _total(parts: list[Summary]) -> Summary:
         merged=runs,
         unfinished=[],
         space=_space(parts),
+        covered=exercised.joined(part.covered for part in parts),
         sweep=joined_sweep([part.sweep for part in parts if part.sweep]),
         torch=", ".join(dict.fromkeys(part.torch for part in parts)),
         new={key: min(part.new[key] for part in parts if key in part.new) for key in total.new},

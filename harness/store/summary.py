@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 from msgspec.structs import astuple
 
+from ..run.marks import Mark
 from ..run.target import Build
 from ..triage.bug import Bug
 from ..triage.known import Standing
+from . import exercised as exercising
 from . import tally
 from .finding import FindingFiles
 from .sweep import Size, Sweep
 
 if TYPE_CHECKING:
+    from ..aim.search import Lead
     from ..triage.triage import Unexplained
 
 _FAMILIES = ("view", "write", "checkpoint", "function", "effect")
@@ -44,6 +47,14 @@ class Outcome(msgspec.Struct):
     # The fields of its verdict that are set. Summary counts most of them.
     counted: list[str] = []
     constructs: list[str] = []
+    # What its compiled runs reached, of all that was watched.
+    marks: frozenset[Mark] = frozenset()
+    # If it was checked, what it exercised of all that the run was given: by name, and the lines by their file.
+    exercised: list[str] = []
+    lines: dict[str, list[int]] = {}
+    # In an aimed run: the programs that were only compiled on the way to it, and those worth varying.
+    probes: int = 0
+    leads: "list[Lead]" = []
     # Why something was set aside, by kind.
     reasons: list[tuple[str, str]] = []
     # A description of each shrunk program that is wrong only with cures on.
@@ -57,6 +68,10 @@ class Outcome(msgspec.Struct):
     pending: FindingFiles | None = None
     # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
     stored_as: dict[str, Bug] = {}
+
+    @classmethod
+    def of_rejected_draw(cls) -> "Outcome":
+        return cls(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -100,6 +115,12 @@ class Summary(msgspec.Struct, kw_only=True):
     shortfalls: list[str] = []
     focus: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    cover: tuple[str, ...] = ()
+    # By each focus, backend and preloaded part, and for `cover`: the checked programs that exercised it.
+    exercised: dict[str, int] = {}
+    covered: exercising.Covered = {}
+    # Programs that were only compiled, to see what they reach.
+    probes: int = 0
     # By the source of programs: how many it gave, and the CPU seconds that they took, shrinking included.
     sources: dict[str, int] = {}
     source_seconds: dict[str, float] = {}
@@ -162,6 +183,8 @@ class Summary(msgspec.Struct, kw_only=True):
             doubts.append(f"{self.internal_errors} programs ended in an internal error")
         if not (self.checked_unmodified or self.new or self.shortfalls):
             doubts.append("nothing was checked")
+        if not self.new:
+            doubts += exercising.shortfalls(self.exercised, self.covered)
         return doubts
 
     @property
@@ -192,7 +215,9 @@ class Summary(msgspec.Struct, kw_only=True):
 
     def add(self, outcome: Outcome, pipeline: str) -> None:
         tally.add(self.by_pipeline, pipeline, outcome.counted)
+        exercising.add(self.exercised, self.covered, outcome.exercised, outcome.lines)
         self.programs += 1
+        self.probes += outcome.probes
         if outcome.source:
             count(self.sources, outcome.source)
         self.steps += outcome.steps

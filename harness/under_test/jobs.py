@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
-from . import cures, devices, torch_internals
+from . import compiler_parts, cures, devices, torch_internals
 from .building import build_kernel_in
 from .decomposing import Decomposing
 from .gpu_codegen import generating_for_gpu
+from .line_tracing import tracing
 from .messages import BuildJob, BuildReply, Error, Job, Phase, Reply, Trial, TrialData
 from .noise import RoundingNoise
 
@@ -114,7 +115,7 @@ def _warmed_trial(module: Any, model: Callable[..., Any], data: TrialData, job: 
 
 def run_job(job: Job) -> Reply:
     module: Any = load(job)
-    reply = Reply(trials=[], parts=[], graphs=[], misfits={})
+    reply = Reply(trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[])
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_internals.without_tf32())
         if job["cures"]:
@@ -122,11 +123,16 @@ def run_job(job: Job) -> Reply:
             reply["misfits"] = stack.enter_context(cures.applying(job["cures"]))
         model = module.model
         if how := job["compile"]:
+            if job["watched_lines"]:
+                stack.enter_context(torch_internals.with_empty_caches())
+                stack.enter_context(tracing(job["watched_lines"], reply["lines_run"]))
             stack.enter_context(torch_internals.switching_off(how["disabled"], reply["parts"]))
             if how["emulated"]:
                 stack.enter_context(generating_for_gpu())
             compiler = stack.enter_context(torch_internals.compiling(how["set_up"], vars(module), how["interpreted"]))
             model = torch_internals.scripted(compiler, model) if how["scripted"] else compiler(model)
+            if job["watched_parts"]:
+                stack.enter_context(compiler_parts.noting(job["watched_parts"], reply["parts_met"]))
         if job["graphs"]:
             stack.enter_context(torch_internals.collecting_graphs(reply["graphs"]))
         for sample, data in enumerate(job["trials"]):

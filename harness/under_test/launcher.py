@@ -74,6 +74,7 @@ def _prepare(request: LaunchRequest) -> dict[str, Any]:
             first_line = str(error).strip().partition("\n")[0]
             raise Unusable(f"the preload {path} raised {type(error).__name__}: {first_line}") from error
     from . import (
+        compiler_parts,
         jobs,  # noqa: F401
         torch_internals,
     )
@@ -99,6 +100,7 @@ def _prepare(request: LaunchRequest) -> dict[str, Any]:
         "compiler": compiler,
         "backends": backends,
         "folders": tuple(sys.modules[name].__path__[0] for name in ("torch", "sympy", "triton") if name in sys.modules),
+        "preloaded": compiler_parts.of_preloads(request["preloads"]) if request["preloads"] else (),
         "has_jax": importlib.util.find_spec("jax") is not None,
         "forks": devices.forks_work_on(device),
     }
@@ -122,6 +124,7 @@ def _serve(device: str, channel: int, log: int) -> None:
     import torch
 
     from .jobs import run_build, run_job
+    from .locating import run_locate
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(log, 1)
@@ -140,7 +143,8 @@ def _serve(device: str, channel: int, log: int) -> None:
         while True:
             job = parent.recv()
             try:
-                reply = _with_large_frame(run_build if "build" in job else run_job, job)
+                run = run_build if "build" in job else run_locate if "locate" in job else run_job
+                reply = _with_large_frame(run, job)
             except Exception:
                 reply = InternalError(internal=traceback.format_exc())
             with sending:

@@ -8,6 +8,8 @@ Phase = Literal["forward", "backward"]
 TrialData = dict[str, tuple[tuple[int, ...], list[float]]]
 # Starts the line of a launcher's log that says what it is loading.
 LOADING = "gradsift is loading "
+# After the name of a pass, for its having done something.
+CHANGED_GRAPH = ":changed_graph"
 
 
 class LaunchRequest(TypedDict):
@@ -48,6 +50,9 @@ class Job(TypedDict):
     # Their sources, by name.
     cures: dict[str, str]
     graphs: bool
+    # The parts of the compiler to look out for, as `compiler_parts` names them, and the lines by their files.
+    watched_parts: list[str]
+    watched_lines: dict[str, list[int]]
 
 
 class Error(TypedDict):
@@ -76,6 +81,37 @@ class Reply(TypedDict):
     graphs: list[tuple[str, str]]
     # By name, why a cure could not be applied.
     misfits: dict[str, str]
+    # Of what was watched.
+    parts_met: list[str]
+    lines_run: list[tuple[str, int]]
+
+
+class LocateJob(TypedDict):
+    # Lines, by the real path of their file.
+    locate: dict[str, list[int]]
+    ops: list[str]
+
+
+class Function(TypedDict):
+    name: str
+    # The line of its `def`, or of its first decorator.
+    first: int
+    # Those that a call can run, in order.
+    lines: list[int]
+
+
+class FileReply(TypedDict):
+    # Those around the lines, each with the ops that may lead to it, in tiers from the nearest.
+    functions: list[tuple[Function, list[list[str]]]]
+    at_import: list[int]
+
+
+class LocateReply(TypedDict):
+    # Or why a file is no Python.
+    files: dict[str, FileReply | str]
+    ops: dict[str, list[list[str]]]
+    # Those that this torch lacks, each with the most alike that it has.
+    unknown: dict[str, str | None]
 
 
 class BuildJob(TypedDict):

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the harness uses, outside `devices` and what repros carry a copy of."""
+"""Every private name of PyTorch that the harness uses, outside `devices`, `compiler_parts` and what repros copy."""
 
 import contextlib
 import functools
@@ -184,7 +184,7 @@ def _autotuner_choosing_afresh(number: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def with_empty_caches() -> Iterator[None]:
-    """What fake tensors remember of an op would outlast a cure of that op."""
+    """What fake tensors remember of an op would outlast a cure of that op, and hide the lines that infer its shape."""
     FakeTensorMode.cache.clear()
     try:
         yield

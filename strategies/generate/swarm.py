@@ -38,9 +38,12 @@ EVERYTHING = Selection()
 
 def named_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
     """From names as a user types them, or else a ValueError. A user's own ops are in focus unless excluded."""
-    focus, exclude = (
-        tuple(dict.fromkeys(map(resolve, [names] if isinstance(names, str) else names))) for names in (focus, exclude)
-    )
+    focus, exclude = ([names] if isinstance(names, str) else names for names in (focus, exclude))
+    if aten := [name for name in (*focus, *exclude) if name.startswith(("aten.", "prims."))]:
+        raise ValueError(
+            f"only a compile tells which programs hold {aten[0]}, so only --focus of fuzz or pytest takes it"
+        )
+    focus, exclude = (tuple(dict.fromkeys(map(resolve, names))) for names in (focus, exclude))
     if OWN in focus and not FAMILIES[OWN]:
         raise ValueError(f"{OWN} needs a file that declares one; pass --ops")
     own = [OWN] if FAMILIES[OWN] and OWN not in (*focus, *exclude) else []

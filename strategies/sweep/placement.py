@@ -117,12 +117,12 @@ def run_once(
 
 
 @functools.cache
-def placed(name: str, shape: Shape, second: Operand | None = None) -> Placement | None:
+def placed(name: str, shape: Shape, second: Operand | None = None, first_attempt: int = 0) -> Placement | None:
     """None if the op takes no such operands. Without `second`, every further operand is to be a new input."""
     op = OPS[name]
     if len(shape) < op.min_rank or (op.ranks and len(shape) not in op.ranks):
         return None
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(first_attempt, first_attempt + _ATTEMPTS):
         draw = _FixedDraw(shape, second, attempt)
         try:
             options = op.draw(draw) or {}
