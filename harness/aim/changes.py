@@ -2,8 +2,11 @@
 
 import difflib
 import io
+import os
+import re
 import tokenize
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,10 +55,21 @@ def changed_lines(before: bytes, after: bytes) -> list[int]:
     return sorted(changed)
 
 
+def line_for(number: int, text: str, runnable: Sequence[int]) -> int:
+    """The line of a function that stands for a changed one, which may have no code of its own.
+
+    A signature or an `else:` governs what follows. A closing bracket does not, and what follows may be another branch.
+    """
+    opens = number < runnable[0] or re.search(r"(^\s*(else|try|finally):|[([{])\s*(#.*)?$", text)
+    return min(line for line in runnable if line >= number) if opens else max(x for x in runnable if x <= number)
+
+
 def changes(baseline: Path, tested: Path) -> dict[str, list[int]]:
     """By the path of each file below `tested`."""
     found = {}
-    for path in sorted(filter(Path.is_file, tested.rglob("*.py"))):
+    # A build in place may link its folders to the sources.
+    paths = (Path(folder, name) for folder, _, names in os.walk(tested, followlinks=True) for name in names)
+    for path in sorted(path for path in paths if path.suffix == ".py" and path.is_file()):
         name = path.relative_to(tested)
         before, after = (baseline / name).read_bytes() if (baseline / name).is_file() else b"", path.read_bytes()
         if before != after and (lines := changed_lines(before, after)):

@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...strategies.constructs.registry import CONSTRUCTS
 from ...strategies.generate.schedule import scheduled_constructs
+from ..under_test.messages import Function
 
 _MOST = 8
 # So that `mutated` meets `mutation`.
 _STEM = 5
-_EVERYWHERE = {"grad", "gradi", "torch", "tenso", "self", "and", "not", "for", "with", "the"}
+_EVERYWHERE = {"grad", "gradi", "autog", "torch", "tenso", "graph", "modul", "compi", "confi", "runti"}
+_EVERYWHERE |= {"self", "and", "not", "for", "with", "the", "new", "none", "retur"}
 # What an op's own code most often branches on.
 OF_OPERANDS = ("float32", "bfloat16", "transposed", "dynamic", "channels_last", "float16", "large", "empty")
 # PyTorch's words for what the constructs' names and descriptions say in others.
@@ -67,22 +69,26 @@ def _vocabulary() -> dict[str, dict[str, float]]:
     }
 
 
-def _with_headers(source: Sequence[str], number: int) -> Iterator[str]:
-    """A line, and those that open the blocks around it."""
-    depth, inside = math.inf, False
-    for line in (line for line in reversed(source[:number]) if line.strip()):
-        if (indent := len(line) - len(line.lstrip())) < depth or inside:
+def _with_conditions(source: Sequence[str], first: int, number: int) -> Iterator[str]:
+    """A line, those that open the blocks around it, and the tests before it that may leave early.
+
+    `first` is where the function's body starts. Its signature names much that has no bearing on the line.
+    """
+    depth, inside, below = math.inf, False, ""
+    for line in (line for line in reversed(source[first - 1 : number]) if line.strip()):
+        indent = len(line) - len(line.lstrip())
+        is_guard = indent == depth and below.lstrip().startswith(("return", "continue"))
+        if indent < depth or inside or is_guard:
             yield line
             # A header of several lines ends with a bracket at its own depth.
             inside = line.lstrip().startswith(")") or (inside and indent > depth)
             depth = min(depth, indent)
-        if not (depth or inside):
-            return
+        below = line
 
 
-def constructs_near(file: str, function: str, source: Sequence[str], lines: Collection[int]) -> list[str]:
+def constructs_near(file: str, function: Function, source: Sequence[str], lines: Collection[int]) -> list[str]:
     """The likeliest first."""
-    conditions = (text for line in lines for text in _with_headers(source, line))
-    words = _meant(" ".join([file.rpartition("/")[2], function, *conditions]))
+    conditions = (text for line in lines for text in _with_conditions(source, function["lines"][0], line))
+    words = _meant(" ".join([file.rpartition("/")[2], function["name"], *conditions]))
     scores = {name: sum(worth[word] for word in sorted(words & worth.keys())) for name, worth in _vocabulary().items()}
     return sorted(filter(scores.__getitem__, scores), key=scores.__getitem__, reverse=True)[:_MOST]

@@ -59,8 +59,8 @@ class Search:
         self.leads: list[Lead] = []
         # How many leads have each mark, and how many checked programs had each goal.
         self._seen, self._exercised = Counter[Mark](), Counter[Mark]()
-        # By the position of a site; and by that and a tier of its candidates.
-        self._tries, self._turns = Counter[int](), Counter[tuple[int, int]]()
+        # The draws so far: by the name of a site, by its position, and by that and a tier of its candidates.
+        self._visits, self._tries, self._turns = Counter[str](), Counter[int](), Counter[tuple[int, int]]()
         # Of the variations that were compiled, whether each reached a goal.
         self._variations: list[bool] = []
 
@@ -101,6 +101,12 @@ class Search:
         return [each for each in selections_for(aten_ops) if excluded.isdisjoint(each.scheduled_constructs)]
 
     def _towards(self, unreached: Sequence[int], stream: random.Random) -> Lead | None:
+        # Files and ops take turns, or one large file would have them all.
+        name = min(
+            dict.fromkeys(self._sites[at].name for at in unreached), key=lambda x: self._visits[x] + stream.random()
+        )
+        self._visits[name] += 1
+        unreached = [at for at in unreached if self._sites[at].name == name]
         # A site that no op is known to lead to takes many tries, each of which serves every such site.
         at = min(unreached, key=lambda at: (self._tries[at] + stream.random()) * (1 if self._candidates(at) else 4))
         site, tiers, is_plain = self._sites[at], self._candidates(at), self._tries[at] < _PLAIN_TRIES

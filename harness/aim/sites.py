@@ -12,7 +12,7 @@ from ..run.marks import Mark
 from ..run.processes import ChildDied, ChildProcess, Launcher
 from ..store.exercised import Lines
 from ..under_test.messages import FileReply, LocateJob, LocateReply
-from .changes import changes
+from .changes import changes, line_for
 from .hints import OF_OPERANDS, constructs_near
 from .request import IN_TORCH, Request, Span
 
@@ -22,6 +22,8 @@ _CPU_LIMIT = 600
 class Site(msgspec.Struct, frozen=True):
     """An op, or a function with lines to cover."""
 
+    # The op, or the file.
+    name: str
     goals: frozenset[Mark]
     # The other lines of the function. A program that runs a new one has come closer.
     nearby: frozenset[Mark]
@@ -88,13 +90,12 @@ def _sites_in(file: str, path: str, reply: FileReply, named: set[int], changed: 
     for function, ops in reply["functions"]:
         lines = function["lines"]
         wanted = named.intersection(lines)
-        # A changed decorator, signature or `else:` runs no code in a call, but governs the line that follows it.
-        for number in changed.intersection(range(function["first"], lines[-1] + 1)):
-            wanted.add(next(line for line in lines if line >= number))
+        inside = changed.intersection(range(function["first"], lines[-1] + 1))
+        wanted.update(line_for(number, source[number - 1], lines) for number in inside)
         if wanted:
             goals, nearby = (frozenset((file, line) for line in each) for each in (wanted, set(lines) - wanted))
-            constructs = constructs_near(file, function["name"], source, wanted)
-            yield Site(goals, nearby, ops, [*constructs[:3], *OF_OPERANDS] if ops else constructs)
+            constructs = constructs_near(file, function, source, wanted)
+            yield Site(file, goals, nearby, ops, [*constructs[:3], *OF_OPERANDS] if ops else constructs)
 
 
 def locate(request: Request, launcher: Launcher, baseline: Launcher | None) -> Aim:
@@ -109,7 +110,9 @@ def locate(request: Request, launcher: Launcher, baseline: Launcher | None) -> A
     for name, nearest in reply["unknown"].items():
         hint = f"; did you mean {nearest!r}?" if nearest else ""
         raise CannotRun(f"torch {launcher.build.torch} has no op named {name!r}{hint}")
-    aim = Aim([Site(frozenset([name]), frozenset(), ops, [*OF_OPERANDS]) for name, ops in reply["ops"].items()], {})
+    aim = Aim(
+        [Site(name, frozenset([name]), frozenset(), ops, [*OF_OPERANDS]) for name, ops in reply["ops"].items()], {}
+    )
     for file, path in paths.items():
         if isinstance(found := reply["files"][path], str):
             if file in named:

@@ -84,7 +84,7 @@ class Aiming:
                 self._searches[pipeline].note(lead)
 
         def probe(program: Program) -> frozenset[Mark] | None:
-            return self._prober.probe(case(program, pipeline), self._watcher.watch)
+            return self._prober.probe(self._watcher.cheapest(case(program, pipeline)), self._watcher.watch)
 
         return self._searches[pipeline].choose(index, probe, deadline)
 

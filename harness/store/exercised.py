@@ -77,6 +77,6 @@ def described(counts: Mapping[str, int], covered: Covered) -> Iterator[str]:
         if lines.missed:
             yield f"  not reached: {_ranges(lines.missed, lines.ran)}"
         if lines.at_import:
-            yield f"  run only at import, so not counted: {_ranges(lines.at_import, [*lines.ran, *lines.missed])}"
+            yield f"  not counted: {len(lines.at_import)} that only an import runs"
     if len(covered) > _FILES_LISTED:
         yield f"and {len(covered) - _FILES_LISTED} more files"

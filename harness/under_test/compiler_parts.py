@@ -5,7 +5,6 @@ A part is named `aten.add.Tensor`, `decomposition:aten.add.Tensor`, `lowering:at
 
 import contextlib
 import difflib
-import functools
 import inspect
 import sys
 import types
@@ -50,15 +49,15 @@ def is_setting_up(frame: types.FrameType) -> bool:
     return _is_below(frame, _SETTING_UP)
 
 
-@functools.cache
-def _code_of_decompositions() -> set[types.CodeType]:
+def code_of_decompositions() -> set[int]:
+    """The ids of Inductor's."""
     functions = map(inspect.unwrap, decompositions().values())
-    return {function.__code__ for function in functions if isinstance(function, types.FunctionType)}
+    return {id(function.__code__) for function in functions if isinstance(function, types.FunctionType)}
 
 
-def decomposes_for_shapes(frame: types.FrameType | None) -> bool:
-    """Whether it is in one of Inductor's decompositions, which a fake tensor has called and takes no numbers from."""
-    while frame and frame.f_code not in _code_of_decompositions():
+def decomposes_for_shapes(frame: types.FrameType | None, decomposing: set[int]) -> bool:
+    """Whether it is in one of these decompositions, which a fake tensor has called and takes no numbers from."""
+    while frame and id(frame.f_code) not in decomposing:
         frame = frame.f_back
     return _is_below(frame, _INFERRING_SHAPES)
 

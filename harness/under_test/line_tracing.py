@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from .compiler_parts import decomposes_for_shapes, hide_from_dynamo, is_setting_up
+from .compiler_parts import code_of_decompositions, decomposes_for_shapes, hide_from_dynamo, is_setting_up
 
 
 @functools.cache
@@ -49,35 +49,56 @@ def _forget_results(lines: dict[str, set[int]]) -> None:
                 value.cache_clear()
 
 
+class _Tracer:
+    def __init__(self, watched: dict[str, list[int]], ran: list[tuple[str, int]]) -> None:
+        self.waiting, self._ran = {path: set(lines) for path, lines in watched.items()}, ran
+        self._decomposing = code_of_decompositions()
+        # The lines that are waited for, by the name under which code knows its file.
+        self._by_name: dict[str, set[int]] = {}
+        # The lines of some code, by its id. Code that Dynamo has written may have no hash.
+        self._lines: dict[int, tuple[types.CodeType, set[int | None]]] = {}
+        # Raised where they occur, they would pass for errors of the program's.
+        self.errors: list[Exception] = []
+
+    def on_call(self, frame: types.FrameType, _: str, __: Any) -> Any:
+        """Python calls this for every function, so it must do little."""
+        code = frame.f_code
+        try:
+            if (waiting := self._by_name.get(code.co_filename)) is None:
+                waiting = self._by_name[code.co_filename] = self.waiting.get(real_path(code.co_filename), set())
+            if not waiting:
+                return None
+            if id(code) not in self._lines:
+                self._lines[id(code)] = code, {line for *_, line in code.co_lines()}
+            return None if waiting.isdisjoint(self._lines[id(code)][1]) else self.on_line
+        except Exception as error:
+            self.errors.append(error)
+
+    def on_line(self, frame: types.FrameType, event: str, _: Any) -> Any:
+        try:
+            name, line = frame.f_code.co_filename, frame.f_lineno
+            is_awaited = event == "line" and line in self._by_name[name]
+            if is_awaited and not (is_setting_up(frame) or decomposes_for_shapes(frame, self._decomposing)):
+                self._by_name[name].discard(line)
+                self._ran.append((real_path(name), line))
+            return self.on_line
+        except Exception as error:
+            self.errors.append(error)
+
+
 @contextlib.contextmanager
 def tracing(watched: dict[str, list[int]], ran: list[tuple[str, int]]) -> Iterator[None]:
     """`watched` has lines by the real path of their file. Adds to `ran` those that run for the program's sake."""
-    waiting = {path: set(lines) for path, lines in watched.items()}
-    # By the name under which code knows its file. Python calls `on_call` for every function, so it must do little.
-    files: dict[str, bool] = {}
-    holds = functools.cache(lambda code, _: _holds(code, waiting))
-
-    def on_call(frame: types.FrameType, *_: Any) -> Any:
-        name = frame.f_code.co_filename
-        if name not in files:
-            files[name] = real_path(name) in waiting
-        return on_line if files[name] and holds(frame.f_code, name) else None
-
-    def on_line(frame: types.FrameType, event: str, _: Any) -> Any:
-        path = real_path(frame.f_code.co_filename)
-        is_awaited = event == "line" and frame.f_lineno in waiting[path]
-        if is_awaited and not (is_setting_up(frame) or decomposes_for_shapes(frame)):
-            waiting[path].discard(frame.f_lineno)
-            ran.append((path, frame.f_lineno))
-        return on_line
-
-    hide_from_dynamo(on_call, on_line)
-    _forget_results(waiting)
-    before = sys.gettrace(), threading.gettrace()
-    threading.settrace(on_call)
-    sys.settrace(on_call)
+    tracer, before = _Tracer(watched, ran), (sys.gettrace(), threading.gettrace())
+    hide_from_dynamo(tracer.on_call, tracer.on_line)
+    _forget_results(tracer.waiting)
+    threading.settrace(tracer.on_call)
+    sys.settrace(tracer.on_call)
     try:
         yield
     finally:
         sys.settrace(before[0])
         threading.settrace(before[1])  # pyright: ignore[reportArgumentType]
+    # Endless recursion is the compiler's own, whichever frame happens to be the last.
+    for error in (each for each in tracer.errors if not isinstance(each, RecursionError)):
+        raise error

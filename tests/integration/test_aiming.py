@@ -2,10 +2,14 @@
 
 import inspect
 import math
+import shutil
 from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
-from builders import FAULTS, call, chain, program
+from builders import FAULTS, call, chain, logging_in_backward, program
 from msgspec.structs import replace
 
 from gradsift.harness.aim.request import make_request
@@ -16,6 +20,7 @@ from gradsift.harness.errors import CannotRun
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.marks import Watch
 from gradsift.harness.run.pipelines import PIPELINES
+from gradsift.harness.store.exercised import Lines
 
 # The comment on a line names it for the tests.
 PRELOAD = """\
@@ -119,6 +124,17 @@ def test_a_decomposition_that_only_infers_shapes_has_not_run(launcher, checker):
     assert checker.probe(Case(chain("silu"), PIPELINES["triton"]), watch) == site.goals
 
 
+def test_code_that_dynamo_has_rewritten_is_traced_without_harm(checker):
+    from torch._dynamo import eval_frame
+
+    watch = Watch([], {"eval_frame": list(range(5000))}, {"eval_frame": eval_frame.__file__})
+    with mock.patch.object(checker, "watch", watch):
+        case = Case(logging_in_backward("record"), PIPELINES["aot"])
+        checker.forget()
+        verdict = checker.check(case, with_jax=False)
+        assert verdict.checked and not verdict.mismatches and checker.marks(case)
+
+
 @pytest.mark.parametrize(
     ("focus", "cover", "cause"),
     [
@@ -133,6 +149,21 @@ def test_a_decomposition_that_only_infers_shapes_has_not_run(launcher, checker):
 def test_what_this_torch_lacks_is_refused(launcher, focus, cover, cause):
     with pytest.raises(CannotRun, match=cause):
         locate(make_request(focus, cover, True), launcher, launcher)
+
+
+def test_changed_lines_are_aimed_at_through_their_function(launcher, tmp_path):
+    torch = Path(launcher.build.folders[0])
+    for entry in torch.iterdir():
+        if entry.name != "_decomp":
+            (tmp_path / entry.name).symlink_to(entry)
+    file = shutil.copytree(torch / "_decomp", tmp_path / "_decomp") / "decompositions.py"
+    source = file.read_text()
+    file.write_text(source.replace("def silu_backward(", "def silu_gradient(") + "# A comment.\n")
+    baseline = SimpleNamespace(build=replace(launcher.build, folders=(str(tmp_path),)))
+    aim = locate(make_request([], ["changed"], True), launcher, baseline)
+    header = source[: source.index("def silu_backward(")].count("\n") + 1
+    assert aim.covered == {"torch/_decomp/decompositions.py": Lines([], [header + 1], [header])}
+    assert "aten.silu_backward.default" in aim.sites[0].ops[0]
 
 
 @pytest.mark.slow

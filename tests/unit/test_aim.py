@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from builders import refused
 
-from gradsift.harness.aim.changes import changed_lines, changes
+from gradsift.harness.aim.changes import changed_lines, changes, line_for
 from gradsift.harness.aim.hints import constructs_near
 from gradsift.harness.aim.request import make_request, op_named
 from gradsift.harness.store import exercised
@@ -63,6 +63,11 @@ def test_changed_lines_are_those_whose_code_differs(old, new, lines):
     assert changed_lines(SOURCE, SOURCE.replace(old, new)) == lines
 
 
+def test_a_changed_line_without_code_stands_for_one_in_its_own_branch():
+    texts = {1: "def f(", 4: "    )", 6: "    else:  # Why.", 8: "    if (", 9: "        x"}
+    assert [line_for(number, text, [3, 5, 7, 9]) for number, text in texts.items()] == [3, 3, 7, 9, 9]
+
+
 def test_a_new_file_has_changed_throughout(tmp_path):
     for path, text in {"old/same.py": "a = 1", "new/same.py": "a = 1", "new/sub/added.py": "b = 1\n\nc = 2"}.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
@@ -105,15 +110,16 @@ def test_the_conditions_around_a_line_suggest_constructs():
     source = textwrap.dedent("""\
         def choose(graph):
             if is_subclass(graph):
-                return None
+                graph.unwrap()
             if (
                 config.activation_memory_budget < 1
             ):
                 return graph
         """).split("\n")
-    near = constructs_near("file.py", "choose", source, [7])
+    (function,), _ = functions_in("\n".join(source).encode(), "file.py")
+    near = constructs_near("file.py", function, source, [7])
     assert near[0].startswith("memory_budget") and "two_tensor" not in near
-    assert "two_tensor" in constructs_near("file.py", "choose", source, [3])
+    assert "two_tensor" in constructs_near("file.py", function, source, [3])
 
 
 def test_a_line_that_any_shard_ran_has_run():

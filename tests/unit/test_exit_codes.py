@@ -12,12 +12,14 @@ import pytest
 from builders import ROOT, STORED, chain, refused
 from msgspec.structs import replace
 
+from gradsift.harness.aim.sites import Aim
 from gradsift.harness.campaign import replay, tasks
 from gradsift.harness.cli import searching
 from gradsift.harness.pytest_plugin.whole_run import TALLIES, WholeRun
 from gradsift.harness.run.proof import Proof
 from gradsift.harness.run.target import Build
 from gradsift.harness.store import tally
+from gradsift.harness.store.exercised import Lines
 from gradsift.harness.store.finding import GONE, SHOWS, FindingFiles
 from gradsift.harness.store.folder import Folder, one_finding
 from gradsift.harness.store.summary import Outcome
@@ -37,9 +39,10 @@ def hitting(finding, *counted):
 def fuzz(gradsift_here, monkeypatch):
     """Runs the command on a worker that answers for each program by its index."""
 
-    def run(*args, check=lambda _: CHECKED, prove=lambda _: Proof(True), recheck=lambda finding: finding.bug):
+    def run(*args, check=lambda _: CHECKED, prove=lambda _: Proof(True), recheck=lambda finding: finding.bug, aim=None):
         answers = {
             tasks.start: lambda: BUILD,
+            tasks.locate: lambda: aim,
             tasks.prove: prove,
             tasks.recheck: recheck,
             tasks.check: lambda _, source: check(source[1]),
@@ -99,6 +102,25 @@ def test_known_hits_are_no_proof(fuzz):
     refused(fuzz("--max-examples=1", "--focus=sin", check=lambda _: hitting(KNOWN)), "nothing was checked")
     options = {"check": lambda i: hitting(KNOWN) if i else CHECKED, "prove": lambda name: Proof(name == "aot")}
     refused(fuzz("--pipeline=cpp", "--max-examples=2", **options), "cpp pipeline checked no program, and fails on a")
+
+
+def test_a_run_that_reaches_no_line_to_cover_is_no_pass_until_a_resumed_or_merged_one_does(fuzz, gradsift_here):
+    aim, reaching = Aim([], {"torch/a.py": Lines([], [3, 4])}), replace(CHECKED, lines={"torch/a.py": [4]})
+    for out in ("--out=out", "--out=other"):
+        refused(fuzz("--cover=torch/a.py", "--max-examples=1", out, aim=aim), "not reached: no checked program ran")
+    moved = Aim([], {"torch/a.py": Lines([], [4, 5])})
+    refused(fuzz("--resume", "--max-examples=2", aim=moved), "lines to cover have changed")
+    refused(fuzz("--resume", "--cover=torch/b.py"), "had --cover torch/a.py")
+    resumed = fuzz("--resume", "--max-examples=3", aim=aim, check=lambda index: reaching if index == 1 else CHECKED)
+    assert resumed.returncode == 0 and "ran: 4\n    not reached: 3\n" in resumed.stdout
+    assert "no pass" not in gradsift_here("merge", "other", "out", "--out=all").stdout
+
+
+def test_each_aten_op_in_focus_must_be_held(fuzz):
+    holding = replace(CHECKED, exercised=["aten.cos"])
+    result = fuzz("--focus=aten.cos", "--focus=aten.tan", "--max-examples=2", aim=Aim(), check=lambda _: holding)
+    refused(result, "not reached: no checked program held aten.tan\n")
+    assert "2 checked programs exercised aten.cos" in result.stdout
 
 
 def test_a_small_run_goes_on_until_it_has_checked_a_program(fuzz, tmp_path):
