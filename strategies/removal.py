@@ -76,7 +76,8 @@ def bridged(program: Program, facts: Facts, step: Step, bounded: bool = False) -
     steps: list[Step] = []
     total = None
     for arg in (name for name in arguments(step) if name not in buffers):
-        steps.append(Call("mean_all", (arg,), part := next(names)))
+        # The mean of nothing is NaN.
+        steps.append(Call("mean_all" if all(facts.values[arg].shape) else "sum_all", (arg,), part := next(names)))
         if total:
             steps.append(Call("add", (total, part), part := next(names)))
         total = part

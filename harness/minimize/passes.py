@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from ...strategies.constructs.declared.dtypes import DTYPES
+from ...strategies.constructs.declared.inputs import LAYOUTS
+from ...strategies.constructs.declared.lengths import THRESHOLDS
 from ...strategies.constructs.registry import CONSTRUCTS
 from ...strategies.ir.edits import (
     inlined,
@@ -19,9 +21,10 @@ from ...strategies.ir.edits import (
 )
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import DType, Input, Program, Schedule, Settings, count_steps
-from ...strategies.ir.steps import Call, Option, Options, Shape, Wrapper, arguments, calls, reads, walk
+from ...strategies.ir.steps import Call, Option, Options, Shape, Step, Wrapper, arguments, calls, reads, walk
 from ...strategies.ops import FAMILY_OF, OPS
 from ...strategies.removal import bypassed, pruned, visible, without
+from ...strategies.tracing.validate import is_valid
 
 Reduction = Callable[[Program, Facts], Iterator[Program]]
 Spelled = tuple[str, Options]
@@ -49,6 +52,8 @@ _PECULIAR = ("random", "metadata")
 SAVING_STAND_INS = {"square", "exp", "mul"}
 _BINARY = {"add", "add_", "tally", "mul"}
 _PLAINNESS = {plain: rank for rank, ((plain, _), _) in enumerate(STAND_INS)}
+# A length this near to another may come of it, by padding or a window, and must then change with it.
+_DERIVED = 5
 _ROLES = ("input", "constant", "parameter", "activation", "buffer", "scalar")
 
 
@@ -62,7 +67,7 @@ def size(program: Program) -> tuple[float, ...]:
         sum(step.complexity() for step, _ in walk(program.steps)),
         sum(_PLAINNESS.get(call.op, len(_PLAINNESS)) for call in every_call),
         sum(len(call.args) + len(call.options) for call in every_call),
-        sum((spec.dtype is not None) + bool(spec.values) for spec in program.inputs),
+        sum((spec.dtype is not None) + bool(spec.values) + bool(spec.extreme) for spec in program.inputs),
         list(DTYPES).index(program.dtype) + len(one_setting_fewer(program)),
         program.settings.autotune_choice,
         (program.schedule.varied is not None) + abs(program.schedule.varied_dim) + (program.schedule.varied_by != 1),
@@ -93,7 +98,7 @@ def with_dtype(program: Program, dtype: DType) -> Program:
 
 
 def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
-    inputs = tuple(replace(spec, transposed=False, layout="dense") for spec in program.inputs)
+    inputs = tuple(replace(spec, transposed=False, layout="dense", extreme=None) for spec in program.inputs)
     yield with_dtype(replace(program, inputs=inputs, schedule=Schedule(), settings=Settings()), "float64")
     yield replace(program, schedule=Schedule(), settings=Settings())
     yield with_usual_sizes(program)
@@ -164,6 +169,7 @@ def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
             replace(spec, transposed=False, layout="dense"),
             replace(spec, dtype=None),
             replace(spec, values=()),
+            replace(spec, extreme=None),
             *(replace(spec, role=role) for role in ("input", "constant")),
         ]
         for changed in changes if spec.is_operand else []:
@@ -211,7 +217,8 @@ def _resized(program: Program, change: Callable[[Shape], Shape], only: str | Non
     def one(spec: Input) -> Input:
         is_free = spec.is_operand and not spec.values
         shape = change(spec.shape) if is_free and only in (None, spec.name) else spec.shape
-        layout = "dense" if spec.layout == "channels_last" and len(shape) != 4 else spec.layout
+        fits = all(len(shape) in each.ranks for each in LAYOUTS if each.name == spec.layout)
+        layout = spec.layout if fits else "dense"
         return replace(spec, shape=shape, transposed=spec.transposed and len(shape) > 1, layout=layout)
 
     return replace(program, inputs=tuple(map(one, program.inputs)))
@@ -239,6 +246,55 @@ def smaller_shapes(program: Program, facts: Facts) -> Iterator[Program]:
     for old in sorted({length for spec in program.inputs for length in spec.shape if length > 2}):
         for new in range(2, min(old, 4)):
             yield resized(lambda shape, old=old, new=new: tuple(new if length == old else length for length in shape))
+
+
+def _shorter(length: int) -> list[int]:
+    """Just past each threshold, since a compile is dear; then ever nearer to the length, for a bug with another."""
+    past = [each for each in (2, *(threshold + 1 for threshold in THRESHOLDS)) if each < length]
+    nearer = [length - (length >> halvings) for halvings in range(1, length.bit_length())]
+    return [*past, *(each for each in nearer if each > past[-1])]
+
+
+def _with_options_within(program: Program, old: int, new: int) -> Program:
+    """Positions and counts along a dimension of the old length fit the new one."""
+
+    def within(key: str, option: Option) -> Option:
+        if key in ("index", "target") and isinstance(option, tuple):
+            return tuple(min(at, new - 1) for at in (option[:new] if len(option) == old else option))
+        if key in ("at", "start", "stop", "size", "k") and type(option) is int and option > 0:
+            return max(option * new // old, key not in ("at", "start"))
+        return option
+
+    def fitted(step: Step) -> list[Step] | None:
+        if not isinstance(step, Call):
+            return None
+        return [replace(step, options={key: within(key, option) for key, option in step.options.items()})]
+
+    return rewrite(program, fitted)
+
+
+def _shortened(program: Program, old: int, new: int, axis: int | None) -> Iterator[Program]:
+    """Ways to shorten a length, in one axis counted from the end or in all. The later ones change more."""
+    for reach in (0, _DERIVED):
+
+        def change(shape: Shape, reach: int = reach) -> Shape:
+            return tuple(
+                max(length + new - old, 1) if abs(length - old) <= reach and axis in (None, at) else length
+                for at, length in enumerate(shape, -len(shape))
+            )
+
+        yield (resized := _resized(program, change))
+        yield _with_options_within(resized, old, new)
+
+
+def shorter_lengths(program: Program, facts: Facts) -> Iterator[Program]:
+    """For the lengths that a bug needs to be past a threshold."""
+    shapes = [spec.shape for spec in program.inputs if spec.is_operand and not spec.values]
+    for old in sorted({length for shape in shapes for length in shape if length >= THRESHOLDS[0]}, reverse=True):
+        axes = sorted({at for shape in shapes for at, length in enumerate(shape, -len(shape)) if length == old})
+        for axis in (None, *axes) if len(axes) > 1 else [None]:
+            for new in _shorter(old):
+                yield next(filter(is_valid, _shortened(program, old, new, axis)), program)
 
 
 def plainer_options(program: Program, facts: Facts) -> Iterator[Program]:
@@ -298,4 +354,11 @@ STEPS: list[Reduction] = [
     fewer_steps,
 ]
 STRUCTURE: list[Reduction] = [*STEPS, fewer_options, fewer_inputs]
-DETAIL: list[Reduction] = [smaller_shapes, plainer_options, earlier_autotune_choice, usual_places, plainer_values]
+DETAIL: list[Reduction] = [
+    smaller_shapes,
+    shorter_lengths,
+    plainer_options,
+    earlier_autotune_choice,
+    usual_places,
+    plainer_values,
+]

@@ -132,6 +132,7 @@ def _input_edits(program: Program, spec: Input) -> Iterator[Program]:
 
     yield having(program, replace(spec, transposed=False))
     yield having(program, replace(spec, layout="dense"))
+    yield having(program, replace(spec, extreme=None))
     yield with_usual_sizes(program)
     yield replace(program, schedule=replace(program.schedule, overwritten=None))
     yield having(program, replace(spec, role="input"))

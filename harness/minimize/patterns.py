@@ -107,6 +107,7 @@ class _Describer:
                 traits |= held(
                     overwritten=spec.name == program.schedule.overwritten, large=spec.size > SMALL, empty=not spec.size
                 )
+                traits |= {spec.extreme} if spec.extreme else set()
                 yield Site(spec, frozenset({spec.role, spec.layout, *traits} - {"dense"}))
         traits = held(settings=True, dynamic=program.settings.dynamic, several_outputs=len(program.outputs) > 1)
         traits |= held(autotune_choice=program.settings.autotune_choice)

@@ -3,7 +3,9 @@
 import ast
 from dataclasses import dataclass, field
 
-from ...oracles.judge.compare import NONE_NESS
+import numpy as np
+
+from ...oracles.judge.compare import NONE_NESS, numbers
 from ...oracles.judge.observations import Observation
 from ...oracles.judge.verdict import Failure, Mismatch, Observed, Tensor
 from ...oracles.render import jax_model
@@ -233,8 +235,8 @@ class Body:
             ["expected = run_jax()", *ending],
         ]
 
-    def _tensor(self, numbers: str) -> str:
-        return f"torch.tensor({numbers}, dtype=torch.float64{placed(self.device)})"
+    def _tensor(self, source: str) -> str:
+        return f"torch.tensor({source}, dtype=torch.float64{placed(self.device)})"
 
     def _typed(self, value: Observed | int) -> str:
         if isinstance(value, list):
@@ -255,11 +257,12 @@ class Body:
         """An expression that holds when `actual` is right."""
         detail, values = self.mismatch.symptom.detail, self.mismatch.values
         absolute, relative, noise = self.mismatch.tolerance
+        nans = ", equal_nan=True" if np.isnan(numbers(values.get("eager"))).any() else ""
 
         def agree(actual: str, expected: str) -> str:
             if detail:
                 return f"{actual}.{detail} == {expected}.{detail}"
-            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative:g}, atol={absolute:g})"
+            close = f"torch.allclose({actual}{widen}, {expected}, rtol={relative:g}, atol={absolute:g}{nans})"
             return f"({close} or ({actual} - {expected}).abs().max() <= {noise:g})" if noise > absolute else close
 
         if detail == NONE_NESS:

@@ -1,5 +1,6 @@
 """Makes every op round at random, which shows how far a correct implementation could land from float64."""
 
+import math
 from typing import Any, TypeGuard
 
 import torch
@@ -49,6 +50,10 @@ class RoundingNoise(DispatchMode):
         super().__init__()
         self._ulps = _ULPS if sample else 0
         self._eps = torch.finfo(dtype).eps
+        # Another formula, or a narrower accumulator, may square a number. So in one sample, what would not survive
+        # that overflows at once.
+        widest = torch.finfo(torch.promote_types(dtype, torch.float32)).max
+        self._overflows_above = math.sqrt(widest) if sample == 1 else None
         self._generator = torch.Generator().manual_seed(sample)
 
     def _nudged(self, value: Any, floor: float = 0, size: float | None = None) -> Any:
@@ -89,4 +94,6 @@ class RoundingNoise(DispatchMode):
         changed = [args[position] if position < len(args) else kwargs.get(key) for position, key in written.items()]
         for tensor in filter(_rounds, changed or [result]):
             tensor.copy_(self._nudged(tensor, self._floor(op, args, tensor)))
+            if self._overflows_above and (too_large := tensor.abs() > self._overflows_above).any():
+                tensor.copy_(torch.where(too_large, tensor * math.inf, tensor))
         return result

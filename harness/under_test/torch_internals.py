@@ -142,7 +142,8 @@ def cpp_compiler() -> str:
 
 
 def finished_phases() -> int:
-    return sum(map(len, list(compilation_time_metrics.values())))
+    """A kernel's launch counts as one, since Triton's interpreter may take seconds for it."""
+    return sum(map(len, list(compilation_time_metrics.values()))) + counters["gradsift"]["triton_kernels"]
 
 
 def activity() -> dict[str, int]:

@@ -85,7 +85,7 @@ def _compare_numbers(compiled: Observed, right: Observed, baseline: Baseline, ki
     pairs = (compiled, right), (compiled, eager), (eager, reference), (None, right)
     error, from_eager, eagers_error, size = (np.where(finite, gap(*pair), 0) for pair in pairs)
     relative = 0 if baseline.exact else TOLERANCE[baseline.dtype]
-    absolute = _rounded_down(relative * min(1, size.max(initial=0)) + SLACK * eagers_error.max(initial=0))
+    absolute = _rounded_down(relative * min(1, size.max(initial=0)) + SLACK * float(eagers_error.max(initial=0)))
     in_doubt = min(_share(error, size), _share(from_eager, size)) > DOUBT
     if (error <= absolute + relative * size).all():
         nothing_compared = kind == "gradient" and finite.size > 0 and not finite.any()

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from ...strategies.constructs.registry import having
-from ...strategies.ir.data import holds_integers
+from ...strategies.ir.data import holds_extremes, holds_integers
 from ...strategies.ir.program import Program
 from ...strategies.ir.steps import Call, calls, walk
 from ...strategies.ops import OPS
@@ -18,7 +18,7 @@ from .compare import DOUBT, NONE_NESS, SLACK, TOLERANCE, Baseline, Comparison, d
 from .doubt import Doubts, doubt_of, note_doubts
 from .jax_oracle import JaxOracle
 from .observations import Observation
-from .precision import is_coarse, precision
+from .precision import is_coarse, precision, precision_of_results
 from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom, Tolerance, Verdict
 
 TIE = "subgradient at an exact tie"
@@ -84,6 +84,7 @@ def _judge(evidence: Evidence) -> Verdict:
     doubts: Doubts = {}
     for trial in range(len(evidence.data)):
         _Trial(evidence, trial, verdict, doubts).judge()
+    _leave_out_eagers_mistakes(evidence.program, verdict)
     _set_ties_apart(evidence.program, verdict, doubts)
     if evidence.compiled and not evidence.compiled[0].failure:
         verdict.needs_widening = is_coarse(precision(evidence.program))
@@ -103,14 +104,30 @@ def _failed(failure: Failure, party: Party, trial: int) -> Mismatch:
     return Mismatch(Symptom(failure.kind, failure.site, party == "eager"), party, trial, failure=failure)
 
 
+def _is_finite_on_extremes(program: Program, mismatch: Mismatch) -> bool:
+    """It is a difference in numbers, in the trial with extreme ones, where compiled code gives no NaN or infinity."""
+    is_numeric = mismatch.observation is not None and not mismatch.symptom.detail
+    return is_numeric and holds_extremes(program, mismatch.trial) and _finite(mismatch.values)
+
+
+def _leave_out_eagers_mistakes(program: Program, verdict: Verdict) -> None:
+    """JAX is not asked about extreme numbers, so there a mistake of eager's would be blamed on compiled code."""
+    if any(mismatch.symptom.in_eager for mismatch in verdict.mismatches):
+        verdict.mismatches = [each for each in verdict.mismatches if not _is_finite_on_extremes(program, each)]
+
+
 def _set_ties_apart(program: Program, verdict: Verdict, doubts: Doubts) -> None:
-    """Integers tie often. A backward that differs only on them has chosen another subgradient."""
+    """Integers and extreme numbers tie often. A backward that differs only on them has chosen another subgradient."""
     ungraded = {"forward", "backward", "no_grad"}
     if not any(
         isinstance(s, Call) and OPS[s.op].ties and ungraded.isdisjoint(inside) for s, inside in walk(program.steps)
     ):
         return
-    without_ties = {m.symptom for m in verdict.mismatches if not holds_integers(program, m.trial)}
+    without_ties = {
+        m.symptom
+        for m in verdict.mismatches
+        if not (holds_integers(program, m.trial) or _is_finite_on_extremes(program, m))
+    }
     for mismatch in list(verdict.mismatches):
         stepped = having("trains").intersection(program.schedule.actions)
         if not (seen := mismatch.observation) or mismatch.symptom.detail or mismatch.symptom in without_ties:
@@ -129,6 +146,8 @@ class _Trial:
     def __init__(self, evidence: Evidence, trial: int, verdict: Verdict, doubts: Doubts) -> None:
         self.evidence, self.trial, self.verdict, self.doubts = evidence, trial, verdict, doubts
         self.dtype = precision(evidence.program)
+        self.dtype_of = precision_of_results(evidence.program)
+        self.is_extreme = holds_extremes(evidence.program, trial)
         self.eager = evidence.eager[trial].values
         self.float64 = evidence.float64[trial].values
         self.compiled = evidence.compiled[trial] if trial < len(evidence.compiled) else Run({})
@@ -141,8 +160,22 @@ class _Trial:
         self.wrong_in_eager: set[str] = set()
         self.disputed: set[str] = set()
         # An infinity can spoil finite values too: compiled code may multiply it by a zero where eager skips it.
-        self.overflows = not (_finite(self.eager) and _finite(self.float64))
+        self.overflows = not (self._has_finite_results(self.eager) and self._has_finite_results(self.float64))
         self.noisy = functools.cache(functools.partial(evidence.noisy, trial))
+
+    def _has_finite_results(self, values: dict[str, Observed]) -> bool:
+        """The caller still has the infinities that it passed."""
+        given = {spec.name for spec in self.evidence.program.inputs if spec.extreme and self.is_extreme}
+        kept = {each.name for each in self.evidence.watched if each.kind == "state" and each.torch in given}
+        return _finite({name: value for name, value in values.items() if name not in kept})
+
+    @functools.cached_property
+    def _rounding_may_overflow(self) -> bool:
+        """Eager's results are finite only by how it rounds, or because it squares no huge value on the way."""
+        quiet, *noisy = (
+            not run.failure and self._has_finite_results(run.values) for run in self.noisy(self.dtype, False)
+        )
+        return quiet and not all(noisy)
 
     def judge(self) -> None:
         if failure := self.compiled.failure:
@@ -152,7 +185,8 @@ class _Trial:
                 self.verdict.unsupported = failure.unsupported
             else:
                 self.verdict.mismatches.append(_failed(failure, "compiled", self.trial))
-        if _finite(self.float64):
+        # The meanings in JAX are definitions, with no guard against extreme numbers.
+        if _finite(self.float64) and not self.is_extreme:
             self.independent = self._independent()
         for observation in self.evidence.watched:
             if observation.name in self.independent:
@@ -217,15 +251,19 @@ class _Trial:
         return [run.values[name] for run in runs if name in run.values] if runs and name in runs[0].values else []
 
     def _baseline(self, name: str) -> Baseline:
-        noisy = functools.partial(self._noisy_values, name, self.dtype)
-        return Baseline(self.eager[name], self.float64[name], self.dtype, noisy, self.exact)
+        dtype = self.dtype_of.get(name, self.dtype)
+        noisy = functools.partial(self._noisy_values, name, dtype)
+        return Baseline(self.eager[name], self.float64[name], dtype, noisy, self.exact)
 
     def _against_eager(self, observation: Observation) -> Comparison:
         name, quality = observation.name, observation.quality
         compiled = self.compiled.values[name]
         if self.overflows and not quality and not difference_in_form(compiled, self.eager[name]):
             return Comparison(None, in_doubt=True)
-        return compare.compare(compiled, self._baseline(name), observation.kind, quality, observation.unsettled)
+        comparison = compare.compare(compiled, self._baseline(name), observation.kind, quality, observation.unsettled)
+        if self.is_extreme and comparison.symptom == Symptom(observation.kind) and self._rounding_may_overflow:
+            return Comparison(None, is_noise=True)
+        return comparison
 
     def _against_independent(self, observation: Observation) -> Comparison:
         name = observation.name
@@ -264,10 +302,12 @@ class _Trial:
         name, kind = observation.name, observation.kind
         comparison = self._against_both(observation)
         symptom, tolerance = comparison.symptom, comparison.tolerance
-        self.doubts[name, self.trial] = doubt_of(comparison)
         self.verdict.ill_conditioned |= comparison.is_noise
-        if kind == "gradient" and not self.overflows and not (symptom and symptom.kind == "metadata"):
-            self.verdict.checked |= bool(numbers(self.float64[name]).any())
+        # Extreme numbers saturate most ops, so that trial neither settles the doubt of the others nor adds to it.
+        if not self.is_extreme:
+            self.doubts[name, self.trial] = doubt_of(comparison)
+            if kind == "gradient" and not self.overflows and not (symptom and symptom.kind == "metadata"):
+                self.verdict.checked |= bool(numbers(self.float64[name]).any())
         if symptom and symptom.detail == NONE_NESS and self.evidence.program.schedule.unused:
             symptom = msgspec.structs.replace(symptom, unsettled=UNUSED_OUTPUT)
         if symptom:

@@ -1,17 +1,53 @@
 """How coarsely a program rounds, and the same program in a dtype that rounds less."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from ...strategies.constructs.declared.dtypes import DTYPES
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.program import DType, Program, dtypes
-from ...strategies.tracing.validate import is_valid
+from ...strategies.ir.steps import Call
+from ...strategies.ops import OPS
+from ...strategies.tracing.validate import is_valid, trace
+from ..render.caller import leaf_name, output_names
 from .compare import TOLERANCE
 
 
 def precision(program: Program) -> DType:
     """The coarsest dtype that it rounds to."""
-    return "bfloat16" if "autocast" in program.settings.flags else max(dtypes(program), key=TOLERANCE.__getitem__)
+    return "bfloat16" if "autocast" in program.settings.flags else _coarsest(dtypes(program))
+
+
+def _coarsest(names: Iterable[DType]) -> DType:
+    return max(names, key=TOLERANCE.__getitem__)
+
+
+def precision_of_results(program: Program) -> dict[str, DType]:
+    """Where dtypes are mixed, the coarsest that rounds on the way to each output and gradient, by its observation.
+
+    Writes, regions and the caller's actions take numbers along other ways, so a program with any has none.
+    """
+    steps = [step for step in program.steps if isinstance(step, Call) and step.out]
+    if len(dtypes(program)) < 2 or len(steps) < len(program.steps) or program.schedule.actions:
+        return {}
+    values = trace(program).values
+    # An input is exact in any dtype.
+    rounds: dict[str, DType] = {spec.name: "float64" for spec in program.inputs}
+    sources = {spec.name: {spec.name} for spec in program.inputs}
+    for step in steps:
+        # An op that is written as several may compute on an operand before it promotes it.
+        operands: list[DType] = [] if OPS[step.op].exact else [values[arg].dtype for arg in step.args]
+        for out in step.returns():
+            rounds[out] = _coarsest([values[out].dtype, *operands, *(rounds[arg] for arg in step.args)])
+            sources[out] = {source for arg in step.args for source in sources[arg]}
+    found: dict[str, DType] = {
+        name: rounds[out] for name, out in zip(output_names(program), program.outputs, strict=True)
+    }
+    for spec in program.inputs:
+        reached: list[DType] = [rounds[out] for out in program.outputs if spec.name in sources[out]]
+        found[f"{leaf_name(spec)}.grad"] = _coarsest([values[spec.name].dtype, *reached])
+    return found
 
 
 def is_coarse(dtype: str) -> bool:

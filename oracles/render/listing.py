@@ -16,7 +16,7 @@ _WIDTH = 100
 
 
 def literal(array: np.ndarray) -> str:
-    flat = repr(array.tolist())
+    flat = repr(array.tolist()).replace("inf", "torch.inf").replace("nan", "torch.nan")
     # Continuation lines need no indentation of their own inside brackets, but read better with it.
     return flat if len(flat) <= _WIDTH else flat.replace("], [", "],\n        [")
 

@@ -23,6 +23,8 @@ Lines = list[str]
 Property = Literal[
     # Generation bans it from one program in five, so that the other constructs meet more often.
     "common",
+    # Most real models have it, so short programs focus on it by its rate too, and not only in its turn.
+    "usual",
     # JAX has no meaning for it, so it stays out of the programs that do not focus on it.
     "only_in_focus",
     # A program that focuses on it has no integer data, which would leave it out or tell nothing about it.
@@ -105,9 +107,11 @@ class Construct:
     # What comes into focus with it: always, besides what it is a variant of; and in half of its programs.
     needs: Names = ()
     companions: Names = ()
-    # In focus: how it changes the first input, and what it adds to the builder's steps at three moments.
+    # In focus: how it changes the first input, and what it adds to the builder's steps at four moments.
     first_input: Callable[[Builder, Input], Input] | None = None
     before_body: Callable[[Builder], None] | None = None
+    # Left out if another construct has generated the body.
+    opening_body: Callable[[Builder], None] | None = None
     after_body: Callable[[Builder], None] | None = None
     after_outputs: Callable[[Builder], None] | None = None
     # Candidates that add it to a finished program, of which the first valid one is taken; and the way back.

@@ -85,6 +85,7 @@ def _model_and_caller(builder: Builder) -> tuple[Step, ...]:
     kinds_of_step = [CONSTRUCTS[name] for name in builder.swarm.focused(CONSTRUCTS)]
     kinds_of_step = [construct for construct in kinds_of_step if construct.name in WEIGHTS or construct.variant_of]
     if not builder.has_body:
+        each(construct.opening_body for construct in focused)
         builder.steps += builder.body(builder.percent_more, at_least=0 if kinds_of_step else 1)
         for _ in builder.swarm.scheduled_ops:
             builder.steps += builder.next_due()

@@ -77,6 +77,12 @@ def with_input(program: Program, spec: Input) -> Program:
     return replace(program, inputs=tuple(spec if old.name == spec.name else old for old in program.inputs))
 
 
+def with_shape(program: Program, shape: Shape) -> Program:
+    """Every input of the first one's shape has this instead."""
+    old = program.inputs[0].shape
+    return replace(program, inputs=tuple(replace(x, shape=shape) if x.shape == old else x for x in program.inputs))
+
+
 def with_schedule(program: Program, **fields: object) -> Program:
     return replace(program, schedule=replace(program.schedule, **fields))
 
@@ -136,5 +142,8 @@ def tidy(program: Program) -> Program:
     number(program.steps)
     # A name that nothing defines must not be taken for one of the new names.
     names.update({name: "t0" for name in used if name not in names})
-    renamed_inputs = tuple(replace(spec, name=names[spec.name]) for spec in inputs)
+    renamed_inputs = tuple(
+        replace(spec, name=names[spec.name], dtype=None if spec.dtype == program.dtype else spec.dtype)
+        for spec in inputs
+    )
     return replace(rewrite(rename(program, names), retag), inputs=renamed_inputs)

@@ -13,7 +13,8 @@ from .steps import Block, Call, Name, Node, Step, calls, decode_step, defined, r
 DType = Literal["float64", "float32", "bfloat16", "float16"]
 Role = Literal["input", "parameter", "activation", "constant", "buffer", "scalar"]
 CotangentLayout = Literal["contiguous", "transposed", "expanded"]
-InputLayout = Literal["dense", "strided", "offset", "channels_last"]
+InputLayout = Literal["dense", "strided", "offset", "channels_last", "batch_swapped"]
+Extreme = Literal["zeros", "huge", "infinities", "nans"]
 
 # No tensor of a program has more elements, unless an input has.
 SMALL = 512
@@ -32,6 +33,8 @@ class Input(Node, frozen=True):
     dtype: DType | None = None
     # Its numbers in every trial, for an op that few numbers suit, such as indices or a positive definite matrix.
     values: Annotated[tuple[float, ...], Meta(max_length=32768)] = ()
+    # What takes the place of some of its numbers in one trial, unless it has `values`.
+    extreme: Extreme | None = None
 
     @property
     def is_operand(self) -> bool:

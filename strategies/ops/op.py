@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from ..ir.program import Role
+from ..ir.program import SMALL, Role
 from ..ir.steps import Inside, Option, Options, Shape
 
 T = TypeVar("T")
@@ -193,6 +193,11 @@ def outside_regions(inside: Inside) -> bool:
 
 def needs_gradient(tensor: Any) -> bool:
     return tensor.requires_grad
+
+
+def has_short(dim: int) -> Callable[[Any], bool]:
+    """For an op whose result, or whose meaning in JAX, grows with the square of this length."""
+    return lambda tensor: not -tensor.dim() <= dim < tensor.dim() or tensor.shape[dim] <= SMALL
 
 
 def along_dim(d: Draw) -> Options:

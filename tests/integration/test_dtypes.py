@@ -26,7 +26,7 @@ def test_dtypes_are_promoted_or_refused_as_in_pytorch():
         trace(program(call("t1 = matmul x1 x2"), outputs="t1", inputs=inputs))
 
 
-def test_a_mixed_program_is_judged_at_its_coarsest_dtype(checker):
+def test_a_wide_result_of_a_narrow_value_is_judged_at_the_narrow_dtype(checker):
     verdict = checker.check(Case(MIXED, PIPELINES["triton"]))
     assert verdict.checked and verdict.jax_checked and not (verdict.mismatches or verdict.ill_conditioned)
 

@@ -7,18 +7,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...ir.edits import with_input
-from ...ir.program import SMALL, Input, Program, caller_steps
-from ...ir.steps import Shape, defined
+from ...ir.edits import with_input, with_shape
+from ...ir.program import Input, caller_steps
+from ...ir.steps import defined
 from ...ops.op import resized
 from ..construct import Construct, Subclass
 from .families import BASIC
 
 if TYPE_CHECKING:
     from ...generate.builder import Builder
-
-# Enough for Inductor to loop over a reduction, and to split one.
-_LARGE_SHAPES = [(9001,), (2, 4500), (3, 1100), (1031, 2), (130, 70), (4500, 2), (2, 3, 1500), (65, 3, 47)]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -65,6 +62,13 @@ LAYOUTS = [
         source="{}.contiguous(memory_format=torch.channels_last)",
     ),
     Layout(
+        "batch_swapped",
+        "The two strides before its last are swapped, as for attention heads or a batch that comes second",
+        percent=5,
+        ranks=range(3, 7),
+        source="{}.transpose(-3, -2).contiguous().transpose(-3, -2)",
+    ),
+    Layout(
         "transposed", "Its last two strides are swapped", percent=15, ranks=range(2, 7), source="{}.mT.contiguous().mT"
     ),
 ]
@@ -104,12 +108,6 @@ def _add_empty_input(builder: Builder) -> None:
     builder.steps += builder.call("pointwise", pool.unread[-1:])
 
 
-def _reshaped(program: Program, shape: Shape) -> list[Program]:
-    """Every input of the first one's shape has this instead."""
-    old = program.inputs[0].shape
-    return [replace(program, inputs=tuple(replace(x, shape=shape) if x.shape == old else x for x in program.inputs))]
-
-
 CONSTRUCTS = [
     *LAYOUTS,
     Construct(
@@ -124,25 +122,12 @@ CONSTRUCTS = [
         present=lambda program, _: defined(caller_steps(program, "before")),
     ),
     Construct(
-        "large",
-        f"One input has thousands of elements, for looped and split reductions. Otherwise no tensor has over {SMALL}",
-        properties=["inexact"],
-        rate=2,
-        companions=["reduction", "norm"],
-        first_input=lambda builder, spec: replace(spec, shape=builder.choices.one_of(_LARGE_SHAPES)),
-        departures=lambda program: _reshaped(program, (3, 1100)),
-        present=lambda program, _: any(spec.size > SMALL for spec in program.inputs),
-        conflicts={"the order of a long sum matters too much in fewer bits": ["float32", "bfloat16", "float16"]},
-        group=Subclass.group,
-        only_families=[*BASIC, "effect", "metadata", "nonlinearity", "statistic", "norm", "sorting"],
-    ),
-    Construct(
         "empty",
         "An input has a dimension of size 0",
         rate=3,
         companions=["indexing", "matmul"],
         before_body=_add_empty_input,
-        departures=lambda program: _reshaped(program, (0, 3)),
+        departures=lambda program: [with_shape(program, (0, 3))],
         present=lambda program, _: any(not spec.size for spec in program.inputs),
         group=Subclass.group,
         only_families=[*BASIC, "matmul", "indexing", "effect", "metadata", "nonlinearity", "special", "product"],

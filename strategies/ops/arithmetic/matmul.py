@@ -2,14 +2,25 @@
 
 from collections.abc import Callable
 
-from ...ir.steps import Options
-from ..op import Draw, Op
+from ...ir.program import SMALL
+from ...ir.steps import Options, Shape
+from ..op import Draw, Op, has_short
 
 
 def right_factor(d: Draw) -> None:
     inner = d.shape[-1]
-    batch = d.shape[:-2] if d.flag() else ()
-    d.operand((*batch, inner, d.size()), or_any=lambda shape: shape == (inner,) or shape[:-1] == (inner,))
+    batch = d.one_of([(), d.shape[:-2], None])
+    if batch is None:
+        # Each side may be broadcast along a dimension of the batch.
+        batch = tuple(d.size() if length == 1 else d.one_of([length, 1]) for length in d.shape[:-2])
+
+    def fits(shape: Shape) -> bool:
+        pairs = zip(shape[-3::-1], d.shape[-3::-1], strict=False)
+        return shape == (inner,) or (
+            shape[-2:-1] == (inner,) and all(1 in pair or pair[0] == pair[1] for pair in pairs)
+        )
+
+    d.operand((*batch, inner, d.size()), or_any=fits)
 
 
 def weight_and_bias(d: Draw) -> None:
@@ -25,7 +36,7 @@ def factor_and_addend(d: Draw) -> Options:
 
 
 def vector(d: Draw) -> None:
-    d.operand((d.size(),), or_any=lambda shape: len(shape) == 1)
+    d.operand((d.size(),), or_any=lambda shape: len(shape) == 1 and shape[0] < SMALL)
 
 
 def batches(d: Draw, summed: bool) -> Options:
@@ -55,7 +66,7 @@ def contracted(d: Draw) -> Options:
 
 def fused(name: str, torch: str, product: str, draw: Callable[[Draw], Options], rank: int) -> Op:
     torch = f"torch.{name}({torch}, beta={{beta}}, alpha={{alpha}})"
-    lacks = "autocast" if rank == 2 else ""
+    lacks = "autocast mixed_dtypes" if rank == 2 else ""
     return Op(name, torch, "{beta} * " + product, draw, ranks=(rank,), exact=True, lacks=lacks)
 
 
@@ -70,7 +81,7 @@ OPS = [
         min_rank=2,
         exact=True,
     ),
-    Op("gram", "{0} @ {0}.mT", "{0} @ {0}.mT", min_rank=2, exact=True),
+    Op("gram", "{0} @ {0}.mT", "{0} @ {0}.mT", min_rank=2, exact=True, accepts=has_short(-2)),
     Op("outer", "torch.einsum('...,j->...j', {0}, {1})", "{0}[..., None] * {1}", vector, exact=True),
 ]
 PRODUCTS = [

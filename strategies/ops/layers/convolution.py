@@ -82,7 +82,9 @@ def im2col(x: Array, *, kernel_size: Ints, stride: Ints = (1, 1), padding: Ints 
 
 
 def kernel_within(d: Draw, count: int) -> tuple[int, ...]:
-    wanted = each(d, count, [2, 3, 1, 3])
+    # Inductor unrolls a pooling window of up to 25 cells, or in three dimensions 125.
+    wide = [5, 6] if count > 1 and min(d.shape[-count:]) >= 8 else []
+    wanted = each(d, count, [2, 3, 1, 3, *wide])
     return tuple(min(size, length) for size, length in zip(wanted, d.shape[-count:], strict=True))
 
 

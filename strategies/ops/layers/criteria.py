@@ -177,7 +177,7 @@ OPS = [
     criterion("mse_loss", mse_loss),
     criterion("l1_loss", l1_loss),
     criterion("smooth_l1_loss", smooth_l1_loss, options=lambda d: some(d, beta=[0.5, 2.0, 0.0])),
-    criterion("huber_loss", huber_loss, options=lambda d: some(d, delta=[0.5, 2.0])),
+    criterion("huber_loss", huber_loss, options=lambda d: some(d, delta=[0.5, 2.0]), lacks="mixed_dtypes"),
     criterion(
         "binary_cross_entropy",
         bce,

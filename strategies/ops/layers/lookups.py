@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...ir.steps import Options
 from ..arithmetic.indexing import indices_and_source
 from ..definitions import Array, Ints, called, defined, some
-from ..op import Draw, Op, resized
+from ..op import Draw, Op, has_short, resized
 from ..stateful.views import two_dims
 
 if TYPE_CHECKING:
@@ -156,6 +156,7 @@ OPS = [
         diag_embed,
         lambda d: some(d, offset=[1, -1], dim1=[0, -1], dim2=[0, -2]),
         min_rank=1,
+        accepts=has_short(-1),
         exact=True,
     ),
     Op("triu", "{0}.triu({k})", "jnp.triu({0}, {k})", lambda d: {"k": d.one_of([0, 1, -1])}, min_rank=2, exact=True),

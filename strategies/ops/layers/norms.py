@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ...ir.steps import Options, Shape
 from ..definitions import Array, Ints, called, defined, some
-from ..op import Draw
+from ..op import Draw, has_short
 
 if TYPE_CHECKING:
     import jax
@@ -170,6 +170,7 @@ OPS = [
         local_response_norm,
         lambda d: {"size": d.integer(1, 4), **some(d, alpha=[0.5, 2.0], beta=[0.5], k=[2.0])},
         ranks=(3, 4),
+        accepts=has_short(1),
         lacks="bfloat16 float16",
     ),
     defined(
