@@ -97,8 +97,7 @@ class Search:
         self._exercised.update(goals if lead.counts else ())
 
     def _usable(self, aten_ops: Sequence[str]) -> list[Selection]:
-        excluded = set(self._selection.exclude)
-        return [each for each in selections_for(aten_ops) if excluded.isdisjoint(each.scheduled_constructs)]
+        return selections_for(aten_ops, self._selection)
 
     def _towards(self, unreached: Sequence[int], stream: random.Random) -> Lead | None:
         # Files and ops take turns, or one large file would have them all.
@@ -161,6 +160,8 @@ class Search:
     def _drawn(self, selection: Selection, stream: random.Random, percent_more: int) -> Lead | None:
         own = self._selection
         focus, exclude = tuple(dict.fromkeys([*selection.focus, *own.focus])), (*selection.exclude, *own.exclude)
-        strategy = generate_program(6, replace(selection, focus=focus, exclude=exclude), percent_more, percent_rated=0)
+        strategy = generate_program(
+            6, replace(selection, focus=focus, exclude=exclude, tables_of=own.tables_of), percent_more, percent_rated=0
+        )
         draws = (generated_from(strategy, self._seed, f"aim {stream.random()}") for _ in range(_DRAWS))
         return next((Lead(program, selection) for program in draws if program), None)

@@ -1,10 +1,11 @@
 """What to test, as the command line and pytest both say it."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
+from ...strategies.tables.catalog import TablesUnreadable
 from ..aim.request import Request, make_request, op_named
 from ..aim.sites import Aim, locate
 from ..errors import CannotRun
@@ -90,6 +92,15 @@ def make_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
     try:
         return named_selection(focus, exclude)
     except ValueError as error:
+        raise CannotRun(str(error)) from error
+
+
+@contextlib.contextmanager
+def reading_tables() -> Iterator[None]:
+    """They are read when the first program needs them."""
+    try:
+        yield
+    except TablesUnreadable as error:
         raise CannotRun(str(error)) from error
 
 

@@ -62,7 +62,7 @@ def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
 
 def _why_unseen(finding: Finding, verdict: Verdict) -> str | None:
     """Why this run could not have shown the finding, if its bug is still there."""
-    without_jax = verdict.jax_failed or ("jax" in finding.values and not verdict.jax_checked)
+    without_jax = verdict.jax_failed or ("jax" in finding.values and not (verdict.jax_checked or verdict.jax_opaque))
     if reason := verdict.invalid or verdict.unsupported or (without_jax and verdict.jax_abstained):
         return reason
     if other := next((m for m in verdict.mismatches if m.failure), None):

@@ -25,7 +25,7 @@ from ..store.summary import Outcome
 from ..store.sweep import Size
 from ..triage.bug import Bug
 from ..triage.known import Standing
-from .options import Launchers, Options
+from .options import Launchers, Options, reading_tables
 
 if TYPE_CHECKING:
     from ...strategies.sweep.order import Order
@@ -144,6 +144,7 @@ def survey_sweep(
     return [index for index in valid if order.shard_of(index, shards) == own], len(valid)
 
 
+@reading_tables()
 def check(options: Options, context: Context, source: tuple[int, int] | Swept | Finding) -> Outcome:
     """The program of a seed and an index, or of a sweep, or of a pending finding."""
     worker, deadline = _worker(options), time.time() + context.seconds_left

@@ -75,7 +75,8 @@ class Worker:
 
     def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
-        return replace(chosen, exclude=(*chosen.exclude, *sorted(self.launchers.lacking), *beyond(pipeline)))
+        exclude = (*chosen.exclude, *sorted(self.launchers.lacking), *beyond(pipeline))
+        return replace(chosen, exclude=exclude, tables_of=self.options.target.python)
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""

@@ -106,7 +106,7 @@ def generate(seed: int | None, max_examples: int, ops: tuple[str, ...], **chosen
     """Print programs as Python."""
     from ...oracles import to_python
     from ...strategies.sources.mix import Mix
-    from ..campaign.options import make_selection, make_target, reproducers_of
+    from ..campaign.options import make_selection, make_target, reading_tables, reproducers_of
     from ..store.known_file import load
     from .searching import fresh_unless
 
@@ -114,7 +114,8 @@ def generate(seed: int | None, max_examples: int, ops: tuple[str, ...], **chosen
     seed = fresh_unless(seed)
     mix = Mix(seed, make_selection(**chosen), reproducers_of(load(None)))
     for index in range(max_examples):
-        program = mix.at(index).program
+        with reading_tables():
+            program = mix.at(index).program
         click.echo(f"# seed {seed}, program {index}\n{to_python(program) if program else '# the draw was rejected'}")
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...strategies.constructs.construct import held
+from ...strategies.constructs.declared.opinfo import TableCall
 from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
 from ...strategies.constructs.declared.regions.function import Function
 from ...strategies.ir.facts import Facts
@@ -138,6 +139,8 @@ class _Describer:
         match step:
             case Function():
                 return self.function(step)
+            case TableCall():
+                return {f"calls:{step.invocation.name}", *held(complex=step.invocation.is_complex)}
             case Block():
                 return {f"block:{step.kind}"}
             case Call():

@@ -101,6 +101,8 @@ class Display:
             f"{summary.compiled_autograd} with compiled autograd, {summary.triton_kernels} with Triton kernels, "
             f"{summary.jax_checked} against JAX"
         ]
+        if summary.jax_opaque:
+            lines.append(f"  {summary.jax_opaque} more against JAX, but for their calls from PyTorch's tables")
         lines += [f"  swept {line}" for line in summary.swept]
         if len(summary.by_pipeline) > 1:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]

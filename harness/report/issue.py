@@ -72,6 +72,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
     constructs = [each for each in held_by(program, trace(program)) if each.phrase]
     phrases = {
         **{each.phrase: True for each in constructs if isinstance(each, Region)},
+        **{trait.removeprefix("calls:"): True for trait in sorted(traits) if trait.startswith("calls:")},
         **{_EFFECTS.get(op, op): True for op in ops[:2]},
         "an in-place write": "write" in traits and not any(OPS[op].kind == "write" for op in ops),
         "a buffer update": "tally" in traits and not any(OPS[op].kind == "tally" for op in ops),

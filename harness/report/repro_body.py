@@ -13,6 +13,7 @@ from ...oracles.render.caller import Data, Phase, SpellDatum, data_dtypes, round
 from ...oracles.render.listing import construction, literal, literals, placed
 from ...oracles.render.torch_caller import emptying_logs, parameters, torch_script
 from ...oracles.render.torch_model import model_source, preludes
+from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
 from ...strategies.constructs.registry import features, having
 from ...strategies.ir.data import TRIALS
@@ -116,6 +117,7 @@ class Body:
         # On a GPU, a float32 convolution by default rounds its operands to TF32.
         if self.device != CPU and "float32" in dtypes(program):
             self.needs.exact_convolutions |= any(OPS[call.op].uses_tf32 for call in calls(program.steps))
+            self.needs.exact_convolutions |= bool(table_calls(program))
         return literals(data, data_dtypes(program, trace(program)), self.device)
 
     def _in_float64(self) -> tuple[Data, SpellDatum]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from ...oracles.judge.compare import NOISE_RUNS
 from ...oracles.judge.jax_oracle import JaxOracle
@@ -20,6 +21,7 @@ from ...oracles.render.caller import data_dtypes, rounded, trial_data
 from ...oracles.render.jax_model import abstention
 from ...oracles.render.torch_caller import torch_script
 from ...oracles.render.torch_model import ALL_IMPORTS, model_source, preludes
+from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
 from ...strategies.constructs.declared.regions.function import materializing
 from ...strategies.constructs.registry import backward_pass, features, having
@@ -224,7 +226,7 @@ class Checker:
     def _with_independent_check(self, evidence: Evidence, facts: Facts, confirms_eagers: bool = True) -> Verdict:
         """Eager is checked too: against JAX, or where that abstains against the program without its checkpoints."""
         program, failed = evidence.program, False
-        if not (reason := abstention(program)):
+        if not (reason := abstention(program) or self._foreign_kernels(program)):
             try:
                 jax = JaxOracle(program, facts, evidence.watched, self._ask_jax)
                 return judge(replace(evidence, jax=jax), confirms_eagers)
@@ -233,6 +235,13 @@ class Checker:
         plain = self._variant(without_checkpoints(program))
         verdict = judge(replace(evidence, without_checkpoints=plain.float64 if plain else ()))
         return replace(verdict, jax_abstained=reason, jax_failed=failed)
+
+    def _foreign_kernels(self, program: Program) -> str | None:
+        """JAX leaves a call from the tables to gradsift's own torch, whose choice of a sign or a pivot may differ."""
+        build = self.launcher.build
+        if table_calls(program) and (build.torch, build.device) != (torch.__version__, "cpu"):
+            return "a call from the tables would run on another device or release of PyTorch"
+        return None
 
     def _eagerly(self, program: Program, facts: Facts, job: Job) -> Evidence:
         precise: Job = {**job, "dtypes": dict.fromkeys(job["dtypes"], "float64")}

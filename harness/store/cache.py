@@ -14,6 +14,7 @@ from typing import Literal
 
 import msgspec
 
+from ...strategies.tables.catalog import cache_folder
 from ..errors import CannotRun
 from ..triage.known import Entry
 from .files import read_text, write_atomically
@@ -28,11 +29,6 @@ class _File(msgspec.Struct):
     format: Literal[1]
     # The digests of the entries.
     active: set[str]
-
-
-def cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("GRADSIFT_CACHE_DIR") or Path(caches, "gradsift"))
 
 
 class ActiveCures:

@@ -108,6 +108,7 @@ class Summary(msgspec.Struct, kw_only=True):
     gpu_kernels: int = 0
     gpu_binaries: int = 0
     jax_checked: int = 0
+    jax_opaque: int = 0
     fused_attention: int = 0
     internal_errors: int = 0
     by_pipeline: tally.Tallies = {}
@@ -237,6 +238,7 @@ class Summary(msgspec.Struct, kw_only=True):
         self.gpu_kernels += counted["gpu_kernels"]
         self.gpu_binaries += counted["gpu_binaries"]
         self.jax_checked += counted["jax_checked"]
+        self.jax_opaque += counted["jax_opaque"]
         self.fused_attention += counted["fused_attention"]
         for name in outcome.constructs:
             count(self.constructs, name)

@@ -90,7 +90,11 @@ class RoundingNoise(DispatchMode):
         for position, arg in enumerate(args[: _NUDGED_OPERANDS.get(name)]):
             if position not in written:
                 moved[position] = self._nudged(arg, (_scale(arg) or 1) if name in _CHOOSES else 0)
-        result = op(*moved, **kwargs)
+        try:
+            result = op(*moved, **kwargs)
+        except RuntimeError:
+            # An operand may have to be exactly 0 or 1, or symmetric. Its result is still moved.
+            result = op(*args, **kwargs)
         changed = [args[position] if position < len(args) else kwargs.get(key) for position, key in written.items()]
         for tensor in filter(_rounds, changed or [result]):
             tensor.copy_(self._nudged(tensor, self._floor(op, args, tensor)))

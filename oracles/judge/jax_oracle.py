@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program
 from ...strategies.ir.steps import calls, walk
@@ -39,6 +40,7 @@ class JaxOracle:
         run = function("run", ["data"], script.yielding(traced))
         self._source = blocks(IMPORTS, *script.preludes, run)
         self._compiled = True
+        self.has_opaque_calls = bool(table_calls(program))
 
     def distrust_compiler(self) -> bool:
         """Run op by op from now on, as a repro does. False if that was so already.
@@ -71,6 +73,10 @@ class JaxOracle:
         """With every datum moved a little, by an amount of its own, one way and then the other."""
         stream = np.random.default_rng(0)
         shifts = {name: _NEARBY * stream.uniform(-1, 1, np.shape(array)) for name, array in data.items()}
+        # These may be indices.
+        shifts |= {
+            spec.name: np.zeros(spec.shape) for spec in self._program.inputs if spec.values and not spec.requires_grad
+        }
         return [self.run({name: array + sign * shifts[name] for name, array in data.items()}) for sign in (1, -1)]
 
     @property

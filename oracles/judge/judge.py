@@ -209,7 +209,9 @@ class _Trial:
     def _judge_eager(self, observation: Observation) -> None:
         name = observation.name
         float64, independent = self.float64[name], self.independent[name]
-        self.verdict.jax_checked |= observation.kind == "gradient" and self.evidence.jax is not None
+        if observation.kind == "gradient" and self.evidence.jax:
+            self.verdict.jax_checked |= not self.evidence.jax.has_opaque_calls
+            self.verdict.jax_opaque |= self.evidence.jax.has_opaque_calls
         tolerance = compare.between_references(independent, self.exact)
         form = difference_in_form(float64, independent, dtypes=False)
         if not form:
@@ -317,7 +319,7 @@ class _Trial:
         """Data have three decimals, so two can be equal. Then JAX's answer jumps nearby wherever eager's differs."""
         oracle, program, name = self.evidence.jax, self.evidence.program, observation.name
         may_tie = any(OPS[call.op].ties for call in calls(program.steps))
-        if oracle is None or not may_tie or holds_integers(program, self.trial):
+        if oracle is None or not (may_tie or oracle.has_opaque_calls) or holds_integers(program, self.trial):
             return False
         jax = self.independent[name]
         jumps = np.max([gap(near[name], jax) for near in oracle.run_nearby(self.evidence.data[self.trial])], axis=0)

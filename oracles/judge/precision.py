@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ...strategies.constructs.declared.dtypes import DTYPES
+from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.program import DType, Program, dtypes
 from ...strategies.ir.steps import Call
@@ -16,7 +17,8 @@ from .compare import TOLERANCE
 
 def precision(program: Program) -> DType:
     """The coarsest dtype that it rounds to."""
-    return "bfloat16" if "autocast" in program.settings.flags else _coarsest(dtypes(program))
+    inside: list[DType] = ["float32" for step in table_calls(program) if step.invocation.narrows]
+    return "bfloat16" if "autocast" in program.settings.flags else _coarsest([*dtypes(program), *inside])
 
 
 def _coarsest(names: Iterable[DType]) -> DType:
@@ -61,7 +63,7 @@ def widened(program: Program) -> Program | None:
     plain = with_flags(program, set(program.settings.flags) - {"autocast", "build_kernels"})
     dtype = precision(program)
     while dtype := DTYPES[dtype].wider:
-        if is_valid(wider := _at_least(plain, dtype)):
+        if is_valid(wider := _at_least(plain, dtype)) and precision(wider) == dtype:
             return wider
     return None
 

@@ -131,6 +131,8 @@ class Verdict:
     compiled: bool = False
     checked: bool = False
     jax_checked: bool = False
+    # The same for a program with a call from the tables, which JAX leaves to PyTorch and finite differences.
+    jax_opaque: bool = False
     compiled_autograd: bool = False
     triton_kernels: bool = False
     gpu_kernels: bool = False

@@ -39,6 +39,8 @@ Property = Literal[
     "incidental",
     # A dispatch mode does not work with it, so the runs that measure rounding noise leave it out.
     "no_dispatch_mode",
+    # Something is observed only in programs that hold it, so it gets more turns.
+    "adds_observation",
     # An earlier call's gradients feed the observed call.
     "trains",
     # Every input is a matrix of one shape.

@@ -10,8 +10,10 @@ from ..constructs.construct import features_of_steps
 from ..constructs.registry import CONSTRUCTS
 from ..ir.facts import InvalidProgram
 from ..ir.steps import Call, Option, Options, Step, calls, defined, reads
-from ..ops import ARITHMETIC, FAMILIES, FAMILY_OF, LAYERS, OPS, Op
+from ..ops import ARITHMETIC, FAMILIES, FAMILY_OF, LAYERS, OPINFO, OPS, Op
+from ..ops.stateful.views import PARTIAL
 from .operands import OperandDraw, Pool
+from .table_calls import table_call
 
 # The kinds of step: the families of ops, and the regions.
 WEIGHTS = {name: construct.weight for name, construct in CONSTRUCTS.items() if construct.weight is not None}
@@ -33,6 +35,7 @@ class Builder:
         # In a backward, the values that depend on a cotangent.
         self.flowing: list[str] | None = None
         self.due = [OPS[name] for name in self.swarm.scheduled_ops]
+        self.due_entries = list(self.swarm.scheduled_entries)
 
     def body(self, percent_more: int, at_least: int = 1) -> list[Step]:
         steps: list[Step] = []
@@ -45,6 +48,8 @@ class Builder:
     def _next_steps(self) -> list[Step]:
         if self.choices.is_dropped():
             return []
+        if self.due_entries and self.swarm.allows(OPINFO) and self.choices.chance(80 if self.tracer.inside else 20):
+            return self.step(OPINFO)
         return [*(self.next_due(LAYERS) if self.due and self.choices.chance(35) else []), *self.step()]
 
     def step(self, feature: str | None = None) -> list[Step]:
@@ -82,6 +87,9 @@ class Builder:
         if not ops:
             return []
         return self.apply(self.choices.preferring(favoured, 60, ops), among)
+
+    def table_call(self) -> list[Step]:
+        return table_call(self)
 
     def write(self, among: Sequence[str]) -> list[Step]:
         """Other families have writes too, such as a Function that marks its argument dirty."""
@@ -180,9 +188,13 @@ class Builder:
         outputs = [name for name in dict.fromkeys(self.pool.unread) if name in tracer.visible]
         while len(outputs) < 6 and self.choices.chance(20):
             outputs.append(self.pool.pick(tracer.visible))
-        if self.swarm.wants("view", 12):
-            # A compiler rebuilds such an output outside its graph.
-            steps += (views := self.call("view", self.choices.one_of([outputs, tracer.visible])))
+        if self.swarm.wants("view", 25):
+            # A compiler rebuilds such an output outside its graph, from its base, sizes, strides and offset.
+            among, partial = self.choices.one_of([outputs, tracer.visible]), list(filter(self.can_use, PARTIAL))
+            is_partial = self.choices.chance(50) and partial
+            steps += (
+                views := self.apply(self.choices.one_of(partial), among) if is_partial else self.call("view", among)
+            )
             replaced = reads(views) if self.choices.chance(50) else []
             outputs = [*(name for name in outputs if name not in replaced), *defined(views)]
         if not self.swarm.allows("loss"):

@@ -93,7 +93,7 @@ class Pool:
     def _allowed_shape(self, lengths: Lengths, min_rank: int) -> Shape:
         """One way to be large may by chance be the other too, which may be excluded."""
         shapes = (lengths.shape(self.choices, min_rank) for _ in range(8))
-        allowed = (shape for shape in shapes if all(map(self.swarm.allows, _constructs_in(shape))))
+        allowed = (shape for shape in shapes if all(map(self.swarm.allows, constructs_in(shape))))
         return next(allowed, lengths.example)
 
     def new_length(self, others: int) -> int | None:
@@ -129,13 +129,17 @@ class Pool:
             self.swarm.use(dtype)
         return dtype
 
-    def new_input(self, shape: Shape, role: Role | None = None, dtype: DType | None = None) -> str:
-        for name in _constructs_in(shape):
+    def new_input(
+        self, shape: Shape, role: Role | None = None, dtype: DType | None = None, values: tuple[float, ...] = ()
+    ) -> str:
+        for name in constructs_in(shape):
             if not self.swarm.allows(name):
                 raise InvalidProgram(f"an input of shape {shape} would bring in {name}")
             self.swarm.use(name)
         role = role or ("constant" if "backward" in self.tracer.inside else self.choices.weighted(ROLES))
-        spec = Input(f"x{self.serial()}", shape, role, seed=self._data_seed + len(self.inputs), dtype=dtype)
+        spec = Input(
+            f"x{self.serial()}", shape, role, seed=self._data_seed + len(self.inputs), dtype=dtype, values=values
+        )
         spec = self._laid_out(spec) if spec.is_operand else spec
         self.tracer.add_input(spec)
         self.inputs.append(spec)
@@ -166,7 +170,7 @@ class Pool:
         return among[-1 - back % len(among)]
 
 
-def _constructs_in(shape: Shape) -> list[str]:
+def constructs_in(shape: Shape) -> list[str]:
     return ["large", *(each.name for each in LENGTHS if each.is_in(shape))] if math.prod(shape) > SMALL else []
 
 

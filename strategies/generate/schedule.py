@@ -6,11 +6,14 @@ import random
 from collections.abc import Sequence
 
 from ..constructs.construct import Setting
-from ..constructs.registry import CONFLICTS, CONSTRUCTS, with_needs
+from ..constructs.registry import CONFLICTS, CONSTRUCTS, having, with_needs
 from ..ops import ARITHMETIC, FAMILIES, LAYERS
+from ..tables.catalog import catalog
 
 # The families of each round robin, and how many of their ops a program gets.
 _OP_TURNS = ((LAYERS, 3), (ARITHMETIC, 4), (("view", "write"), 1))
+_OBSERVING_EVERY = 7
+_ENTRIES_EACH = 4
 
 
 def ops_in_turn(seed: int, turn: int) -> tuple[str, ...]:
@@ -20,6 +23,25 @@ def ops_in_turn(seed: int, turn: int) -> tuple[str, ...]:
         cycle, place = divmod(turn, math.ceil(len(names) / count))
         due += random.Random(f"{seed} ops {cycle}").sample(names, len(names))[place * count :][:count]
     return tuple(due)
+
+
+def entries_in_turn(seed: int, turn: int, tables_of: str) -> tuple[str, ...]:
+    """Of PyTorch's tables."""
+    keys = _entry_cycle(seed, tables_of)
+    return tuple(keys[(turn * _ENTRIES_EACH + place) % len(keys)] for place in range(_ENTRIES_EACH))
+
+
+@functools.lru_cache(maxsize=4)
+def _entry_cycle(seed: int, tables_of: str) -> list[str]:
+    """Those with a gradient come round three times for each turn of the others."""
+    entries = [entry for entry in catalog(tables_of).values() if entry.has_samples]
+    graded = [entry.key for entry in entries if entry.differentiable and entry.kind not in ("integer", "boolean")]
+    others = sorted({entry.key for entry in entries} - set(graded))
+    stream, keys = random.Random(f"{seed} entries"), []
+    stream.shuffle(others)
+    for part in range(3):
+        keys += stream.sample(turns := [*graded, *others[part::3]], len(turns))
+    return keys
 
 
 def scheduled_constructs(exclude: Sequence[str]) -> list[str]:
@@ -58,3 +80,10 @@ def pair_in_turn(seed: int, turn: int, exclude: tuple[str, ...]) -> tuple[str, .
     """Two that conflict get a turn each."""
     turns = _tournament(seed, exclude)
     return turns[turn % len(turns)]
+
+
+def constructs_in_turn(seed: int, turn: int, exclude: tuple[str, ...]) -> tuple[str, ...]:
+    """A pair, or every so often one that adds an observation. That comes alone, since few others leave it intact."""
+    observing = sorted(having("adds_observation"))
+    cycle, place = divmod(turn + 1, _OBSERVING_EVERY)
+    return pair_in_turn(seed, turn - cycle, exclude) if place else (observing[cycle % len(observing)],)

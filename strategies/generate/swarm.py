@@ -7,7 +7,7 @@ import msgspec
 
 from ..constructs.construct import Construct
 from ..constructs.registry import CONFLICTS, CONSTRUCTS, having, resolve, with_needs
-from ..ops import FAMILIES, OWN
+from ..ops import FAMILIES, OPINFO, OWN
 from .choices import Choices
 
 
@@ -27,6 +27,10 @@ class Selection(msgspec.Struct, frozen=True):
     scheduled_ops: tuple[str, ...] = ()
     # And constructs, as far as its focus allows them.
     scheduled_constructs: tuple[str, ...] = ()
+    # And entries of PyTorch's tables, each as `KEY` or `KEY#SAMPLE`.
+    scheduled_entries: tuple[str, ...] = ()
+    # The Python whose PyTorch has those tables, if it is not this one.
+    tables_of: str = ""
 
     def contradiction(self) -> str | None:
         pairs = ((name, need) for name in self.focus for need in with_needs(name) if need in self.exclude)
@@ -63,7 +67,8 @@ class Swarm:
         # Of focused constructs that are incompatible, each gets its share of the programs.
         for name in choices.rotated(selection.focus) if selection.focus else ():
             self._favour(name)
-        for name in selection.scheduled_constructs:
+        self.scheduled_entries, self.tables_of = selection.scheduled_entries, selection.tables_of
+        for name in (*([OPINFO] if self.scheduled_entries else []), *selection.scheduled_constructs):
             self._favour(name)
         self.asked_for = set(self.focus)
         # To drop a focus changes every later step, so Hypothesis needs a way out of all of them at once.

@@ -16,7 +16,7 @@ from ..ir.edits import rewrite, tidy, with_actions
 from ..ir.facts import InvalidProgram
 from ..ir.program import CotangentLayout, DType, Input, Program, Role, Schedule
 from ..ir.steps import Block, Step
-from ..ops import FAMILIES, OPS
+from ..ops import FAMILIES, OPINFO, OPS
 from ..tracing.tracer import Tracer
 from ..tracing.validate import is_valid, trace
 from .builder import WEIGHTS, Builder
@@ -89,9 +89,14 @@ def _model_and_caller(builder: Builder) -> tuple[Step, ...]:
         builder.steps += builder.body(builder.percent_more, at_least=0 if kinds_of_step else 1)
         for _ in builder.swarm.scheduled_ops:
             builder.steps += builder.next_due()
+    # What is still due of the tables comes last, so that regions get the chance to hold it.
     for construct in kinds_of_step:
-        if not (construct.before_body or builder.holds(construct.name)):
+        if not (
+            construct.before_body or builder.holds(construct.name) or (construct.name == OPINFO and builder.due_entries)
+        ):
             builder.choices.grouped(functools.partial(builder.ensure, construct.name))
+    for _ in range(len(builder.due_entries) if builder.swarm.allows(OPINFO) else 0):
+        builder.steps += builder.step(OPINFO)
     each(construct.after_body for construct in focused)
     builder.choose_outputs()
     each(construct.after_outputs for construct in focused)

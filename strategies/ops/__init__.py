@@ -43,6 +43,8 @@ ARITHMETIC: dict[str, list[Op]] = {
 }
 # The family of the ops that users declare.
 OWN = "own_op"
+# And that of the calls from PyTorch's own tables, which have no entries here.
+OPINFO = "opinfo"
 FAMILIES: dict[str, list[Op]] = {
     **ARITHMETIC,
     **LAYERS,
@@ -58,6 +60,7 @@ FAMILIES: dict[str, list[Op]] = {
     "branch": unusual.BRANCHES,
     "graph_break": unusual.BREAKS,
     OWN: [],
+    OPINFO: [],
 }
 OPS: dict[str, Op] = {op.name: op for family in FAMILIES.values() for op in family}
 FAMILY_OF: dict[str, str] = {op.name: name for name, family in FAMILIES.items() for op in family}

@@ -8,18 +8,19 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from ..constructs.registry import features
-from ..generate.schedule import ops_in_turn, pair_in_turn
+from ..generate.schedule import are_compatible, constructs_in_turn, entries_in_turn, ops_in_turn, pair_in_turn
 from ..generate.seeded import generated_from, seeded_program
 from ..generate.swarm import Selection
 from ..generate.whole_program import generate_program
 from ..ir.program import Program
+from ..ops import OPINFO
 from ..sweep.space import space_of
 from ..tracing.validate import trace
 from .variation import varied
 
-Source = Literal["constructs", "ops", "sweep", "variation", "long"]
+Source = Literal["constructs", "ops", "tables", "sweep", "variation", "long"]
 # The programs of each source in one round. ci/time_to_detect.py shows what each is worth.
-SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "sweep": 4, "variation": 2, "long": 1}
+SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "tables": 4, "sweep": 3, "variation": 1, "long": 1}
 _ROUND = sum(SHARES.values())
 _SAMPLED_SIZES = (2, 3, 3, 4)
 # Few candidates of the sweep are valid, and some draws are rejected.
@@ -41,10 +42,13 @@ class Mix:
         makers: dict[Source, Callable[[int], Program | None]] = {
             "constructs": self._of_constructs,
             "ops": self._of_ops,
+            "tables": self._of_tables,
             "sweep": self._of_sweep,
             "variation": self._of_variation,
             "long": lambda turn: seeded_program(self._seed, turn, self._selection),
         }
+        if self._selection.focus == (OPINFO,):
+            source, turn = "tables", index
         if program := makers[source](turn):
             return Generated(source, program)
         # The selection may leave a source nothing to give. A turn below zero is no other program's.
@@ -55,12 +59,23 @@ class Mix:
         return next(filter(None, (generated_from(strategy, self._seed, f"{place} {n}") for n in range(_DRAWS))), None)
 
     def _of_constructs(self, turn: int) -> Program | None:
-        pair = pair_in_turn(self._seed, turn, self._selection.exclude)
-        return self._short(replace(self._selection, scheduled_constructs=pair), f"constructs {turn}", max_steps=6)
+        due = constructs_in_turn(self._seed, turn, self._selection.exclude)
+        return self._short(replace(self._selection, scheduled_constructs=due), f"constructs {turn}", max_steps=6)
 
     def _of_ops(self, turn: int) -> Program | None:
         ops = tuple(f"op:{name}" for name in ops_in_turn(self._seed, turn))
         return self._short(replace(self._selection, scheduled_constructs=ops), f"ops {turn}", max_steps=1)
+
+    def _of_tables(self, turn: int) -> Program | None:
+        selection = self._selection
+        if OPINFO in selection.exclude or not all(are_compatible(OPINFO, name) for name in selection.focus):
+            return None
+        # The pairs come from the far end of their turns.
+        pair = pair_in_turn(self._seed, -1 - turn, selection.exclude)
+        around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",)][turn % 4]
+        entries = entries_in_turn(self._seed, turn, selection.tables_of)
+        due = replace(selection, scheduled_constructs=around, scheduled_entries=entries)
+        return self._short(due, f"tables {turn}", max_steps=8)
 
     def _of_sweep(self, turn: int) -> Program | None:
         if self._selection.focus:
@@ -86,10 +101,10 @@ class Mix:
 
 @functools.lru_cache(maxsize=4)
 def _round(seed: int, number: int) -> list[Source]:
-    """Shuffled, so that no pipeline that takes turns is tied to a source. A run begins with short programs."""
+    """Shuffled, so that no pipeline that takes turns is tied to a source. A run begins with what is quickest."""
     sources: list[Source] = [source for source, share in SHARES.items() for _ in range(share)]
     random.Random(f"{seed} sources {number}").shuffle(sources)
-    return sources if number else sorted(sources, key=lambda source: source == "long")
+    return sources if number else sorted(sources, key=lambda source: source in ("long", "tables"))
 
 
 def source_of(seed: int, index: int) -> tuple[Source, int]:

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any
 
@@ -51,13 +52,23 @@ def _with_state(module: Module, options: Options, tensors: Sequence[torch.Tensor
     return lambda *args, **keywords: torch.func.functional_call(made, state, args, keywords)
 
 
-def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int], sizes: range) -> torch.Tensor:
-    """The op's result, or its target. Adds to `saved` the memory that autograd keeps for the backward."""
+def noting_saved(saved: set[int]) -> AbstractContextManager[None]:
+    """Adds to `saved` the memory that autograd keeps for the backward."""
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         saved.add(address(tensor))
         return tensor.detach()
 
+    return torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+
+
+def require_moderate(result: torch.Tensor, of: str) -> None:
+    if not (result.detach().abs() <= MAX_MAGNITUDE).all():
+        raise InvalidProgram(f"{of} gives values that are not within {MAX_MAGNITUDE} of zero")
+
+
+def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int], sizes: range) -> torch.Tensor:
+    """The op's result, or its target."""
     scope: dict[str, Any] = {"function": op.function, **{f"a{i}": tensor for i, tensor in enumerate(tensors)}}
     source = spelled(op, call)
     if "index" in call.options and not tensors[0].numel():
@@ -65,7 +76,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
     try:
         if op.undefined and op.undefined(tuple(tensors[0].shape), call.options):
             raise ValueError("it is undefined with these options")
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), warnings.catch_warnings():
+        with noting_saved(saved), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             scope["module"] = op.module and _with_state(op.module, call.options, tensors[1:])
             exec(
@@ -88,8 +99,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         raise InvalidProgram(
             f"{call.op} gives shape {tuple(result.shape)}; the limit is {sizes[0]} to {sizes[-1]} elements"
         )
-    if not (result.detach().abs() <= MAX_MAGNITUDE).all():
-        raise InvalidProgram(f"{call.op} gives values that are not within {MAX_MAGNITUDE} of zero")
+    require_moderate(result, call.op)
     return result
 
 

@@ -1,6 +1,6 @@
 """Who shares memory with whom while a program is traced, and the rules that keep writes well defined.
 
-The tracer's two private names of PyTorch, `_base` and `_cdata`, are here.
+The tracer's private names of PyTorch, `_base`, `_version` and `_cdata`, are here.
 """
 
 from __future__ import annotations
@@ -43,6 +43,10 @@ class Value:
     @property
     def base(self) -> torch.Tensor | None:
         return self.tensor._base
+
+    @property
+    def version(self) -> int:
+        return self.tensor._version
 
     @property
     def has_history(self) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
@@ -14,7 +15,7 @@ from ..ir.program import SMALL, DType, Input, Program, Role
 from ..ir.steps import Call, Step
 from ..ops import OPS, Op
 from ..ops.op import Module
-from .eager import MAX_ELEMENTS, evaluate, make_input, spelled
+from .eager import MAX_ELEMENTS, MAX_RANK, evaluate, make_input, noting_saved, require_moderate, spelled
 from .gradient_flow import Flow
 from .memory import Buffer, Memory, Value, address, offsets, overlap, overlaps_itself
 
@@ -26,7 +27,7 @@ class Tracer:
 
     def __init__(self, integers: bool, dtype: DType) -> None:
         self.integers = integers
-        self._dtype: DType = dtype
+        self.dtype: DType = dtype
         self.values: dict[str, Value] = {}
         self.buffers: dict[str, Buffer] = {}
         self.scalars: list[str] = []
@@ -38,6 +39,8 @@ class Tracer:
         # How many elements a result may have. An empty or a large input widens this.
         self.sizes = range(1, SMALL + 1)
         self.roles: dict[str, Role] = {}
+        # The inputs that have their own numbers.
+        self.pinned: set[str] = set()
         self._inputs: dict[str, object] = {}
         self._callers: list[Value] = []
         self.same_object: dict[str, str] = {}
@@ -49,11 +52,14 @@ class Tracer:
 
     def add_input(self, spec: Input) -> None:
         first, tensor = make_input(spec, self.integers)
-        self._define(spec.name, Value(tensor, Memory(depth=0), spec.dtype or self._dtype))
+        self._define(spec.name, Value(tensor, Memory(depth=0), spec.dtype or self.dtype))
         self.sizes = range(min(spec.size, self.sizes.start), MAX_ELEMENTS if spec.size > SMALL else self.sizes.stop)
         self.roles[spec.name] = spec.role
         self._inputs[spec.name] = tensor.grad_fn
         self._callers.append(self.values[spec.name])
+        if spec.values:
+            self.pinned.add(spec.name)
+            self.values[spec.name].memory.frozen = True
         if spec.requires_grad:
             self.flow.leaves.append(first)
         if spec.role == "buffer":
@@ -129,6 +135,30 @@ class Tracer:
             self.buffers[name].use(True, self.inside, _MODULES)
             self.values[name].memory.written = True
         for name in (*call.args, call.out or call.args[0]):
+            self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
+
+    def opaque_call(self, function: Callable[..., list[Any]], args: Sequence[str], outs: Sequence[str]) -> None:
+        """JAX cannot follow a write through its results, so memory that they share is read-only from now on."""
+        operands, saved = [self.values[name] for name in args], set[int]()
+        versions = [operand.version for operand in operands]
+        with noting_saved(saved):
+            results = function(*(operand.tensor for operand in operands))
+        for result in results:
+            if not isinstance(result, torch.Tensor) or result.dtype != torch.float64 or result.dim() > MAX_RANK:
+                raise InvalidProgram("a call from the tables must give real tensors of its operands' dtype")
+            require_moderate(result, "a call from the tables")
+        if versions != [operand.version for operand in operands]:
+            raise InvalidProgram("a call from the tables changes an operand")
+        owners = {address(operand.tensor): name for name, operand in zip(args, operands, strict=True)}
+        for out, result in zip(outs, results, strict=True):
+            if (owner := owners.setdefault(address(result), out)) == out:
+                value = self.define(out, result, operands[0].dtype)
+            else:
+                value = self.define_alias(out, result, owner)
+                value.hookable = self.values[owner].hookable = False
+            # Whether it is a view may depend on strides, which a cotangent's are not known, or on the dtype.
+            value.memory.frozen |= owner != out or value.base is not None or "backward" in self.inside
+        for name in (*args, *outs):
             self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
 
     def _statistics(self, module: Module, state: Sequence[str]) -> Sequence[str]:

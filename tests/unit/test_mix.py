@@ -11,7 +11,13 @@ from builders import chain
 from gradsift.harness.campaign.options import reproducers_of
 from gradsift.harness.store.known_file import load
 from gradsift.strategies.constructs.registry import features
-from gradsift.strategies.generate.schedule import are_compatible, ops_in_turn, pair_in_turn, scheduled_constructs
+from gradsift.strategies.generate.schedule import (
+    are_compatible,
+    constructs_in_turn,
+    ops_in_turn,
+    pair_in_turn,
+    scheduled_constructs,
+)
 from gradsift.strategies.generate.swarm import EVERYTHING, Selection
 from gradsift.strategies.ir.program import count_steps
 from gradsift.strategies.ops import ARITHMETIC, LAYERS
@@ -36,7 +42,7 @@ def held(each):
 def test_each_source_has_its_share_and_most_programs_are_short(mixed):
     assert Counter(source for source, _ in mixed) == {source: 10 * share for source, share in SHARES.items()}
     assert all(is_valid(each) for _, each in mixed) and len({each.to_json() for _, each in mixed}) == len(mixed)
-    assert statistics.median(count_steps(each) for _, each in mixed) <= 5
+    assert statistics.median(count_steps(each) for source, each in mixed if source != "tables") <= 5
     assert statistics.mean(count_steps(each) for source, each in mixed if source == "long") >= 12
 
 
@@ -49,7 +55,7 @@ def test_programs_hold_the_constructs_and_ops_whose_turn_it_is(mixed):
     kept = Counter()
     for index, (source, each) in enumerate(mixed):
         turn = source_of(7, index)[1]
-        due = {"constructs": pair_in_turn(7, turn, ()), "ops": [f"op:{op}" for op in ops_in_turn(7, turn)]}
+        due = {"constructs": constructs_in_turn(7, turn, ()), "ops": [f"op:{op}" for op in ops_in_turn(7, turn)]}
         kept.update((source, name in held(each)) for name in due.get(source, ()))
     assert all(kept[source, True] > 9 * kept[source, False] for source in ("constructs", "ops"))
     assert set(scheduled_constructs(())) <= set().union(*(held(each) for _, each in mixed))

@@ -127,6 +127,21 @@ def jax_index_set(x: str, source: str, dim: int, index: tuple[int, ...]) -> str:
     return f"{jax_take(f'{x}.at', dim, index)}.set({source})"
 
 
+def by_order(name: str, torch: str, jax: str) -> Op:
+    """Its indices are computed from its second operand."""
+
+    def draw(d: Draw) -> Options:
+        d.operand(d.shape)
+        return {"dim": d.dim()}
+
+    return Op(name, torch, jax, draw, min_rank=1, ties=True)
+
+
+def buckets(d: Draw) -> Options:
+    d.operand((d.size(),), or_any=lambda shape: len(shape) < 3)
+    return {"shift": d.integer(0, 1)}
+
+
 OPS = [
     Op("flip", "{0}.flip({dim})", "jnp.flip({0}, {dim})", along_dim, min_rank=1, exact=True),
     Op(
@@ -189,6 +204,30 @@ OPS = [
         min_rank=2,
         exact=True,
         lacks="autocast",
+    ),
+    by_order(
+        "gather_by_order",
+        "{0}.gather({dim}, {1}.argsort(dim={dim}, stable=True))",
+        "jnp.take_along_axis({0}, jnp.argsort({1}, {dim}), {dim})",
+    ),
+    by_order(
+        "scatter_by_order",
+        "torch.zeros_like({0}).scatter({dim}, {1}.argsort(dim={dim}, stable=True), {0})",
+        "jnp.take_along_axis({0}, jnp.argsort(jnp.argsort({1}, {dim}), {dim}), {dim})",
+    ),
+    by_order(
+        "take_at_argmax",
+        "{0}.take_along_dim({1}.argmax({dim}, keepdim=True), {dim})",
+        "jnp.take_along_axis({0}, {1}.argmax({dim}, keepdims=True), {dim})",
+    ),
+    # As a mixture of experts routes its tokens. Several may have one index, and a negative one counts from the end.
+    Op(
+        "index_by_bucket",
+        "{0}[(3 * {1}).long() % {0}.shape[0] - {shift} * {0}.shape[0]]",
+        "{0}[(3 * {1}).astype(int) % {0}.shape[0]]",
+        buckets,
+        min_rank=1,
+        ties=True,
     ),
     scatter("scatter", "set"),
     scatter("scatter_add", "add"),

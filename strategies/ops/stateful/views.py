@@ -154,6 +154,9 @@ OPS = [
     Op("as_strided", "{0}.as_strided({sizes}, {strides})", None, geometry, "view", 1, exact=True, otherwise="raises"),
 ]
 
+# These can leave elements out, and so begin at another offset.
+PARTIAL = [op for op in OPS if op.name in ("select", "slice", "diagonal", "narrow", "split", "unbind")]
+
 IN_PLACE = [
     view(
         "unsqueeze_",

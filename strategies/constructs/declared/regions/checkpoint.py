@@ -200,7 +200,7 @@ CONSTRUCTS = [
     Construct(
         "recompute",
         "A model that is one checkpoint, called under hooks that show what it saves",
-        properties=["incidental"],
+        properties=["incidental", "adds_observation"],
         variant_of="checkpoint",
         rate=6,
         needs=["outer_saved_hooks"],

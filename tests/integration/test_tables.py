@@ -1,0 +1,205 @@
+"""Calls from PyTorch's OpInfo and ModuleInfo tables, inside programs."""
+
+import json
+import sys
+from collections import Counter
+
+import pytest
+from builders import call, program
+from msgspec.structs import replace
+
+from gradsift.harness.aim.candidates import selections_for
+from gradsift.harness.run.checker import Case
+from gradsift.harness.run.pipelines import EAGER, BackendConfig
+from gradsift.oracles import to_python
+from gradsift.strategies import Program
+from gradsift.strategies.constructs.declared.opinfo import TableCall, table_calls
+from gradsift.strategies.constructs.registry import features
+from gradsift.strategies.generate.schedule import entries_in_turn
+from gradsift.strategies.generate.seeded import seeded_program
+from gradsift.strategies.generate.swarm import Selection
+from gradsift.strategies.ir.expression import RESULT, called, operand
+from gradsift.strategies.ir.facts import InvalidProgram
+from gradsift.strategies.ir.program import Input
+from gradsift.strategies.ir.steps import walk
+from gradsift.strategies.sources.mix import Mix
+from gradsift.strategies.tables.adapting import Manner, adapted
+from gradsift.strategies.tables.catalog import TablesUnreadable, catalog
+from gradsift.strategies.tables.invocation import Invocation
+from gradsift.strategies.tracing.validate import trace
+
+AOT = BackendConfig("aot_eager")
+
+
+def alone(expression, inputs=("x1",), **fields):
+    names = tuple(getattr(each, "name", each) for each in inputs)
+    return program(TableCall(Invocation(expression, **fields), names, ("t1",)), outputs="t1", inputs=inputs)
+
+
+def holding(key):
+    selection = Selection(scheduled_entries=(key,), exclude=("float32", "bfloat16", "float16"))
+    models = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(9))
+    return next(model for model in models if model and table_calls(model))
+
+
+@pytest.fixture(scope="module")
+def generated():
+    return [Mix(0, Selection(focus=("opinfo",))).at(index).program for index in range(24)]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        called("torch.load", "weights.pt"),
+        called("torch.from_file", "weights.pt"),
+        called("torch.ops.aten.from_file", "weights.pt"),
+        called("torch.compile", operand(0)),
+        called("torch.os.getcwd"),
+        called("torch.nn.functional.importlib"),
+        called("Tensor.__class__", operand(0)),
+        called("print", operand(0)),
+        called("torch.sin", operand(0), **{"out=print(), _": 1}),
+        called("torch.sin", {"constant": "os"}),
+        called("torch.sin", {"name": "print()"}),
+        called("torch.sin", operand(1)),
+    ],
+)
+def test_a_stored_call_can_name_only_functions_of_tensors(expression):
+    with pytest.raises(InvalidProgram, match="is not"):
+        trace(Program.from_json(alone(expression).to_json()))
+
+
+def test_a_string_in_a_call_stays_a_string():
+    with pytest.raises(InvalidProgram, match=r"rounding_mode.*print"):
+        trace(alone(called("torch.div", operand(0), 2, rounding_mode="'); print('")))
+
+
+def test_indices_keep_their_numbers():
+    take = called("torch.take", operand(0), called("Tensor.long", operand(1)))
+    index = Input("c1", (2,), "constant", values=(5, 0))
+    assert "[5.0, 0.0]" in to_python(alone(take, ("x1", index), constants=(1,)))
+    with pytest.raises(InvalidProgram, match="its own `values`"):
+        trace(alone(take, ("x1", replace(index, values=())), constants=(1,)))
+
+
+def test_nothing_writes_through_a_view_that_jax_cannot_follow():
+    view = TableCall(Invocation(called("Tensor.mT", operand(0))), ("t1",), ("t2",))
+    with pytest.raises(InvalidProgram, match="cannot be written"):
+        trace(program(call("t1 = neg x1"), view, call("sin_ t1"), outputs="t2"))
+
+
+def test_several_results_and_integers_pass_through_jax(checker):
+    results = ({"item": [RESULT, 0]}, called("Tensor.double", {"item": [RESULT, 1]}))
+    step = TableCall(Invocation(called("torch.cummax", operand(0), 1), results), ("t1",), ("t2", "t3"))
+    model = program(call("t1 = sin x1"), step, call("t4 = mul t2 t3"), outputs="t4")
+    verdict = checker.check(Case(model, AOT))
+    assert (verdict.checked, verdict.jax_opaque, verdict.jax_checked, verdict.mismatches) == (True, True, False, [])
+
+
+def test_finite_differences_refute_a_derivative_that_every_torch_here_shares(checker):
+    # By design this gives the padding row no gradient, which stands for a wrong formula in PyTorch's C++.
+    rows = called("Tensor.long", operand(1))
+    inputs = ("x1", Input("c1", (3,), "constant", values=(0, 1, 0)))
+
+    def mismatches(**keywords):
+        model = alone(called("torch.nn.functional.embedding", rows, operand(0), **keywords), inputs, constants=(1,))
+        return checker.check(Case(model, EAGER)).mismatches
+
+    assert not mismatches()
+    assert {(each.symptom.kind, each.wrong_party) for each in mismatches(padding_idx=0)} == {("gradient", "eager")}
+
+
+def test_a_call_that_rounds_to_float32_is_judged_as_float32(checker):
+    rounded = called("Tensor.double", called("Tensor.float", operand(0)))
+    verdict = checker.check(Case(alone(rounded, narrows=True, is_derivative=False), AOT))
+    assert verdict.checked and not verdict.mismatches
+
+
+def test_rounding_noise_is_measured_through_an_op_that_checks_its_operands(checker):
+    # The loss does not depend on x2, so its gradient is what cancellation leaves. The backward takes exact flags.
+    loss = called("torch.nn.functional.multilabel_margin_loss", operand(0), called("Tensor.long", operand(1)))
+    labels = Input("c1", (3, 7), "constant", values=tuple((3 * i + i // 7) % 5 for i in range(21)))
+    inputs = Input("x1", (3, 7)), Input("x2", (), seed=1), labels
+    step = TableCall(Invocation(loss, constants=(1,)), ("t1", "c1"), ("t2",))
+    verdict = checker.check(Case(program(call("t1 = add x1 x2"), step, outputs="t2", inputs=inputs), AOT))
+    assert verdict.checked and verdict.ill_conditioned and not verdict.mismatches
+
+
+def test_tables_that_cannot_be_read_say_why(tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho 'No module named torch' >&2; exit 1\n")
+    python.chmod(0o755)
+    with pytest.raises(TablesUnreadable, match=r"No module named torch.*--exclude opinfo"):
+        catalog(str(python))
+
+
+@pytest.mark.slow
+def test_programs_hold_the_samples_of_every_kind_inside_regions_and_survive_json(generated):
+    held = Counter(name for model in generated for name in features(model, trace(model)))
+    assert held["opinfo"] >= 22 and held["complex"] >= 4 and held["moduleinfo"] >= 2
+    places = {
+        name
+        for model in generated
+        for step, inside in walk(model.steps)
+        if isinstance(step, TableCall)
+        for name in inside
+    }
+    assert {"checkpoint", "forward"} <= places
+    assert all(to_python(Program.from_json(model.to_json())) == to_python(model) for model in generated)
+    assert all("torch.testing" not in to_python(model) and json.loads(model.to_json()) for model in generated)
+
+
+@pytest.mark.slow
+def test_jax_agrees_with_eager_around_them(checker, generated):
+    verdicts = [checker.check(Case(model, EAGER)) for model in generated[:12]]
+    assert not [verdict for verdict in verdicts if verdict.mismatches]
+    assert sum(verdict.jax_opaque for verdict in verdicts) >= 9
+
+
+@pytest.mark.slow
+def test_every_entry_gets_a_turn():
+    turns = {key for turn in range(1200) for key in entries_in_turn(0, turn, sys.executable)}
+    assert turns == {key for key, entry in catalog(sys.executable).items() if entry.has_samples}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "reason"),
+    [("bernoulli real", "random"), ("as_strided real", "strides"), ("half real", "16 bits")],
+)
+def test_a_sample_whose_result_is_not_settled_is_left_out(key, reason):
+    entry = catalog(sys.executable)[key]
+    with pytest.raises(InvalidProgram, match=reason):
+        adapted(entry, entry.samples[0], Manner())
+
+
+@pytest.mark.slow
+def test_an_operand_is_computed_only_if_any_numbers_will_do():
+    def is_free(key):
+        entry = catalog(sys.executable)[key]
+        sample = max(entry.samples, key=lambda each: len(each.tensors[0].values[0]))
+        return not adapted(entry, sample, Manner()).operands[0].values
+
+    assert is_free("fft.rfft real") and is_free("linalg.det complex")
+    assert not any(map(is_free, ["linalg.cholesky real", "log real", "searchsorted real"]))
+
+
+@pytest.mark.slow
+def test_an_aten_op_leads_to_the_samples_that_take_its_path():
+    samples = [key for each in selections_for(["aten._euclidean_dist"]) for key in each.scheduled_entries]
+    assert samples and "compute_mode" in to_python(holding(samples[0])).replace("use_mm", "compute_mode")
+    assert not [each for each in selections_for(["aten.mm"], Selection(exclude=("opinfo",))) if each.scheduled_entries]
+
+
+def test_a_wrong_decomposition_of_an_op_that_only_the_tables_have_is_found(planted):
+    fault = """\
+import torch
+from torch._inductor.decomposition import decompositions
+op = torch.ops.aten.sinc.default
+plain = decompositions[op]
+decompositions[op] = lambda x: plain(x) * 1.001
+"""
+    worker = planted(fault, pipeline="triton")
+    (files,) = worker.examine(holding("sinc real"), "triton", [], set()).write_ups[:1]
+    assert (files.finding.status, files.finding.culprit) == ("new", "decomposition:aten.sinc.default")
+    assert len(files.finding.program.steps) == 1 and "torch.sinc" in files.finding.title
