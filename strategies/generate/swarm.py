@@ -77,7 +77,8 @@ class Swarm:
             # Chosen either way, so that Hypothesis can drop a focus without shifting the later choices.
             wanted = choices.chance(construct.rate)
             companions = [companion for companion in construct.companions if choices.chance(50)]
-            if (any_rated or "usual" in construct.properties) and wanted and self._favour(construct.name):
+            wanted &= any_rated or "usual" in construct.properties
+            if (wanted or construct.name in selection.scheduled_constructs) and self._favour(construct.name):
                 for companion in companions:
                     self._favour(companion)
         left_out = [name for name in COMMON if choices.chance(20)]

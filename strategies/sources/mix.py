@@ -54,13 +54,15 @@ class Mix:
         # The selection may leave a source nothing to give. A turn below zero is no other program's.
         return Generated("constructs", self._of_constructs(-1 - index))
 
-    def _short(self, selection: Selection, place: str, max_steps: int) -> Program | None:
-        strategy = generate_program(max_steps, selection, percent_more=45, percent_rated=0)
+    def _short(self, selection: Selection, place: str, max_steps: int, percent_rated: int = 0) -> Program | None:
+        strategy = generate_program(max_steps, selection, percent_more=45, percent_rated=percent_rated)
         return next(filter(None, (generated_from(strategy, self._seed, f"{place} {n}") for n in range(_DRAWS))), None)
 
     def _of_constructs(self, turn: int) -> Program | None:
         due = constructs_in_turn(self._seed, turn, self._selection.exclude)
-        return self._short(replace(self._selection, scheduled_constructs=due), f"constructs {turn}", max_steps=6)
+        # There are thousands of pairs, so some programs take in more of them by chance.
+        percent_rated = 35 if len(due) > 1 else 0
+        return self._short(replace(self._selection, scheduled_constructs=due), f"constructs {turn}", 6, percent_rated)
 
     def _of_ops(self, turn: int) -> Program | None:
         ops = tuple(f"op:{name}" for name in ops_in_turn(self._seed, turn))
