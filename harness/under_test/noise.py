@@ -24,6 +24,11 @@ _CHOOSES = {"sort", "topk", "kthvalue", "median", "cummax", "cummin", "_embeddin
 _CHOOSES |= {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d", "adaptive_max_pool3d"}
 # These update their running statistics, though their schemas do not say so.
 _NUDGED_OPERANDS = dict.fromkeys(["native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"], 3)
+# Equal terms, such as the cotangent of a sum, all round the same way, so the error of these grows with their number.
+_SUMS = {"sum", "mean", "nansum"}
+_SUMS_COTANGENT = {"_log_softmax_backward_data", *(f"native_{x}_norm_backward" for x in ("batch", "layer", "group"))}
+# Inductor adds at most so many in a row. With the judge's slack, an ulp for this few covers the worst case.
+_MOST_TERMS, _TERMS_PER_ULP = 4096, 16
 _NARROW = (torch.float16, torch.bfloat16, torch.float8_e5m2)
 _ULPS = 2
 _FLOAT32_EPS = torch.finfo(torch.float32).eps
@@ -79,6 +84,21 @@ class RoundingNoise(DispatchMode):
         # `expm1` may be computed as `exp(x) - 1`, though in float32 at least.
         return max(scale, min(1, _FLOAT32_EPS / self._eps))
 
+    def _accumulate(self, name: str, terms: torch.Tensor, result: Any) -> None:
+        """Moves each result of a long sum as far as adding its terms in a row might."""
+        results = [
+            each for each in (result if isinstance(result, tuple) else [result]) if _rounds(each) and each.numel()
+        ]
+        count = max((terms.numel() // each.numel() for each in results), default=0)
+        floor = 0
+        if name in _SUMS_COTANGENT and count:
+            # It takes a mean of the cotangent from each element, which may leave only that mean's error.
+            count, floor = max(count, *terms.shape, 0), float(_magnitudes(terms).max())
+        # Narrow floats are added in float32.
+        size = min(count, _MOST_TERMS) / _TERMS_PER_ULP * min(self._eps, _FLOAT32_EPS)
+        for each in results if self._ulps and size > self._ulps * self._eps else []:
+            each.copy_(self._nudged(each, floor, size))
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op_name(op)
         if name == "_to_copy" and args[0].dtype == torch.float64 and kwargs.get("dtype") in _NARROW:
@@ -95,6 +115,8 @@ class RoundingNoise(DispatchMode):
         except RuntimeError:
             # An operand may have to be exactly 0 or 1, or symmetric. Its result is still moved.
             result = op(*args, **kwargs)
+        if name in _SUMS or name in _SUMS_COTANGENT:
+            self._accumulate(name, args[0], result)
         changed = [args[position] if position < len(args) else kwargs.get(key) for position, key in written.items()]
         for tensor in filter(_rounds, changed or [result]):
             tensor.copy_(self._nudged(tensor, self._floor(op, args, tensor)))

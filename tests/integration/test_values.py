@@ -8,7 +8,7 @@ from gradsift.harness.report.repro import repro_of, run_script
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import BackendConfig
 from gradsift.oracles.judge.precision import precision_of_results
-from gradsift.strategies.ir.program import Input
+from gradsift.strategies.ir.program import Input, Schedule
 
 DECOMPOSED = BackendConfig("aot_eager_decomp_partition")
 # Each is right on a few ordinary numbers of one dtype.
@@ -62,6 +62,24 @@ SHOWN = {
 @pytest.mark.parametrize("name", SHOWN)
 def test_unmodified_torch_passes(checker, name):
     verdict = checker.check(Case(SHOWN[name], BackendConfig("inductor", kernels="triton")), with_jax=False)
+    assert verdict.checked and not verdict.mismatches
+
+
+@pytest.mark.slow
+def test_a_long_sum_of_equal_terms_may_round_one_way(checker):
+    steps = [
+        call("t1 = add x1 x2"),
+        call("t2 = batch_norm x1 x2 x3", training=True),
+        call("t3 = log_softmax x4", dim=0),
+    ]
+    inputs = (
+        Input("x1", (4096, 2)),
+        Input("x2", (2,), seed=1),
+        Input("x3", (2,), seed=2),
+        Input("x4", (4096, 2), seed=3),
+    )
+    model = program(*steps, outputs="t1 t2 t3", inputs=inputs, dtype="float32", schedule=Schedule("expanded"))
+    verdict = checker.check(Case(model, BackendConfig("inductor", kernels="cpp")), with_jax=False)
     assert verdict.checked and not verdict.mismatches
 
 

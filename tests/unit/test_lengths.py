@@ -1,9 +1,13 @@
 """Long dimensions are generated around each threshold, meet the ops that matter, and shrink to the threshold."""
 
+import numpy as np
 import pytest
+import torch
 from builders import call, program
 
 from gradsift.harness.minimize.reducer import Reducer
+from gradsift.harness.under_test.noise import RoundingNoise
+from gradsift.oracles.judge.compare import NOISE_RUNS, SLACK
 from gradsift.strategies.constructs.declared.lengths import THRESHOLDS
 from gradsift.strategies.constructs.registry import features
 from gradsift.strategies.generate.seeded import generated_from
@@ -77,3 +81,15 @@ def test_a_length_shrinks_to_what_the_bug_needs_and_the_others_further(least):
 def test_a_long_dimension_shrinks_to_its_threshold():
     model = program(call("t1 = sum x1", dim=1, keepdim=False), outputs="t1", shape=(3, 9011))
     assert Reducer(lambda each: max(each.inputs[0].shape, default=0) > 1024).reduce(model).inputs[0].shape == (1025,)
+
+
+@pytest.mark.parametrize("count", [300, 1024, 4096])
+def test_noise_covers_equal_terms_added_in_a_row_and_not_one_term_lost(count):
+    def noisy_sum(sample):
+        with RoundingNoise(torch.float32, sample):
+            return float(torch.ones(count, dtype=torch.float64).sum())
+
+    allowed = SLACK * max(abs(noisy_sum(sample) / count - 1) for sample in range(NOISE_RUNS))
+    terms = np.linspace(0.5, 2, 301, dtype=np.float32)
+    in_a_row = np.tile(terms, (count, 1)).cumsum(0)[-1]
+    assert abs(in_a_row / (terms.astype(float) * count) - 1).max() < allowed < 1 / count
