@@ -6,7 +6,7 @@ import os
 import re
 import tokenize
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,14 +64,12 @@ def line_for(number: int, text: str, runnable: Sequence[int]) -> int:
     return min(line for line in runnable if line >= number) if opens else max(x for x in runnable if x <= number)
 
 
-def changes(baseline: Path, tested: Path) -> dict[str, list[int]]:
-    """By the path of each file below `tested`."""
-    found = {}
+def changes(baseline: Path, tested: Path) -> Iterator[tuple[str, list[int]]]:
+    """The lines, after the path of their file below `tested`."""
     # A build in place may link its folders to the sources.
     paths = (Path(folder, name) for folder, _, names in os.walk(tested, followlinks=True) for name in names)
     for path in sorted(path for path in paths if path.suffix == ".py" and path.is_file()):
         name = path.relative_to(tested)
         before, after = (baseline / name).read_bytes() if (baseline / name).is_file() else b"", path.read_bytes()
         if before != after and (lines := changed_lines(before, after)):
-            found[name.as_posix()] = lines
-    return found
+            yield name.as_posix(), lines

@@ -17,6 +17,8 @@ from .hints import OF_OPERANDS, constructs_near
 from .request import IN_TORCH, Request, Span
 
 _CPU_LIMIT = 600
+# More are another release and no change, and would not fit in a summary.
+_MAX_CHANGED = 50_000
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -68,13 +70,19 @@ def _lines_of(span: Span, launcher: Launcher) -> range:
 
 def _changed(launcher: Launcher, baseline: Launcher) -> dict[str, list[int]]:
     folders = [Path(each.build.folders[0]) for each in (baseline, launcher)]
+    found: dict[str, list[int]] = {}
     try:
-        found = changes(*folders)
+        for name, lines in changes(*folders):
+            found[IN_TORCH + name] = lines
+            if sum(map(len, found.values())) > _MAX_CHANGED:
+                raise CannotRun(
+                    f"--cover changed: over {_MAX_CHANGED:,} lines differ; --baseline should lack only the change"
+                )
     except OSError as error:
         raise CannotRun(f"--cover changed: cannot read {error.filename}: {error.strerror}") from error
     if not found:
         raise CannotRun(f"--cover changed: no Python code of {folders[1]} differs from the baseline's, {folders[0]}")
-    return {IN_TORCH + name: lines for name, lines in found.items()}
+    return found
 
 
 def _ask(launcher: Launcher, job: LocateJob) -> LocateReply:

@@ -108,7 +108,7 @@ class Display:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]
         lines += [f"  {line}" for line in exercised.described(summary.exercised, summary.covered)]
         if summary.probes:
-            lines.append(f"  the search compiled {_plural(summary.probes, 'program')} only to see what they reach")
+            lines.append(f"  {_plural(summary.probes, 'probe')}, each a compile that only shows what a program reaches")
         if summary.checked_with_cures:
             lines.append(f"  {summary.checked_with_cures} could be checked only with the cure of a known bug")
         if summary.gpu_kernels:

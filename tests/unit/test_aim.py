@@ -72,7 +72,7 @@ def test_a_new_file_has_changed_throughout(tmp_path):
     for path, text in {"old/same.py": "a = 1", "new/same.py": "a = 1", "new/sub/added.py": "b = 1\n\nc = 2"}.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
-    assert changes(tmp_path / "old", tmp_path / "new") == {"sub/added.py": [1, 3]}
+    assert dict(changes(tmp_path / "old", tmp_path / "new")) == {"sub/added.py": [1, 3]}
 
 
 def test_ops_are_taken_as_reports_spell_them():
