@@ -1,7 +1,7 @@
 """Breaks lines of PyTorch's compiler one at a time, aims at each with --cover, and prints what came of it.
 
 A mutant is caught by a mismatch that no known finding explains and that unmodified torch does not show. Nothing is
-shrunk. The CPU seconds include starting the PyTorch under test, and leave out gradsift's own imports.
+shrunk. The CPU seconds include starting the PyTorch under test, and leave out gradsift's own imports and cached maps.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import click
 from mutants import Mutant, chosen
 
+from gradsift.harness.aim.candidates import selections_for
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.campaign.worker import Worker
 from gradsift.harness.errors import CannotRun
@@ -22,6 +23,7 @@ from gradsift.harness.run.checker import Checker
 from gradsift.harness.run.processes import cpu_seconds
 from gradsift.harness.run.proof import prove
 from gradsift.harness.store.exercised import COVER
+from gradsift.strategies.generate.swarm import Selection
 
 CAUGHT, PASSED, NOT_REACHED, REFUSED = "caught", "ran and passed", "not reached", "refused to start"
 
@@ -75,6 +77,8 @@ def main(count: int, only: tuple[int, ...], seed: int, seconds: float, pipeline:
     verdicts = Counter[str]()
     with tempfile.TemporaryDirectory() as scratch, closing(Launchers(make_options(pipelines=[pipeline]))) as plain:
         plain.ready()
+        # A machine derives these maps once, which the first mutant should not pay for.
+        selections_for([], Selection(tables_of=plain.main.target.python))
         (folder := out or Path(scratch)).mkdir(parents=True, exist_ok=True)
         unmodified = Checker(plain.main)
         for number, mutant in mutants.items():

@@ -122,7 +122,9 @@ class Search:
             program = Mix(self._seed, self._selection).at(stream.randrange(10**6)).program
             return program and Lead(program, None)
         if way == "construct":
-            return self._drawn(self._with_more(Selection(), site.constructs, stream), stream, percent_more=45)
+            # The partitioner and the scheduler have no choice to make in the shortest programs.
+            selection = self._with_more(Selection(), site.constructs, stream)
+            return self._drawn(selection, stream, percent_more=stream.choice([45, 45, 85]))
         tier = next((tier for tier in range(len(tiers)) if not self._turns[at, tier] or stream.random() < 0.6), 0)
         selection = tiers[tier][self._turns[at, tier] % len(tiers[tier])]
         self._turns[at, tier] += 1
