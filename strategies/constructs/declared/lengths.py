@@ -52,8 +52,10 @@ ROOM = 5000
 
 
 def _tiled_shape(choices: Choices, min_rank: int) -> Shape:
-    rank = max(choices.weighted({2: 2, 3: 3, 4: 3}), min_rank)
-    axes = choices.rotated(range(rank))[: choices.one_of([2, 3, 3])]
+    rank = max(choices.weighted({2: 2, 3: 3, 4: 5}), min_rank)
+    # Of images and of attention heads, the batch is mostly the short dimension.
+    first = max(rank - 3, 0) if choices.chance(75) else 0
+    axes = choices.rotated(range(first, rank))[: choices.one_of([2, 3, 3, 3])]
     shape = [_VECTOR if axis in axes else choices.one_of([2, 1, 3]) for axis in range(rank)]
     for axis in axes:
         others, least = math.prod(shape) // shape[axis], SMALL if axis == axes[-1] else 0
@@ -112,7 +114,7 @@ LENGTHS = [
         properties=["usual", "slow"],
         rate=12,
         needs=["large"],
-        meets=["pointwise", "view", "padding", "indexing", "op:matmul", "norm", "matmul", "reduction"],
+        meets=["pointwise", "nonlinearity", "view", "padding", "indexing", "op:matmul", "norm", "matmul", "reduction"],
         holds=lambda shape: sum(length >= _VECTOR for length in shape) > 1,
         shape=_tiled_shape,
         example=(33, 33),
