@@ -35,7 +35,7 @@ Reasons = dict[str, list[str]]
 
 def name_of(op: Any) -> str:
     """Inductor registers many a function under both an aten and a prims op of one name."""
-    name = str(getattr(op, "overloadpacket", op))
+    name = str(op.overloadpacket) if hasattr(op, "overloadpacket") else getattr(op, "__name__", str(op))
     plain = name.removeprefix("prims.")
     return f"aten.{plain}" if plain != name and hasattr(torch.ops.aten, plain) else name
 
@@ -117,7 +117,7 @@ def run_everything(mode: Decomposing) -> None:
 
 
 def out_of_reach(ops: list[Any], is_lowering: bool) -> str | None:
-    """Why no compiled graph of a dense program on a CPU has any of these overloads, by what PyTorch says of them."""
+    """Why a compiled graph of a dense program on a CPU is not expected to have any of these overloads, by what PyTorch says of them."""
     name = name_of(ops[0])
     overloads = [op for op in ops if isinstance(op, torch._ops.OpOverload)]
 
@@ -133,7 +133,7 @@ def out_of_reach(ops: list[Any], is_lowering: bool) -> str | None:
     if all(has_kernel(op, "CompositeImplicitAutograd") for op in functional):
         return "It is composite, and autograd has replaced it"
     if is_lowering and all(op in DECOMPOSITIONS for op in functional):
-        return "It has been decomposed"
+        return "It has a decomposition, which comes first unless that declines"
     if name.startswith("aten.") and not any(has_kernel(op, "CPU", *_ANY_DEVICE) for op in functional):
         return "It has no kernel for dense tensors on a CPU"
     return None
@@ -147,16 +147,18 @@ def of_compiler(table: Iterable[Any], reached: set[str], is_lowering: bool) -> t
     by_name = defaultdict(list)
     for op in table:
         by_name[name_of(op)].append(op)
-    missed, impossible = defaultdict(list), defaultdict(list)
-    for name in sorted(by_name.keys() - reached):
+    counted, missed, impossible = set(), defaultdict(list), defaultdict(list)
+    for name in sorted(by_name):
         short = name.removeprefix("aten.")
         if reason := out_of_reach(by_name[name], is_lowering):
             impossible[reason].append(short)
+        elif name in reached:
+            counted.add(name)
         elif any(torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()) for op in by_name[name]):
             missed["It is random"].append(short)
         else:
             missed[UNEXPLAINED].append(short)
-    return reached & by_name.keys(), missed, impossible
+    return counted, missed, impossible
 
 
 def section(title: str, reasons: Reasons) -> str:
@@ -183,13 +185,13 @@ def main() -> None:
         "Lowerings": of_compiler(lowerings, mode.left, is_lowering=True),
     }
     release = torch.__version__.partition("+")[0]
-    table, sections = f"| On torch {release} | Reached | Within reach | Share | In all |\n{'|---' * 5}|\n", []
+    table, sections = f"| On torch {release} | Reached | Counted | Share | In all |\n{'|---' * 5}|\n", []
     for kind, (reached, missed, impossible) in kinds.items():
         within = len(reached) + sum(map(len, missed.values()))
         in_all = within + sum(map(len, impossible.values()))
         table += f"| {kind} | {len(reached)} | {within} | {len(reached) / within:.0%} | {in_all} |\n"
         sections.append(section(f"{kind} that are not reached", missed))
-        sections += [section(f"{kind} that are out of reach", impossible)] if impossible else []
+        sections += [section(f"{kind} that are left out of the count", impossible)] if impossible else []
     PAGE.write_text(
         "\n".join([PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK, table, *sections]), encoding="utf-8"
     )

@@ -163,7 +163,9 @@ def fewer_steps(program: Program, facts: Facts) -> Iterator[Program]:
 def fewer_inputs(program: Program, facts: Facts) -> Iterator[Program]:
     for position, spec in enumerate(program.inputs):
         for other in program.inputs[:position]:
-            if other.shape == spec.shape and (other.role == spec.role or (other.is_operand and spec.is_operand)):
+            if (other.shape, other.values) == (spec.shape, spec.values) and (
+                other.role == spec.role or (other.is_operand and spec.is_operand)
+            ):
                 yield rename(program, {spec.name: other.name})
         changes = [
             replace(spec, transposed=False, layout="dense"),

@@ -71,7 +71,7 @@ def _placed(builder: Builder, call: Adapted) -> Iterator[Step]:
         args.append(name)
     step = TableCall(invocation, tuple(args), tuple(f"t{pool.serial()}" for _ in invocation.results))
     try:
-        numbers = [builder.tracer.values[name].tensor.detach().numpy().copy() for name in args]
+        numbers = [builder.tracer.values[name].tensor.numpy(force=True).copy() for name in args]
         vet(invocation, numbers, must_be_smooth=not all(each.values for each in call.operands))
         step.replay(builder.tracer)
     except InvalidProgram:

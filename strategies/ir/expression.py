@@ -25,7 +25,12 @@ _ATEN = re.compile(r"torch\.ops\.aten\.(?P<name>\w+)(\.(?P<overload>\w+))?", re.
 _PROPERTIES = ("T", "H", "mT", "mH", "dtype", "device")
 # Every function that these define is one of tensors.
 _OWNERS = ("torch.masked", "torch.signal", "torch.nn.functional", "torch._C._nn")
-_TOUCH_FILES = ("from_file", "save", "load")
+# Methods that are no aten op of their name.
+_METHODS = re.compile(
+    r"__(getitem|r(add|sub|mul|div|mod|pow|matmul|and|or|xor))__|c?(double|float|half)|bfloat16|bool|byte|char|short|int|long"
+)
+# These read a file, or write wherever their indices say.
+_UNSAFE = re.compile(r"from_file|save|load|.*_with_indices_backward")
 
 
 def operand(position: int) -> Expression:
@@ -141,20 +146,29 @@ def is_allowed(function: str) -> bool:
     found = _torch()
     for part in function.removeprefix("torch.").split("."):
         found = getattr(found, part, None)
-    if found is None or name in _TOUCH_FILES:
+    if found is None or _UNSAFE.fullmatch(name):
         return False
     if space == "torch.nn":
         return isinstance(found, type) and issubclass(found, _torch().nn.Module)
-    if space == "Tensor" and name in _PROPERTIES:
-        return True
+    if space == "Tensor":
+        return name in _PROPERTIES or bool(_METHODS.fullmatch(name)) or _aten(name) is not None
     is_owned = inspect.isroutine(found) and str(getattr(found, "__module__", "")).startswith(_OWNERS)
     return is_owned or _aten(name) is not None or id(found) in _overridable()
 
 
 def _aten(name: str) -> Any:
-    aten = _torch().ops.aten
-    op = None if name in _TOUCH_FILES else getattr(aten, name, None)
-    return op if isinstance(op, type(aten.add)) else None
+    """Not one of TorchScript's builtins, such as `manual_seed`, which have no kernel."""
+    torch = _torch()
+    op = None if _UNSAFE.fullmatch(name) else getattr(torch.ops.aten, name, None)
+    overloads = (
+        [getattr(op, each) for each in op.overloads()] if op and isinstance(op, type(torch.ops.aten.add)) else []
+    )
+    with_kernel = (each for each in overloads if torch._C._dispatch_has_kernel(each.name()))
+    return (
+        op
+        if any("Tensor" in str(each._schema.returns[0].type) for each in with_kernel if each._schema.returns)
+        else None
+    )
 
 
 @functools.cache

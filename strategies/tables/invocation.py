@@ -35,6 +35,11 @@ class Invocation(Node, frozen=True):
     # It rounds to float32 in a program of any dtype, as an op does that promotes integers.
     narrows: bool = False
 
+    def __post_init__(self) -> None:
+        for form in (self.call, *([] if self.module is None else [self.module])):
+            if not (isinstance(form, dict) and form.keys() == {"function", "arguments", "keywords"}):
+                raise ValueError("`call` and `module` must each have `function`, `arguments` and `keywords`")
+
     @property
     def name(self) -> str:
         return (self.module or self.call)["function"]
@@ -52,7 +57,7 @@ class Invocation(Node, frozen=True):
         yield from (replace(self, call=call) for call in expression.with_less(self.call))
         yield from (replace(self, module=module) for module in expression.with_less(self.module))
         for position, result in enumerate(self.results):
-            if result.get("function") == "Tensor.div":
+            if isinstance(result, dict) and result.get("function") == "Tensor.div":
                 results = (*self.results[:position], result["arguments"][0], *self.results[position + 1 :])
                 yield replace(self, results=results)
 
@@ -101,6 +106,7 @@ def refusing() -> Iterator[None]:
     except (
         RuntimeError,
         LookupError,
+        NameError,
         TypeError,
         ValueError,
         AssertionError,

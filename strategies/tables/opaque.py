@@ -57,10 +57,10 @@ def is_derivative(function: Any, operands: Arrays, cotangents: Arrays, constants
         return None
     terms = np.concatenate([(grad * d).ravel() for grad, d in zip(grads, direction, strict=True)])
     size = sum((abs(c) * (1 + abs(r))).sum() for r, c in zip(results_at(function, operands), cotangents, strict=True))
-    allowed = 1e-4 * (abs(terms).sum() + abs(left)) + 1e-7 * size
-    if not abs(left - right) + abs(right - longer) <= allowed:
+    bend = abs(left - right) + abs(right - longer)
+    if not bend <= 1e-4 * (abs(terms).sum() + abs(left)) + 1e-7 * size:
         return None
-    return bool(abs((left + right) / 2 - terms.sum()) <= 2 * allowed)
+    return bool(abs((left + right) / 2 - terms.sum()) <= bend + 1e-5 * abs(terms).sum() + 1e-8 * size)
 
 
 def numerical_gradients(function: Any, operands: Arrays, cotangents: Arrays, constants: Any) -> Arrays:
@@ -83,7 +83,9 @@ def opaque(function: Any, shapes: Any, constants: Any, is_checked: bool) -> Any:
     def gradients(operands: Arrays, cotangents: Arrays) -> Arrays:
         grads = eager_gradients(function, operands, cotangents, constants)
         if is_checked and is_derivative(function, operands, cotangents, constants, grads) is False:
-            return numerical_gradients(function, operands, cotangents, constants)
+            numerical = numerical_gradients(function, operands, cotangents, constants)
+            # At some ties the slopes on both sides agree, though no gradient gives them.
+            return numerical if is_derivative(function, operands, cotangents, constants, numerical) else grads
         return grads
 
     def forward(*operands: Any) -> Any:

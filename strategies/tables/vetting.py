@@ -13,6 +13,7 @@ from .opaque import Arrays, eager_gradients, is_derivative, results_at
 
 # These address the storage, which compiled code lays out as it likes.
 _BY_STORAGE = {"as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "resize_", "resize_as_"}
+_CHOOSE_AT_TIES = {"sort", "topk", "kthvalue", "mode", "median", "nanmedian"}
 
 
 class _Watching(TorchDispatchMode):
@@ -21,6 +22,7 @@ class _Watching(TorchDispatchMode):
         self.ops: list[Any] = []
         # Of the coarsest floating-point result.
         self.bits = 64
+        self.orders_integers = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -30,6 +32,9 @@ class _Watching(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.ops.append(func)
+        if func.overloadpacket.__name__ in _CHOOSE_AT_TIES and not (kwargs or {}).get("stable"):
+            # Rounding noise shows where floating-point numbers tie, but cannot move integers.
+            self.orders_integers |= not args[0].is_floating_point()
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor) and (tensor.is_floating_point() or tensor.is_complex()):
                 self.bits = min(self.bits, torch.finfo(tensor.dtype).bits if tensor.numel() else 64)
@@ -59,6 +64,8 @@ def raw_result(invocation: Invocation, operands: Arrays) -> tuple[Any, bool]:
         raise InvalidProgram("it is random")
     if any(not np.array_equal(tensor.numpy(), array) for tensor, array in zip(tensors, operands, strict=True)):
         raise InvalidProgram("it changes an operand")
+    if watched.orders_integers:
+        raise InvalidProgram("it orders integers, whose ties may fall either way")
     if watched.bits < 32:
         raise InvalidProgram("it rounds to 16 bits, which a compiler may leave out")
     if _depends_on_strides(function, operands, result) or not _BY_STORAGE.isdisjoint(invocation.name.split(".")):

@@ -62,7 +62,15 @@ def noting_saved(saved: set[int]) -> AbstractContextManager[None]:
     return torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
 
 
-def require_moderate(result: torch.Tensor, of: str) -> None:
+def require_value(result: object, of: str) -> None:
+    if not isinstance(result, torch.Tensor) or result.dtype != torch.float64 or result.layout != torch.strided:
+        raise InvalidProgram(f"{of} must give dense, real tensors of its operands' dtype")
+    if result.numel() > MAX_ELEMENTS or result.dim() > MAX_RANK:
+        raise InvalidProgram(f"{of} gives shape {tuple(result.shape)}; the limit is {MAX_ELEMENTS} elements")
+    _require_moderate(result, of)
+
+
+def _require_moderate(result: torch.Tensor, of: str) -> None:
     if not (result.detach().abs() <= MAX_MAGNITUDE).all():
         raise InvalidProgram(f"{of} gives values that are not within {MAX_MAGNITUDE} of zero")
 
@@ -99,7 +107,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         raise InvalidProgram(
             f"{call.op} gives shape {tuple(result.shape)}; the limit is {sizes[0]} to {sizes[-1]} elements"
         )
-    require_moderate(result, call.op)
+    _require_moderate(result, call.op)
     return result
 
 

@@ -15,7 +15,7 @@ from ..ir.program import SMALL, DType, Input, Program, Role
 from ..ir.steps import Call, Step
 from ..ops import OPS, Op
 from ..ops.op import Module
-from .eager import MAX_ELEMENTS, MAX_RANK, evaluate, make_input, noting_saved, require_moderate, spelled
+from .eager import MAX_ELEMENTS, evaluate, make_input, noting_saved, require_value, spelled
 from .gradient_flow import Flow
 from .memory import Buffer, Memory, Value, address, offsets, overlap, overlaps_itself
 
@@ -140,16 +140,18 @@ class Tracer:
     def opaque_call(self, function: Callable[..., list[Any]], args: Sequence[str], outs: Sequence[str]) -> None:
         """JAX cannot follow a write through its results, so memory that they share is read-only from now on."""
         operands, saved = [self.values[name] for name in args], set[int]()
-        versions = [operand.version for operand in operands]
+        versions, random_state = [operand.version for operand in operands], torch.get_rng_state()
         with noting_saved(saved):
             results = function(*(operand.tensor for operand in operands))
-        for result in results:
-            if not isinstance(result, torch.Tensor) or result.dtype != torch.float64 or result.dim() > MAX_RANK:
-                raise InvalidProgram("a call from the tables must give real tensors of its operands' dtype")
-            require_moderate(result, "a call from the tables")
-        if versions != [operand.version for operand in operands]:
-            raise InvalidProgram("a call from the tables changes an operand")
+        if versions != [operand.version for operand in operands] or not random_state.equal(torch.get_rng_state()):
+            torch.set_rng_state(random_state)
+            raise InvalidProgram("a call from the tables changes an operand, or is random")
         owners = {address(operand.tensor): name for name, operand in zip(args, operands, strict=True)}
+        for result in results:
+            require_value(result, "a call from the tables")
+            # The operand itself would keep its history, and a view of it would not.
+            if address(result) in owners and not self.grad_enabled:
+                raise InvalidProgram("without gradients, a call from the tables cannot return an alias")
         for out, result in zip(outs, results, strict=True):
             if (owner := owners.setdefault(address(result), out)) == out:
                 value = self.define(out, result, operands[0].dtype)

@@ -21,7 +21,7 @@ from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.expression import RESULT, called, operand
 from gradsift.strategies.ir.facts import InvalidProgram
 from gradsift.strategies.ir.program import Input
-from gradsift.strategies.ir.steps import walk
+from gradsift.strategies.ir.steps import Block, walk
 from gradsift.strategies.sources.mix import Mix
 from gradsift.strategies.tables.adapting import Manner, adapted
 from gradsift.strategies.tables.catalog import TablesUnreadable, catalog
@@ -53,6 +53,9 @@ def generated():
         called("torch.load", "weights.pt"),
         called("torch.from_file", "weights.pt"),
         called("torch.ops.aten.from_file", "weights.pt"),
+        called("torch.manual_seed", 7),
+        called("Tensor.register_hook", operand(0)),
+        called("torch.ops.aten.max_pool2d_with_indices_backward", operand(0)),
         called("torch.compile", operand(0)),
         called("torch.os.getcwd"),
         called("torch.nn.functional.importlib"),
@@ -86,6 +89,20 @@ def test_nothing_writes_through_a_view_that_jax_cannot_follow():
     view = TableCall(Invocation(called("Tensor.mT", operand(0))), ("t1",), ("t2",))
     with pytest.raises(InvalidProgram, match="cannot be written"):
         trace(program(call("t1 = neg x1"), view, call("sin_ t1"), outputs="t2"))
+
+
+def test_a_call_is_never_random_and_returns_no_alias_without_gradients():
+    with pytest.raises(InvalidProgram, match="is random"):
+        trace(alone(called("torch.nn.functional.dropout", operand(0))))
+    same = TableCall(Invocation(called("Tensor.contiguous", operand(0))), ("t1",), ("t2",))
+    with pytest.raises(InvalidProgram, match="cannot return an alias"):
+        trace(program(call("t1 = sin x1"), Block("no_grad", (same,)), call("t3 = mul t2 t1"), outputs="t3"))
+
+
+def test_a_subgradient_at_a_tie_is_not_refuted(checker):
+    tied = Input("x1", (5,), values=(1, 1, 1, 0, 2))
+    verdict = checker.check(Case(alone(called("torch.median", operand(0)), (tied,)), EAGER))
+    assert verdict.jax_opaque and not verdict.mismatches
 
 
 def test_several_results_and_integers_pass_through_jax(checker):
@@ -165,7 +182,7 @@ def test_every_entry_gets_a_turn():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "reason"),
-    [("bernoulli real", "random"), ("as_strided real", "strides"), ("half real", "16 bits")],
+    [("bernoulli real", "random"), ("as_strided real", "strides"), ("half real", "16 bits"), ("topk integer", "ties")],
 )
 def test_a_sample_whose_result_is_not_settled_is_left_out(key, reason):
     entry = catalog(sys.executable)[key]

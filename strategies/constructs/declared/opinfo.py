@@ -97,6 +97,11 @@ def table_calls(program: Program) -> list[TableCall]:
     return [step for step, _ in walk(program.steps) if isinstance(step, TableCall)]
 
 
+def _rules(program: Program, _: Facts, found: set[str]) -> Iterable[str]:
+    if "vmap" in found and any(spec.values for spec in program.inputs):
+        yield "vmap would run a call from the tables on other indices, or outside its domain"
+
+
 CONSTRUCTS = [
     Construct(
         OPINFO,
@@ -104,6 +109,7 @@ CONSTRUCTS = [
         properties=["only_in_focus", "inexact"],
         weight=0,
         generate=lambda builder: builder.table_call(),
+        rules=_rules,
         not_on_pipelines=["torchscript"],
         conflicts={
             "the table does not say which ops autocast takes": ["autocast"],
