@@ -117,7 +117,7 @@ def run_everything(mode: Decomposing) -> None:
 
 
 def out_of_reach(ops: list[Any], is_lowering: bool) -> str | None:
-    """Why a compiled graph of a dense program on a CPU is not expected to have any of these overloads, by what PyTorch says of them."""
+    """Why a dense program's graph on a CPU is not expected to have these overloads, by what PyTorch says of them."""
     name = name_of(ops[0])
     overloads = [op for op in ops if isinstance(op, torch._ops.OpOverload)]
 

@@ -146,7 +146,9 @@ def _op_sample(info: Any, sample: Any) -> dict[str, Any]:
         "call": call,
         "tensors": encoder.tensors,
         "partly_defined": not _is_identity(getattr(sample, "output_process_fn_grad", lambda x: x)),
-        "in_place": in_place if can_write and _resolved(in_place) is info.inplace_variant else None,
+        "in_place": in_place
+        if can_write and info.inplace_variant and _resolved(in_place) is info.inplace_variant
+        else None,
     }
 
 
