@@ -42,6 +42,8 @@ def interpret_triton_kernels() -> None:
     functions = {name: getattr(torch, name) for name in names.split()}
     functions.update(nearbyint=torch.round, mul_rn=torch.mul, div_rn=torch.div, fma=lambda a, b, c: a * b + c)
     functions.update(rcp_rn=torch.reciprocal, fast_tanhf=torch.tanh, erfcx=torch.special.erfcx)
+    functions.update({name: getattr(torch.special, f"bessel_{name}") for name in ("j0", "j1", "y0", "y1")})
+    functions.update(cyl_bessel_i0=torch.special.i0, cyl_bessel_i1=torch.special.i1, ldexp=torch.ldexp)
     for name, function in functions.items():
         setattr(libdevice, name, through_torch(function))
 
