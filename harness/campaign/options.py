@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ...strategies.generate.swarm import EVERYTHING, Selection, named_selection
 from ...strategies.tables.catalog import TablesUnreadable
+from ..aim.candidates import selections_for
 from ..aim.request import Request, make_request, op_named
 from ..aim.sites import Aim, locate
 from ..errors import CannotRun
@@ -158,8 +159,13 @@ class Launchers:
 
     def locate(self) -> Aim:
         """Raises CannotRun if the PyTorch under test lacks something that the options aim at."""
-        request = self._options.request
-        return locate(request, self.main, self.baseline) if request else Aim()
+        options = self._options
+        aim = locate(options.request, self.main, self.baseline) if options.request else Aim()
+        if any(site.ops for site in aim.sites):
+            # Its maps are derived now and cached, or every worker would do that in the time meant for the search.
+            with reading_tables():
+                selections_for([], replace(options.selection, tables_of=options.target.python))
+        return aim
 
     @property
     def lacking(self) -> set[str]:

@@ -27,7 +27,7 @@ decompositions[torch.ops.aten.tanh.default] = tanh
 def test_pytest_fails_a_run_that_comes_near_the_lines_and_never_runs_them(tmp_path):
     (tmp_path / "change.py").write_text(PRELOAD)
     options = ["preload=change.py", "cover=change.py:7", "focus=aten.tanh", "known=none", "max-examples=1"]
-    options += ["device=cpu", *(flag.removeprefix("--") for flag in PLAIN)]
+    options += ["device=cpu", "exclude=opinfo", *(flag.removeprefix("--") for flag in PLAIN)]
     live = [ROOT / "tests/live", "-m", "live and not slow", "-p", "no:cacheprovider"]
     command = [sys.executable, "-m", "pytest", *live, *(f"--gradsift-{option}" for option in options)]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

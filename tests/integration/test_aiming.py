@@ -82,7 +82,7 @@ def preloaded(tmp_path_factory):
     path = tmp_path_factory.mktemp("preload") / "mine.py"
     path.write_text(PRELOAD)
     path.with_name("imported_late.py").write_text("import mine\nmine.registers()")
-    options = make_options(preloads=[str(path)], cover=[str(path)], known_file="none", device="cpu")
+    options = make_options(preloads=[str(path)], cover=[str(path)], exclude=["opinfo"], known_file="none", device="cpu")
     with closing(Launchers(options)) as launchers:
         yield aimed(Worker(options, launchers)), str(path)
 
@@ -169,7 +169,7 @@ def test_changed_lines_are_aimed_at_through_their_function(launcher, tmp_path):
 @pytest.mark.slow
 def test_the_search_leads_from_a_changed_function_to_its_bug(planted):
     fault = FAULTS / "decomposition_ignores_slope.py"
-    worker = aimed(planted(fault, pipeline="triton", cover=[str(fault)]))
+    worker = aimed(planted(fault, pipeline="triton", cover=[str(fault)], exclude=["opinfo"]))
     outcomes = (worker.check_aimed(0, index, "triton", [], set(), math.inf) for index in range(6))
     found = next(outcome for outcome in outcomes if outcome.unexplained)
     assert "op:leaky_relu" in found.constructs and found.unexplained.mismatch.symptom.kind == "gradient"
