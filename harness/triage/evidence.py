@@ -22,7 +22,8 @@ def is_mended(verdict: Verdict, mismatch: Mismatch) -> bool:
         return not (abstained or any(each.failure and each.symptom.in_eager for each in verdict.mismatches))
     phases = [each.failure.phase for each in verdict.mismatches if each.failure]
     cut_short = any(phase in ("forward", _phase(mismatch)) for phase in phases)
-    return verdict.compiled and not (cut_short or verdict.unsupported)
+    # A refusal may come before the first graph, and only the compiler makes one.
+    return bool(verdict.compiled or verdict.refused) and not (cut_short or verdict.unsupported)
 
 
 def _phase(mismatch: Mismatch) -> str:
