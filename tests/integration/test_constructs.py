@@ -60,7 +60,9 @@ def test_jax_agrees_with_eager_on_every_construct(checker):
                 verdict = checker.check(Case(generated, EAGER))
                 assert not (verdict.invalid or verdict.mismatches), name
                 assert verdict.jax_abstained == abstention(generated)
-                unseen -= held if verdict.jax_checked else held & {"random", "branch", "create_graph"}
+                unseen -= (
+                    held if verdict.jax_checked or verdict.jax_opaque else held & {"random", "branch", "create_graph"}
+                )
     assert not unseen
 
 

@@ -107,7 +107,7 @@ def test_every_field_that_a_summary_shares_with_a_verdict_is_counted(tmp_path):
     numbers = Counter({name: position + 1 for position, name in enumerate(fields)})
     summary = run(tmp_path, lambda index: Outcome(counted=fields[index:]), examples=len(fields))
     counts = {name: value for name, value in msgspec.structs.asdict(summary).items() if name in fields}
-    assert len(counts) == 13 and counts == {name: numbers[name] for name in counts}
+    assert len(counts) == 14 and counts == {name: numbers[name] for name in counts}
 
 
 def test_a_program_is_spelt_the_same_after_it_has_been_to_another_process():

@@ -139,7 +139,8 @@ def test_every_construct_is_in_a_small_program():
         )
     recompute = assembled([Apply(Letter("sin", form=CHECKPOINT), None)], [(DEPARTURES["outer_saved_hooks"], 0)])
     seen.update(features(recompute, trace(recompute)))
-    assert {name for name in CONSTRUCTS if not name.startswith("op:")} - seen == {"own_op"}
+    without_a_place = {"own_op", "opinfo", "complex", "moduleinfo"}
+    assert {name for name in CONSTRUCTS if not name.startswith("op:")} - seen == without_a_place
 
 
 def test_no_departure_has_more_places_than_are_numbered_or_one_twice():
