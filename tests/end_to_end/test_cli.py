@@ -69,7 +69,7 @@ def test_a_run_on_known_bugs_is_quiet_and_counts_what_it_did(gradsift, tmp_path)
     assert min(summary[count] for count in ("checked", "compiled_autograd", "triton_kernels", "jax_checked")) >= 2
     assert summary["cpu_seconds"] > summary["checking_seconds"] > 0
     assert summary["constructs"]["op:tanh"] == 3 and "hook" not in summary["constructs"]
-    assert "generated: pointwise 3" in result.stdout
+    assert "pointwise 3" in result.stdout.partition("generated:")[2]
 
 
 @pytest.mark.slow

@@ -50,8 +50,8 @@ def test_an_excluded_construct_is_never_generated(excluded):
 
 @pytest.mark.slow
 def test_jax_agrees_with_eager_on_every_construct(checker):
-    # Eager is also wrong where it antialiases to a single column.
-    unseen, wrong = set(NAMES), (*WRONG_IN_EAGER, "interpolate_antialiased")
+    # Eager is also wrong where it antialiases to a single column, and where cosine_similarity clamps a norm.
+    unseen, wrong = set(NAMES), (*WRONG_IN_EAGER, "interpolate_antialiased", "cosine_similarity")
     for name in NAMES:
         for index in range(12):
             selection = Selection((name,), tuple(f"op:{op}" for op in wrong))

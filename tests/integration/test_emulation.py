@@ -149,7 +149,7 @@ def test_a_failed_pass_of_triton_is_told_by_its_diagnostic_and_the_numbers_are_s
 
 
 GAPS = """
-respell("erf", lambda x: f"libdevice.j0({x})")
+respell("erf", lambda x: f"libdevice.cbrt({x})")
 respell("atan", lambda x: torch.cuda.init())
 respell("asinh", lambda x: torch.cuda.get_device_properties(0).pci_bus_id)
 respell("expm1", lambda x: f"libdevice.expm1({x}) + tl.arange(0, 3)")

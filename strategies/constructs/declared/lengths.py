@@ -122,7 +122,8 @@ LENGTHS = [
     Lengths(
         "long_dim",
         f"One length is near {', '.join(map(str, _LONG_THRESHOLDS))}: looped and split reductions, and sorting",
-        properties=["usual", "slow"],
+        # Triton's interpreter takes minutes for some of them, so short programs have it only in its turn.
+        properties=["slow"],
         rate=3,
         needs=["large"],
         meets=["pointwise", "norm", "statistic", "matmul", "reduction"],
