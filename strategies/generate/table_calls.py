@@ -31,19 +31,15 @@ def table_call(builder: Builder) -> list[Step]:
     """Of the entry that is due, or else of any."""
     choices, swarm, tracer = builder.choices, builder.swarm, builder.tracer
     entries = catalog(swarm.tables_of)
+    kinds = [kind for kind, name in _VARIANTS.items() if name in swarm.focus]
     if builder.due_entries:
         # Without gradients only its forward would run, so it stays due.
         key, _, place = (builder.due_entries.pop(0) if tracer.grad_enabled else builder.due_entries[0]).partition("#")
-    elif swarm.scheduled_entries:
+    elif swarm.scheduled_entries and not kinds:
         return []
     else:
-        kinds = [kind for kind, name in _VARIANTS.items() if name in swarm.focus]
-        key, place = (
-            choices.one_of(
-                [key for key, each in entries.items() if each.has_samples and each.kind in (kinds or [each.kind])]
-            ),
-            "",
-        )
+        keys = [key for key, each in entries.items() if each.has_samples and (each.kind in kinds or not kinds)]
+        key, place = choices.one_of(keys), ""
     entry = entries[key]
     if not (samples := entry.samples) or tracer.integers or not swarm.allows(_VARIANTS.get(entry.kind, OPINFO)):
         return []

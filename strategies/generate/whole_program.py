@@ -91,9 +91,8 @@ def _model_and_caller(builder: Builder) -> tuple[Step, ...]:
             builder.steps += builder.next_due()
     # What is still due of the tables comes last, so that regions get the chance to hold it.
     for construct in kinds_of_step:
-        if not (
-            construct.before_body or builder.holds(construct.name) or (construct.name == OPINFO and builder.due_entries)
-        ):
+        is_due = construct.name == OPINFO and builder.due_entries
+        if not (construct.before_body or is_due or builder.holds(construct.name)):
             builder.choices.grouped(functools.partial(builder.ensure, construct.name))
     for _ in range(len(builder.due_entries) if builder.swarm.allows(OPINFO) else 0):
         builder.steps += builder.step(OPINFO)

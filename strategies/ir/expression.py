@@ -159,16 +159,14 @@ def is_allowed(function: str) -> bool:
 def _aten(name: str) -> Any:
     """Not one of TorchScript's builtins, such as `manual_seed`, which have no kernel."""
     torch = _torch()
-    op = None if _UNSAFE.fullmatch(name) else getattr(torch.ops.aten, name, None)
-    overloads = (
-        [getattr(op, each) for each in op.overloads()] if op and isinstance(op, type(torch.ops.aten.add)) else []
-    )
-    with_kernel = (each for each in overloads if torch._C._dispatch_has_kernel(each.name()))
-    return (
-        op
-        if any("Tensor" in str(each._schema.returns[0].type) for each in with_kernel if each._schema.returns)
-        else None
-    )
+    op: Any = None if _UNSAFE.fullmatch(name) else getattr(torch.ops.aten, name, None)
+    if not isinstance(op, type(torch.ops.aten.add)):
+        return None
+    for overload in (getattr(op, each) for each in op.overloads()):
+        returns_tensor = any("Tensor" in str(each.type) for each in overload._schema.returns[:1])
+        if returns_tensor and torch._C._dispatch_has_kernel(overload.name()):
+            return op
+    return None
 
 
 @functools.cache
