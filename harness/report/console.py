@@ -102,7 +102,9 @@ class Display:
             f"{summary.jax_checked} against JAX"
         ]
         if summary.jax_opaque:
-            lines.append(f"  {summary.jax_opaque} more against JAX, but for their calls from PyTorch's tables")
+            lines.append(
+                f"  {summary.jax_opaque} more against JAX, which left their OpInfo calls to finite differences"
+            )
         lines += [f"  swept {line}" for line in summary.swept]
         if len(summary.by_pipeline) > 1:
             lines += [f"  {line}" for line in tally.described(summary.by_pipeline)]

@@ -117,7 +117,7 @@ def _is_nondeterministic(function: Any, operands: Arrays) -> bool:
 
 
 def both_passes(invocation: Invocation, operands: Arrays) -> None:
-    """Of a call whose result is as it is."""
+    """Forward and backward, for a call whose results have not been converted to real tensors."""
     leaves = [torch.tensor(x, requires_grad=i not in invocation.constants) for i, x in enumerate(operands)]
     results = tree_leaves(invocation.runnable(len(operands))(*leaves))
     roots = [each for each in results if isinstance(each, torch.Tensor) and each.requires_grad]
@@ -128,6 +128,7 @@ def both_passes(invocation: Invocation, operands: Arrays) -> None:
 def aten_ops(invocation: Invocation, operands: Arrays) -> set[str]:
     """As eager runs them, and for a write its functional form too."""
     with refusing():
+        # A module is built first, so that the ops that make its weights are not counted.
         invocation.runnable(len(operands))
         with torch.enable_grad(), _Watching() as watched:
             both_passes(invocation, operands)

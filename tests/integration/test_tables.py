@@ -9,7 +9,7 @@ from builders import call, program
 from msgspec.structs import replace
 
 from gradsift.harness.aim.candidates import selections_for
-from gradsift.harness.run.checker import Case
+from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
 from gradsift.oracles import to_python
 from gradsift.strategies import Program
@@ -29,6 +29,14 @@ from gradsift.strategies.tables.invocation import Invocation
 from gradsift.strategies.tracing.validate import trace
 
 AOT = BackendConfig("aot_eager")
+# Applied as a cure is, so only to compiled runs.
+SLIGHTLY_WRONG_GRADIENT = """
+import torch
+
+@wrap(torch.autograd, "_engine_run_backward")
+def run_backward(original, outputs, cotangents, *args, **kwargs):
+    return original(outputs, tuple(1.001 * each for each in cotangents), *args, **kwargs)
+"""
 
 
 def alone(expression, inputs=("x1",), **fields):
@@ -132,14 +140,28 @@ def test_a_call_that_rounds_to_float32_is_judged_as_float32(checker):
     assert verdict.checked and not verdict.mismatches
 
 
-def test_rounding_noise_is_measured_through_an_op_that_checks_its_operands(checker):
+def with_margin_loss():
     # The loss does not depend on x2, so its gradient is what cancellation leaves. The backward takes exact flags.
     loss = called("torch.nn.functional.multilabel_margin_loss", operand(0), called("Tensor.long", operand(1)))
     labels = Input("c1", (3, 7), "constant", values=tuple((3 * i + i // 7) % 5 for i in range(21)))
     inputs = Input("x1", (3, 7)), Input("x2", (), seed=1), labels
     step = TableCall(Invocation(loss, constants=(1,)), ("t1", "c1"), ("t2",))
-    verdict = checker.check(Case(program(call("t1 = add x1 x2"), step, outputs="t2", inputs=inputs), AOT))
+    return program(call("t1 = add x1 x2"), step, outputs="t2", inputs=inputs)
+
+
+def test_rounding_noise_is_measured_through_an_op_that_checks_its_operands(checker):
+    verdict = checker.check(Case(with_margin_loss(), AOT))
     assert verdict.checked and verdict.ill_conditioned and not verdict.mismatches
+
+
+def test_a_small_fault_gets_through_that_noise_and_through_float32_inside_a_call(launcher):
+    faulty = Checker(launcher)
+    faulty.cures = {"fault": SLIGHTLY_WRONG_GRADIENT}
+    rounded = called("Tensor.double", called("Tensor.float", operand(0)))
+    for model in (with_margin_loss(), alone(rounded, narrows=True, is_derivative=False)):
+        mismatches = faulty.check(Case(model, AOT)).mismatches
+        assert {(each.symptom.kind, each.wrong_party) for each in mismatches} == {("gradient", "compiled")}
+    faulty.restart()
 
 
 def test_tables_that_cannot_be_read_say_why(tmp_path):
