@@ -70,6 +70,7 @@ def size(program: Program) -> tuple[float, ...]:
         sum((spec.dtype is not None) + bool(spec.values) + bool(spec.extreme) for spec in program.inputs),
         list(DTYPES).index(program.dtype) + len(one_setting_fewer(program)),
         program.settings.autotune_choice,
+        program.schedule.optimizer.complexity if program.schedule.optimizer else 0,
         (program.schedule.varied is not None) + abs(program.schedule.varied_dim) + (program.schedule.varied_by != 1),
         (program.settings.marked is not None) + abs(program.settings.marked_dim),
         sum(_ROLES.index(spec.role) + spec.transposed + (spec.layout != "dense") for spec in program.inputs),
@@ -103,6 +104,7 @@ def plain_settings(program: Program, facts: Facts) -> Iterator[Program]:
     yield replace(program, schedule=Schedule(), settings=Settings())
     yield with_usual_sizes(program)
     yield from one_setting_fewer(program)
+    yield from (plainer for construct in CONSTRUCTS.values() for plainer in construct.plainer(program))
     yield from (with_dtype(program, dtype) for dtype in DTYPES)
 
 

@@ -114,6 +114,10 @@ class _Describer:
         traits |= held(autotune_choice=program.settings.autotune_choice)
         traits |= {*(f"dtype:{dtype}" for dtype in dtypes(program)), f"cotangents:{program.schedule.cotangents}"}
         traits |= {*program.schedule.actions, *program.settings.flags}
+        if optimizer := program.schedule.optimizer:
+            traits |= {"optimizer", *(f"with:{key}" for key in optimizer.options)}
+            traits |= held(complex=optimizer.complex, tensor_rate=optimizer.tensor_rate)
+            traits |= {f"calls:{optimizer.name}"} - {"calls:SGD"}
         # `build_kernels` only looks. To take it out would hide a bug, and a GPU builds every kernel anyway.
         yield Site("settings", frozenset(traits - {"dtype:float64", "cotangents:contiguous", "build_kernels"}))
 

@@ -11,7 +11,7 @@ from ...oracles.judge.verdict import Failure, Mismatch, Observed, Tensor
 from ...oracles.render import jax_model
 from ...oracles.render.caller import Data, Phase, SpellDatum, data_dtypes, rounded, trial_data
 from ...oracles.render.listing import construction, literal, literals, placed
-from ...oracles.render.torch_caller import emptying_logs, parameters, torch_script
+from ...oracles.render.torch_caller import AS_IN_EAGER, emptying_logs, parameters, torch_script
 from ...oracles.render.torch_model import model_source, preludes
 from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
@@ -149,11 +149,13 @@ class Body:
         # As in the process under test, only the last trial overwrites an input.
         overwrites = case.program.schedule.overwritten and (prefix or self.mismatch.trial == TRIALS - 1)
         arguments = f"{model}, overwrite=True" if overwrites else model
+        arguments += ", compiler=compiler" if AS_IN_EAGER in parameters(case.program) else ""
         lines = [*set_up.before_each_call(), f"{result}{prefix}run({arguments})"]
         if (times := max(self.calls, case.config.calls)) > 1:
             lines = [f"for _ in range({times}):", *indented(lines)]
         if self.replays_trials and not prefix:
-            lines = [*(f"call{trial + 1}({model})" for trial in range(self.mismatch.trial)), *lines]
+            others = arguments.replace(", overwrite=True", "")
+            lines = [*(f"call{trial + 1}({others})" for trial in range(self.mismatch.trial)), *lines]
         lines = set_up.around(lines)
         if result and (refusals := allowed_refusals(case.program)):
             lines = ["try:", *indented(lines), "except RuntimeError as error:"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from ...oracles.judge.observations import observations
 from ...oracles.judge.verdict import JaxFailed, Mismatch, Observed, Run, Symptom, Tensor, Verdict
 from ...oracles.render.caller import data_dtypes, rounded, trial_data
 from ...oracles.render.jax_model import abstention
-from ...oracles.render.torch_caller import torch_script
+from ...oracles.render.torch_caller import AS_IN_EAGER, torch_script
 from ...oracles.render.torch_model import ALL_IMPORTS, model_source, preludes
 from ...strategies.constructs.declared.opinfo import table_calls
 from ...strategies.constructs.declared.regions.checkpoint import without_checkpoints
@@ -48,6 +49,8 @@ _LIMIT_WITH_KERNEL_COMPILER = 240
 _SYMBOLIC_FACTOR = 5
 # And Python is slower while it is traced.
 _TRACING_FACTOR = 3
+# A run that aims at lines has minutes, and one compile that breaks its graph hundreds of times can take ten.
+_WORTH_WHEN_AIMING = 30
 # Shrinking a hang meets it again and again, on ever smaller programs.
 _IMPATIENT_SHARE = 0.2
 # A process under test leaks, and its history must stay short enough to replay.
@@ -165,8 +168,9 @@ class Checker:
         self._retire_if_worn()
         program = with_flags(case.program, set(case.program.settings.flags) - {"build_kernels"})
         job = self._job(program, trace(program))
-        reply = self._compile(Case(program, case.config), {**job, "trials": job["trials"][:1]}, watch).reply
-        return watch.marks_in(reply) if reply["trials"] else None
+        compiled = self._compile(Case(program, case.config), {**job, "trials": job["trials"][:1]}, watch)
+        was_given_up = any(run.failure and run.failure.unsupported for run in compiled.runs)
+        return watch.marks_in(compiled.reply) if compiled.reply["trials"] or was_given_up else None
 
     def _key(self, case: Case) -> _Key:
         return case.program.to_json(), case.config, tuple(self.cures)
@@ -176,7 +180,7 @@ class Checker:
         watched = [(o.phase, o.name, o.torch) for o in observations(program, facts)]
         dtypes = data_dtypes(program, facts)
         data = [rounded(trial_data(program, facts, trial), dtypes) for trial in range(TRIALS)]
-        run = function("run", ["model", "data", "overwrite"], script.yielding(watched))
+        run = function("run", ["model", "data", "overwrite", AS_IN_EAGER], script.yielding(watched))
         return {
             "preludes": [ALL_IMPORTS, *preludes(program)],
             "source": blocks(model_source(program), run),
@@ -292,7 +296,7 @@ class Checker:
         )
         limit *= _TRACING_FACTOR if watch.lines else 1
         job = {**job, "compile": how, "watched_parts": watch.parts, "watched_lines": watch.lines_by_path}
-        compiled = self._run(job, limit * patience, program)
+        compiled = self._run(job, limit * patience, program, _WORTH_WHEN_AIMING if watch.lines else math.inf)
         self.history.append(case)
         # Only the real compiler can tell a faulty kernel from one that the interpreter cannot run.
         in_doubt = any(run.failure and run.failure.unsupported for run in compiled.runs)
@@ -309,12 +313,12 @@ class Checker:
             return replace(compiled, built=True)
         return replace(compiled, runs=with_build_failure(compiled.runs, failure))
 
-    def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None) -> Compiled:
+    def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None, worth: float = math.inf) -> Compiled:
         # After a death the history has stayed until now: it may have been the cause.
         if not self._process.is_running:
             self.history = []
         try:
-            reply = self._process.run(job, cpu_limit)
+            reply = self._process.run(job, cpu_limit, worth)
         except ChildDied as death:
             return Compiled([Run({}, failures.from_death(death))])
         self.misfits = {name: why for name, why in self.misfits.items() if name not in job["cures"]} | reply["misfits"]
@@ -326,7 +330,8 @@ class Checker:
             )
             for trial in reply["trials"]
         ]
-        if any(run.failure and run.failure.of_device for run in runs):
+        may_spoil = compiled and not features(compiled, trace(compiled)).isdisjoint(having("spoils_process"))
+        if any(run.failure and (run.failure.of_device or may_spoil) for run in runs):
             self._process.close()
         return Compiled(runs, reply)
 

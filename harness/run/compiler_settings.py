@@ -28,6 +28,8 @@ class SetUp:
     dynamic: bool = False
     cudagraphs: bool = False
     autotune_choice: int = 0
+    # Of the model. The graph that compiled autograd captures may always break.
+    fullgraph: bool = False
 
     @property
     def scripted(self) -> bool:
@@ -51,6 +53,8 @@ class SetUp:
         if self.scripted:
             # Newer releases have no torch.jit.script. The source's names are looked up in the calling frame.
             return f"torch.jit.CompilationUnit(inspect.getsource({model})).{model}"
+        if self.fullgraph:
+            return f"torch.compile({model}, {self._options(self.forward)}, fullgraph=True)"
         if self.forward == self.backend:
             return f"compiler({model})"
         return f"torch.compile({model}, {self._options(self.forward)})" if self.forward else model

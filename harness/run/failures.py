@@ -118,10 +118,18 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
     return Failure("error", phase, site, _fragment(line, error), text, _unsupported(error, compiled), refusal)
 
 
+def _is_graph_break(error: Error) -> bool:
+    """One that Dynamo puts down to a limit of its own. Eager has run the model, so it cannot be the user's error."""
+    blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))
+    return error["type"] == "Unsupported" and error["phase"] == "forward" and not blamed
+
+
 def _unsupported(error: Error, compiled: Program | None) -> str | None:
     message = error["message"]
     if compiled and actions(compiled, Subclass) and (limit := stated_limit(message)):
         return f"a subclass: {limit}"
+    if compiled and "fullgraph" in compiled.settings.flags and _is_graph_break(error):
+        return f"a graph break under fullgraph: {without_particulars(message)}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', message.strip().partition(chr(10))[0])[:120]}"
     if gpu_errors.is_gap_in_interpreter(error):
@@ -133,6 +141,8 @@ def from_death(death: ChildDied) -> Failure:
     if death.too_large:
         # A repro of it would take the machine down.
         return Failure("crash", "forward", "out of memory", "", "", "the process under test outgrew its memory limit")
+    if death.too_slow:
+        return Failure("hang", "forward", "too slow", "", "", "it compiles too slowly for an aimed run")
     _, marker, log = death.log.rpartition("gradsift phase: ")
     phase = "backward" if log.startswith("backward") else "forward"
     # Where a hang is interrupted is a matter of chance.

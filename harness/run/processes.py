@@ -1,6 +1,7 @@
 """Starts child processes, talks to them, and notices when one crashes or hangs."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -76,6 +77,8 @@ class ChildDied(Exception):
     log: str
     idle: bool = False
     too_large: bool = False
+    # It was stopped while it still made progress.
+    too_slow: bool = False
 
 
 class Launcher:
@@ -233,21 +236,21 @@ class ChildProcess(Generic[Sent, Received]):
             return (self._size() - self._size_at_start) / MEMORY_LIMIT if self.is_running else 0
         return 0
 
-    def run(self, job: Sent, cpu_limit: float) -> Received:
-        """Raises ChildDied."""
+    def run(self, job: Sent, cpu_limit: float, worth: float = math.inf) -> Received:
+        """Raises ChildDied. A job that is only slow is given up after the CPU seconds that it is `worth`."""
         if not self.is_running:
             self._start()
         self._log.truncate(0)
         try:
             self._channel.send(job)
-            reply = self._wait(cpu_limit)
+            reply = self._wait(cpu_limit, worth)
         except (EOFError, ConnectionError, psutil.NoSuchProcess):
             raise self._died("crash") from None
         if "internal" in reply:
             raise RuntimeError(f"a subprocess could not run a job:\n{reply['internal']}")
         return reply
 
-    def _wait(self, cpu_limit: float) -> Any:
+    def _wait(self, cpu_limit: float, worth: float) -> Any:
         """A hang burns its CPU time or stops using any. Neither is what a busy machine looks like.
 
         A compile that is only slow keeps finishing phases, which the process reports with None.
@@ -264,6 +267,9 @@ class ChildProcess(Generic[Sent, Received]):
                 self.close()
                 raise ChildDied("crash", "", too_large=True)
             now = cpu_seconds(self._process.pid)
+            if progressed and now - start > worth:
+                self.close()
+                raise ChildDied("hang", "", too_slow=True)
             idle = idle + 1 if abs(now - last) < 0.015 and not progressed else 0
             last, progress = now, now if progressed else progress
             if now - progress > cpu_limit or now - start > _TOTAL_FACTOR * cpu_limit or idle > cpu_limit / 2:

@@ -1,6 +1,7 @@
 """Runs one program's source, eagerly or compiled, and reports what was observed."""
 
 import contextlib
+import functools
 import itertools
 import linecache
 import sys
@@ -77,14 +78,14 @@ def _announce(phase: Phase) -> None:
     print(f"gradsift phase: {phase}", file=sys.stderr, flush=True)
 
 
-def _trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
+def _trial(module: Any, run: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
     for name in ("log", "watched"):
         getattr(module, name, []).clear()
     if job["compile"]:
         exec(job["compile"]["before_each_call"], {"torch": torch})
     # Compiled code may then refuse to go on, so the other trials are compared first.
     overwrite = bool(job["compile"]) and data is job["trials"][-1]
-    phases = module.run(model, tensors_of(data, job), overwrite=overwrite)
+    phases = run(tensors_of(data, job), overwrite)
     reply = Trial(values={}, error=None, kernels={}, activity={})
     for phase in ("forward", "backward"):
         _announce(phase)
@@ -101,13 +102,13 @@ def _trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mo
     return reply
 
 
-def _warmed_trial(module: Any, model: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
+def _warmed_trial(module: Any, run: Callable[..., Any], data: TrialData, job: Job, mode: Any) -> Trial:
     """The last of several calls on the same numbers, or the first that fails, with the activity of them all."""
-    reply = _trial(module, model, data, job, mode)
+    reply = _trial(module, run, data, job, mode)
     for _ in range(job["compile"]["calls"] - 1 if job["compile"] else 0):
         if reply["error"]:
             break
-        earlier, reply = reply, _trial(module, model, data, job, mode)
+        earlier, reply = reply, _trial(module, run, data, job, mode)
         for phase, counts in reply["activity"].items():
             counts.update({name: count + earlier["activity"][phase][name] for name, count in counts.items()})
     return reply
@@ -121,7 +122,7 @@ def run_job(job: Job) -> Reply:
         if job["cures"]:
             stack.enter_context(torch_internals.with_empty_caches())
             reply["misfits"] = stack.enter_context(cures.applying(job["cures"]))
-        model = module.model
+        run = functools.partial(module.run, module.model)
         if how := job["compile"]:
             if job["watched_lines"]:
                 stack.enter_context(torch_internals.with_empty_caches())
@@ -130,7 +131,8 @@ def run_job(job: Job) -> Reply:
             if how["emulated"]:
                 stack.enter_context(generating_for_gpu())
             compiler = stack.enter_context(torch_internals.compiling(how["set_up"], vars(module), how["interpreted"]))
-            model = torch_internals.scripted(compiler, model) if how["scripted"] else compiler(model)
+            model = torch_internals.scripted(compiler, module.model) if how["scripted"] else compiler(module.model)
+            run = functools.partial(module.run, model, compiler=compiler)
             if job["watched_parts"]:
                 stack.enter_context(compiler_parts.noting(job["watched_parts"], reply["parts_met"]))
         if job["graphs"]:
@@ -138,7 +140,7 @@ def run_job(job: Job) -> Reply:
         for sample, data in enumerate(job["trials"]):
             mode = RoundingNoise(getattr(torch, job["noise"]), sample) if job["noise"] else contextlib.nullcontext()
             mode = Decomposing(reply["parts"]) if job["decompose"] else mode
-            reply["trials"].append(_warmed_trial(module, model, data, job, mode))
+            reply["trials"].append(_warmed_trial(module, run, data, job, mode))
             if (error := reply["trials"][-1]["error"]) and (job["compile"] or error["broke_device"]):
                 break
     del sys.modules[module.__name__]

@@ -5,7 +5,7 @@ from typing import Any, TypeGuard
 
 import torch
 
-from .torch_internals import DispatchMode, in_backward, op_name, written_arguments
+from .torch_internals import DispatchMode, in_backward, is_symbolic_zero, op_name, written_arguments
 
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
@@ -35,7 +35,8 @@ _FLOAT32_EPS = torch.finfo(torch.float32).eps
 
 
 def _rounds(value: Any) -> TypeGuard[torch.Tensor]:
-    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    is_inexact = isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    return is_inexact and not is_symbolic_zero(value)
 
 
 def _magnitudes(tensor: torch.Tensor) -> torch.Tensor:
@@ -104,7 +105,8 @@ class RoundingNoise(DispatchMode):
         if name == "_to_copy" and args[0].dtype == torch.float64 and kwargs.get("dtype") in _NARROW:
             # Some releases and devices round to float32 on the way, which can tip a number that lies near a tie.
             return op(self._nudged(args[0], size=_FLOAT32_EPS if self._ulps else 0), **kwargs)
-        if op.is_view or name in _EXACT or torch.Tag.inplace_view in op.tags:
+        # A collective's result is waited for by its memory, so no copy can stand in for it.
+        if op.is_view or name in _EXACT or "c10d" in op.namespace or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         written, moved = written_arguments(op), list(args)
         for position, arg in enumerate(args[: _NUDGED_OPERANDS.get(name)]):

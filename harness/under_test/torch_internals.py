@@ -278,6 +278,11 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_symbolic_zero(tensor: torch.Tensor) -> bool:
+    """Forward mode makes such tangents, which have no memory."""
+    return tensor._is_zerotensor()
+
+
 def op_name(op: Any) -> str:
     return op._schema.name.removeprefix("aten::")
 

@@ -9,7 +9,7 @@ from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program, callers_values, model_arguments
 from ...strategies.ir.steps import Call, Inside, calls, walk
 from ...strategies.ops import OPS
-from ..render.caller import PHASES, Phase, callers_name, gradients, leaf_name, output_names
+from ..render.caller import PHASES, Caller, Phase, callers_name, earlier_results, gradients, leaf_name, output_names
 from .verdict import Kind
 
 HOOK_ORDER = "the order of hooks on different tensors"
@@ -33,6 +33,7 @@ class Observation:
 def observations(program: Program, facts: Facts) -> list[Observation]:
     """Causes come before their consequences: the first one that differs names the mismatch."""
     found = [*_outputs(program), *_gradients(program, facts), *_state(program, facts), *_effects(program)]
+    found += _of_the_earlier_call(program)
     if subclasses := actions(program, Subclass):
         found = [part for observation in found for part in _unwrapped(observation, subclasses[0])]
     elif all(spec.size for spec in program.inputs):
@@ -43,6 +44,7 @@ def observations(program: Program, facts: Facts) -> list[Observation]:
         found = [o for o in found if o.kind == "output" or (o.phase == "backward" and o.kind != "alias")]
     if program.schedule.overwritten:
         found = [o for o in found if (o.kind, o.phase) != ("state", "backward")]
+    found += _of_constructs(Caller(program, facts, {}))
     return sorted(found, key=lambda observation: PHASES.index(observation.phase))
 
 
@@ -79,6 +81,18 @@ def _gradients(program: Program, facts: Facts) -> Iterator[Observation]:
     for name in sorted(retained.intersection([*callers_values(program), *program.outputs])):
         grad = f"{callers_name(program, name)}.grad"
         yield Observation(grad, "gradient", "backward", grad, None)
+
+
+def _of_the_earlier_call(program: Program) -> Iterator[Observation]:
+    for position, (name, _) in enumerate(earlier_results(program)):
+        kind = "gradient" if name.endswith(".grad") else "output"
+        yield Observation(f"{name} of the earlier call", kind, "backward", f"earlier[{position}]", None)
+
+
+def _of_constructs(caller: Caller) -> Iterator[Observation]:
+    for construct in caller.constructs:
+        for name, text in construct.observed(caller) if construct.observed else ():
+            yield Observation(name, "state", "backward", text, None)
 
 
 def _recomputed(inside: Inside) -> bool:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ...strategies.constructs.declared.dtypes import DTYPES
 from ...strategies.constructs.declared.opinfo import table_calls
+from ...strategies.constructs.registry import features, having
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.program import DType, Program, dtypes
 from ...strategies.ir.steps import Call
@@ -18,6 +19,8 @@ from .compare import TOLERANCE
 def precision(program: Program) -> DType:
     """The coarsest dtype that it rounds to."""
     inside: list[DType] = ["float32" for step in table_calls(program) if step.invocation.narrows]
+    if not features(program, trace(program)).isdisjoint(having("rounds_to_float32")):
+        inside.append("float32")
     return "bfloat16" if "autocast" in program.settings.flags else _coarsest([*dtypes(program), *inside])
 
 

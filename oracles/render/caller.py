@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from ...strategies.constructs.construct import Construct
+from ...strategies.constructs.construct import Construct, EarlierCall
 from ...strategies.constructs.registry import actions, backward_pass, earlier_call, held_by
 from ...strategies.ir.data import TRIALS, cotangent_data, holds_integers, input_data
 from ...strategies.ir.facts import Facts
@@ -83,6 +83,19 @@ def gradients(program: Program, facts: Facts) -> dict[str, tuple[str, str | None
         names = [callers_name(program, name) for name in inner if facts.values[name].has_history]
         asked |= {name: (f"{name}_grad", None) for name in names}
     return asked
+
+
+def earlier_results(program: Program) -> list[tuple[str, str]]:
+    """The outputs and gradients of an earlier call that are compared, each with a name and the caller's expression.
+
+    It runs on the next trial's numbers, so none are where the trials differ in kind.
+    """
+    earlier = earlier_call(program)
+    if not earlier or program.integers or any(spec.extreme for spec in program.inputs):
+        return []
+    (action,) = actions(program, EarlierCall)
+    asked = gradients(earlier, trace(earlier)) if action.has_backward else {}
+    return [*((out, out) for out in output_names(earlier)), *((f"{x}.grad", text) for x, (text, _) in asked.items())]
 
 
 @dataclass(frozen=True)

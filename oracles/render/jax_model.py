@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 
-from ...strategies.constructs.registry import actions, allows_gradients, backward_pass
+from ...strategies.constructs.declared.opinfo import TableCall
+from ...strategies.constructs.declared.regions.transforms import TRANSFORMS
+from ...strategies.constructs.registry import actions, allows_gradients, backward_pass, having
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program
-from ...strategies.ir.steps import Block, Call, Step, calls
+from ...strategies.ir.steps import Block, Call, Step, calls, walk
 from ...strategies.ir.text import function, numbering, tupled
 from ...strategies.ops import OPS
 from ...strategies.ops.definitions import sources
@@ -49,6 +51,11 @@ def abstention(program: Program) -> str | None:
     """Why JAX cannot say what the program means, if it cannot."""
     if backward_pass(program).jax is None:
         return f"it has no meaning for {backward_pass(program).name}"
+    if untold := having("beyond_jax").intersection(program.schedule.actions):
+        return f"it has no meaning for {min(untold)}"
+    for step, inside in walk(program.steps):
+        if isinstance(step, TableCall) and any(each.name in inside for each in TRANSFORMS):
+            return "it has only the first derivative of a call from the tables, in reverse"
     for call in calls(program.steps):
         if OPS[call.op].jax is None:
             return f"it has no meaning for {call.op}"

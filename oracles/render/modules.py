@@ -1,5 +1,6 @@
 """The `nn.Module`s of a program, which the caller builds and passes to the model."""
 
+import re
 from collections import Counter
 
 from ...strategies.ir.facts import Facts
@@ -44,5 +45,6 @@ def building(program: Program, facts: Facts) -> list[str]:
         module, state = OPS[call.op].module, call.args[1:]
         assert module is not None
         lines.append(f"{name} = {module.construct([facts.values[x].shape for x in state], call.options)}")
-        lines += [f"{name}.{attribute} = {x}" for attribute, x in zip(module.attributes, state, strict=False)]
+        attributes = (re.sub(r"\.([0-9]+)", r"[\1]", each) for each in module.attributes(call.options))
+        lines += [f"{name}.{attribute} = {x}" for attribute, x in zip(attributes, state, strict=False)]
     return lines

@@ -15,16 +15,21 @@ from .caller import (
     SpellDatum,
     callers_name,
     cotangent_name,
+    earlier_results,
     leaf_name,
     roots,
 )
 from .modules import building
-from .torch_model import call_lines, preludes
+from .torch_model import call_lines, encoded, preludes
+
+# A parameter of the function around a script.
+AS_IN_EAGER = "compiler=lambda function: function"
 
 
 def parameters(program: Program) -> list[str]:
     """Of a function around the script. Only the compiled run overwrites: eager gives the gradient to expect."""
-    return ["model", "overwrite=False"] if program.schedule.overwritten else ["model"]
+    compiles = program.schedule.optimizer is not None
+    return ["model", *["overwrite=False"] * bool(program.schedule.overwritten), *[AS_IN_EAGER] * compiles]
 
 
 def emptying_logs(program: Program) -> list[str]:
@@ -37,14 +42,18 @@ def torch_script(program: Program, facts: Facts, datum: SpellDatum) -> Script:
     lines += building(program, facts)
     call, backward = _call(caller), _backward(caller)
     lines += [line for action in actions(program) for line in action.before(caller, call, backward)]
-    return Script([*lines, *call], backward)
+    after = [line for each in caller.constructs if each.after_backward for line in each.after_backward(caller)]
+    return Script([*lines, *call], [*backward, *after])
 
 
 def _earlier_call(program: Program, datum: SpellDatum) -> list[str]:
     if not (earlier := earlier_call(program)):
         return []
-    lines = torch_script(earlier, trace(earlier), lambda name: datum(EARLIER + name)).until("backward")
     (action,) = actions(program, EarlierCall)
+    script = torch_script(earlier, trace(earlier), lambda name: datum(EARLIER + name))
+    lines = script.until("backward" if action.has_backward else "forward")
+    if kept := ", ".join(text for _, text in earlier_results(program)):
+        lines = [*lines, f"earlier = [t if t is None else t.detach().clone() for t in [{kept}]]"]
     return ["# An earlier call.", *action.around_earlier(lines), *emptying_logs(program), ""]
 
 
@@ -87,7 +96,8 @@ def _call(caller: Caller) -> list[str]:
     if backward.gradients == "results":
         results += [text for text, _ in caller.gradients.values()]
     form = next((action.call for action in actions(program) if action.call), "model({})")
-    call = [f"{', '.join(results)} = {form.format(', '.join(args))}"]
+    args, decoding = encoded(program, args, results)
+    call = [f"{', '.join(results)} = {form.format(', '.join(args))}", *decoding]
     for construct in caller.constructs:
         lines += construct.before_call(caller)
         call = construct.around_call(caller, call)

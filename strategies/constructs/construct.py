@@ -31,6 +31,12 @@ Property = Literal[
     "inexact",
     # Its results round even on integer data.
     "rounds",
+    # It rounds to float32 in a program of any dtype.
+    "rounds_to_float32",
+    # It changes what some op means in a way that JAX is not told.
+    "beyond_jax",
+    # A compile that fails may leave PyTorch's global state changed, so the process is replaced.
+    "spoils_process",
     # A step takes several times as long to compile.
     "slow",
     # Sizes or strides are symbolic, which is slow too.
@@ -119,6 +125,8 @@ class Construct:
     # Candidates that add it to a finished program, of which the first valid one is taken; and the way back.
     add: Callable[[Program, Facts, Choices], Iterable[Program]] | None = None
     remove: Callable[[Program], Program] | None = None
+    # Candidates for the minimizer that keep it, with fewer options.
+    plainer: Callable[[Program], Iterable[Program]] = lambda _: ()
     # Whether a program holds it, unless a step's `constructs` says so.
     present: Callable[[Program, Facts], object] | None = None
 
@@ -147,8 +155,13 @@ class Construct:
     # Its PyTorch source: import statements and definitions; then lines before the model's call, and around it.
     imports: Names = ()
     prelude: str = ""
+    # Those that come first and change PyTorch's state, and so never run in gradsift's own process.
+    process_preludes: Names = ()
     before_call: Callable[[Caller], Lines] = lambda _: []
     around_call: Callable[[Caller, Lines], Lines] = lambda _, lines: lines
+    # Lines after the backward pass, and by name the tensors to compare after those.
+    after_backward: Callable[[Caller], Lines] | None = None
+    observed: Callable[[Caller], Iterable[tuple[str, str]]] | None = None
 
     # How it is compiled: expressions by the path of a setting below `torch`, and fields of the harness's `SetUp`.
     config: Mapping[str, str] = field(default_factory=dict)
@@ -192,6 +205,8 @@ class Action(Construct):
     initial_grad: Literal["zeros", "ones"] | None = None
     # The call, given the model's arguments.
     call: str | None = None
+    # The prelude's functions that turn a tensor into what crosses the call, as an argument or a result, and back.
+    encoding: tuple[str, str] | None = None
     # With this it conflicts with the backward passes that the model runs itself.
     around_backward: Callable[[Lines], Lines] | None = None
     # Lines to run first, given those of one call and its backward pass; in PyTorch and in JAX.
@@ -222,11 +237,12 @@ class BackwardPass(Action):
 
 @dataclass(eq=False, kw_only=True)
 class EarlierCall(Action):
-    """A call on other tensors comes before the observed one. JAX has no state, and so skips it."""
+    """A call on other tensors comes before the observed one. It is compared with eager's, and JAX skips it."""
 
     group: str = "earlier calls"
     vary: Callable[[Program], Program] = lambda program: program
     around_earlier: Callable[[Lines], Lines] = lambda lines: lines
+    has_backward: bool = True
 
 
 @dataclass(eq=False, kw_only=True)

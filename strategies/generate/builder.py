@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -32,7 +33,7 @@ class Builder:
         self.steps: list[Step] = []
         self.after: list[Step] = []
         self.outputs: list[str] = []
-        # In a backward, the values that depend on a cotangent.
+        # In a backward, the values that depend on a cotangent; in another body, on what that is handed.
         self.flowing: list[str] | None = None
         self.due = [OPS[name] for name in self.swarm.scheduled_ops]
         self.due_entries = list(self.swarm.scheduled_entries)
@@ -66,6 +67,19 @@ class Builder:
 
     def candidates(self) -> list[str]:
         return [name for name in self.tracer.visible if self.flowing is None or name in self.flowing]
+
+    @contextmanager
+    def starting_from(self, names: Sequence[str] | None) -> Iterator[None]:
+        """A step's first operand is one of these, or comes of one. With None it is as outside."""
+        outer = self.flowing
+        self.flowing = outer if names is None else list(names)
+        try:
+            yield
+        finally:
+            self.flowing = outer
+
+    def operands_from(self, first: str) -> OperandDraw:
+        return OperandDraw(self.pool, first)
 
     def can_use(self, op: Op) -> bool:
         return (
@@ -113,7 +127,7 @@ class Builder:
                 steps = self.batched(self.pool.pick(among), op)
                 fitting = self.fitting(op, defined(steps)[-1:])
             try:
-                operands = OperandDraw(self.pool, self.pool.pick(fitting))
+                operands = self.operands_from(self.pool.pick(fitting))
                 options = op.draw(operands) or {}
                 return [*steps, self.emit(op, operands.args, options)]
             except InvalidProgram:
@@ -169,12 +183,13 @@ class Builder:
         if feature not in self.swarm.asked_for and self.choices.is_dropped():
             return
         op = OPS.get(feature.removeprefix("op:")) if feature not in WEIGHTS else None
+        parent = CONSTRUCTS[feature].variant_of
         for attempt in range(8):
             if self.holds(feature):
                 return
             self.budget = max(self.budget, 6)
             if op is None or not op.fits(()):
-                self.steps += self.step("function" if op else CONSTRUCTS[feature].variant_of or feature)
+                self.steps += self.step("function" if op else feature if feature in WEIGHTS else parent or feature)
                 continue
             if attempt > 1:
                 shape, writes = self.pool.new_shape(max(op.min_rank, 1)), op.kind == "write"

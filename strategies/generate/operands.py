@@ -76,8 +76,10 @@ class Pool:
     @contextmanager
     def hiding(self, names: Collection[str]) -> Iterator[None]:
         outer, self.hidden = self.hidden, {*self.hidden, *names}
-        yield
-        self.hidden = outer
+        try:
+            yield
+        finally:
+            self.hidden = outer
 
     def new_shape(self, min_rank: int = 0) -> Shape:
         if self.one_shape:

@@ -14,6 +14,7 @@ from ..tables.catalog import catalog
 _OP_TURNS = ((LAYERS, 3), (ARITHMETIC, 4), (("view", "write"), 1))
 _OBSERVING_EVERY = 7
 _ENTRIES_EACH = 4
+_PATTERN_EVERY = 3
 
 
 def ops_in_turn(seed: int, turn: int) -> tuple[str, ...]:
@@ -26,9 +27,12 @@ def ops_in_turn(seed: int, turn: int) -> tuple[str, ...]:
 
 
 def entries_in_turn(seed: int, turn: int, tables_of: str) -> tuple[str, ...]:
-    """Of PyTorch's tables."""
+    """Of PyTorch's tables. The attention patterns are few and in most models, so they have turns of their own."""
     keys = _entry_cycle(seed, tables_of)
-    return tuple(keys[(turn * _ENTRIES_EACH + place) % len(keys)] for place in range(_ENTRIES_EACH))
+    due = [keys[(turn * _ENTRIES_EACH + place) % len(keys)] for place in range(_ENTRIES_EACH)]
+    patterns = [key for key in dict.fromkeys(keys) if key.endswith(" attention")]
+    cycle, place = divmod(turn, _PATTERN_EVERY)
+    return (*due, patterns[cycle % len(patterns)]) if patterns and not place else tuple(due)
 
 
 @functools.lru_cache(maxsize=4)

@@ -99,8 +99,10 @@ class Swarm:
     @contextmanager
     def without(self, names: Collection[str]) -> Iterator[None]:
         outer, self._banned_here = self._banned_here, {*self._banned_here, *names}
-        yield
-        self._banned_here = outer
+        try:
+            yield
+        finally:
+            self._banned_here = outer
 
     def wants(self, name: str, percent: int | None = None) -> bool:
         """By the construct's own chance, unless another is given."""

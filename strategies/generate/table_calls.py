@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SAMPLES_TRIED = 4
 _ROLES: list[Role] = ["input", "parameter", "activation"]
 # By the kind of an entry.
-_VARIANTS = {"complex": "complex", "module": "moduleinfo"}
+_VARIANTS = {"complex": "complex", "module": "moduleinfo", "attention": "attention_pattern"}
 
 
 def table_call(builder: Builder) -> list[Step]:

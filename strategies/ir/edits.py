@@ -130,7 +130,7 @@ def tidy(program: Program) -> Program:
     def number(steps: Iterable[Step]) -> None:
         for step in steps:
             for body, within in step.bodies().items():
-                names.update({name: numbered("g") for name in step.parameters(body)})
+                names.update({name: numbered("g" if body == "backward" else "t") for name in step.parameters(body)})
                 number(within)
             names.update({name: numbered("t") for name in step.returns()})
 

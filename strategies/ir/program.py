@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from .steps import Block, Call, Name, Node, Step, calls, decode_step, defined, reads, require_declared, walk
+from .steps import Block, Call, Name, Node, Options, Step, calls, decode_step, defined, reads, require_declared, walk
 
 DType = Literal["float64", "float32", "bfloat16", "float16"]
 Role = Literal["input", "parameter", "activation", "constant", "buffer", "scalar"]
@@ -50,6 +50,19 @@ class Input(Node, frozen=True):
         return self.role in ("input", "parameter", "activation")
 
 
+class Optimizer(Node, frozen=True):
+    # Of a class in `torch.optim`.
+    name: Annotated[str, Meta(pattern=r"^[A-Z][A-Za-z0-9]*\Z")]
+    options: Options = msgspec.field(default_factory=dict)
+    complex: bool = False
+    # Its learning rate is a tensor.
+    tensor_rate: bool = False
+
+    @property
+    def complexity(self) -> int:
+        return (self.name != "SGD") + len(self.options) + self.complex + self.tensor_rate
+
+
 class Schedule(Node, frozen=True):
     """What the caller does. By default: one call, then one backward pass from every result that needs a gradient."""
 
@@ -64,6 +77,8 @@ class Schedule(Node, frozen=True):
     varied: Name | None = None
     varied_dim: int = 0
     varied_by: Literal[1, -1] = 1
+    # It takes compiled steps after the backward pass.
+    optimizer: Optimizer | None = None
 
     def __post_init__(self) -> None:
         require_declared("actions", self.actions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from abc import ABC, ABCMeta, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -159,6 +159,11 @@ class Wrapper(Step):
 
     def inlinings(self) -> Iterable[tuple[Sequence[Step], Sequence[str]]]:
         return [(self.steps, ())]
+
+    def results(self, program: Program) -> list[str]:
+        """The values of its body that are read after it."""
+        outside = Counter([*reads(program.steps), *program.outputs]) - Counter(reads(self.steps))
+        return [name for name in defined(self.steps) if name in outside]
 
     def is_idle(self, program: Program) -> bool:
         return not self.steps

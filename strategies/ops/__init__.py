@@ -1,7 +1,8 @@
 """The op table: one entry for each op, grouped by family."""
 
-from .arithmetic import indexing, matmul, pointwise, reductions
+from .arithmetic import data_dependent, indexing, matmul, pointwise, reductions
 from .layers import (
+    associative,
     attention,
     convolution,
     criteria,
@@ -10,13 +11,15 @@ from .layers import (
     nonlinearities,
     norms,
     padding,
+    parametrized,
     pooling,
+    recurrent,
     resampling,
     special,
     statistics,
 )
 from .op import Op
-from .stateful import custom, effects, hooks, unusual, views, writes
+from .stateful import collectives, custom, effects, hooks, ruled, unusual, views, writes
 
 # What real models are made of, beyond plain arithmetic.
 LAYERS: dict[str, list[Op]] = {
@@ -33,7 +36,7 @@ LAYERS: dict[str, list[Op]] = {
     "resampling": resampling.OPS,
     "criterion": criteria.OPS,
     "attention": attention.OPS,
-    "module": modules.OPS,
+    "module": [*modules.OPS, *recurrent.OPS, *parametrized.OPS],
 }
 ARITHMETIC: dict[str, list[Op]] = {
     "pointwise": pointwise.OPS,
@@ -59,6 +62,11 @@ FAMILIES: dict[str, list[Op]] = {
     "cast": unusual.CASTS,
     "branch": unusual.BRANCHES,
     "graph_break": unusual.BREAKS,
+    "ruled_function": ruled.OPS,
+    "associative_scan": associative.OPS,
+    "collective": collectives.OPS,
+    "data_dependent": data_dependent.OPS,
+    "global_read": unusual.GLOBALS,
     OWN: [],
     OPINFO: [],
 }

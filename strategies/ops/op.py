@@ -71,8 +71,8 @@ class Draw(Protocol):
 class Module:
     # Source for a new module, given the shapes of its state and the options.
     construct: Callable[[list[Shape], Options], str]
-    # The attributes that the operands after the first become. The last `buffers` are not parameters.
-    attributes: tuple[str, ...]
+    # Given the options, the attributes that the operands after the first become. The last `buffers` are not parameters.
+    attributes: Callable[[Options], Sequence[str]]
     buffers: int
 
 
@@ -97,7 +97,8 @@ class Op:
     # Whether this tensor can be the first operand, and whether the op can stand inside these regions.
     accepts: Callable[[Any], bool] = lambda _: True
     fits: Callable[[Inside], bool] = lambda _: True
-    # What runs during generation, if the op needs a prelude or is random. It saves and aliases as the op does.
+    # What runs during generation, if the op is random or its prelude changes PyTorch's state.
+    # It saves and aliases as the op does.
     stand_in: Spelling | None = None
     # What the stand-in calls by this name.
     function: Callable[..., Any] | None = None
@@ -152,6 +153,11 @@ class Op:
     @property
     def returns(self) -> bool:
         return self.kind in ("pure", "view")
+
+    @property
+    def has_state(self) -> bool:
+        """It is a module that updates its buffers."""
+        return bool(self.module and self.module.buffers)
 
     @property
     def only_watches(self) -> bool:

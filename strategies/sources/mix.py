@@ -74,7 +74,7 @@ class Mix:
             return None
         # The pairs come from the far end of their turns.
         pair = pair_in_turn(self._seed, -1 - turn, selection.exclude)
-        around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",)][turn % 4]
+        around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",), ("transform",)][turn % 5]
         entries = entries_in_turn(self._seed, turn, selection.tables_of)
         due = replace(selection, scheduled_constructs=around, scheduled_entries=entries)
         return self._short(due, f"tables {turn}", max_steps=8)

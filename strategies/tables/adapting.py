@@ -118,6 +118,7 @@ def _on_real_operands(entry: Entry, sample: Sample, free: Collection[int], manne
         constants=tuple(constants),
         shapes=tuple(each.shape for each in operands) if is_internal or constants else (),
         is_derivative=not (entry.structured or entry.skips_gradcheck or sample.partly_defined),
+        pattern=entry.name if entry.kind == "attention" else None,
     )
     return Adapted(invocation, operands)
 

@@ -18,6 +18,7 @@ from ..ir.steps import Shape
 _HARVEST = Path(__file__).with_name("harvest.py")
 _FIND_TORCH = "import importlib.util; print(importlib.util.find_spec('torch').origin)"
 _TABLES = ("version.py", "testing/_internal/common_m*.py", "testing/_internal/opinfo/**/*.py")
+_TABLES += ("_inductor/fx_passes/fuse_attention.py",)
 _BUILDS_KEPT = 4
 
 
@@ -46,10 +47,10 @@ class Sample(msgspec.Struct, frozen=True):
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """One OpInfo with one kind of tensor, or one ModuleInfo."""
+    """One OpInfo with one kind of tensor, one ModuleInfo, or one of Inductor's attention patterns."""
 
     name: str
-    kind: Literal["real", "complex", "integer", "boolean", "module"]
+    kind: Literal["real", "complex", "integer", "boolean", "module", "attention"]
     differentiable: bool
     # Of the programs that it can be in.
     dtypes: list[DType]
@@ -109,7 +110,7 @@ def _stored(python: str) -> _File:
 
 @functools.cache
 def build_digest(python: str) -> str:
-    """An edit to the compiler leaves it as it was."""
+    """An edit to the compiler leaves it as it was, unless it is to the attention patterns."""
     torch = Path(os.fsdecode(_output(python, "-c", _FIND_TORCH)).strip()).parent
     files = [_HARVEST, *sorted(file for pattern in _TABLES for file in torch.glob(pattern))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:32]

@@ -1,12 +1,15 @@
-"""Prints the samples of PyTorch's OpInfo and ModuleInfo tables as JSON, in the form that catalog.py reads.
+"""Prints samples of PyTorch's OpInfos, ModuleInfos and attention patterns as the JSON that catalog.py reads.
 
 It is run as a script by the Python under test, which need not have gradsift. Importing the tables changes global
 settings of PyTorch, so nothing else runs in that process.
 """
 
 import contextlib
+import functools
 import importlib
 import importlib.util
+import inspect
+import itertools
 import json
 import math
 import random
@@ -29,6 +32,7 @@ _NARROWER = {
     "real": {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16},
     "complex": {"float32": torch.complex64},
 }
+_AS_ATEN_OPS = {"Tensor.__eq__": "Tensor.eq", "Tensor.type": "Tensor.to"}
 
 
 class Unusable(Exception):
@@ -40,6 +44,8 @@ class Encoder:
 
     def __init__(self) -> None:
         self.tensors: list[torch.Tensor] = []
+        # By its id, the call that gave a tensor.
+        self.computed: dict[int, Any] = {}
 
     def call(self, function: str, args: Iterable[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         arguments = [self.value(arg) for arg in args]
@@ -49,7 +55,7 @@ class Encoder:
 
     def value(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return {"operand": self._position(value)}
+            return self.computed.get(id(value)) or {"operand": self._position(value)}
         if isinstance(value, list | tuple):
             items = [self.value(item) for item in value]
             return items if isinstance(value, list) else {"tuple": items}
@@ -100,11 +106,13 @@ class _Recorder(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[tuple[str, Any, Any]] = []
+        self.results: list[Any] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = (torch.overrides.resolve_name(func) or "").removesuffix(".__get__").replace("torch.Tensor.", "Tensor.")
         self.calls.append((f"torch.ops.{name}" if name.startswith("aten.") else name, args, kwargs or {}))
-        return func(*args, **(kwargs or {}))
+        self.results.append(func(*args, **(kwargs or {})))
+        return self.results[-1]
 
 
 def _resolved(path: str) -> Any:
@@ -117,6 +125,10 @@ def _resolved(path: str) -> Any:
 def _real_call(info: Any, sample: Any) -> tuple[str, Any, Any]:
     """An entry may wrap its function, for instance to reorder the arguments."""
     args, name = (sample.input, *sample.args), info.name.rpartition(".")[2]
+    # Some operators, such as `<<`, are aten ops of their own.
+    operator = f"__{getattr(info.operator_variant, '__name__', '').rstrip('_')}__"
+    if hasattr(torch.ops.aten, operator) and isinstance(sample.input, torch.Tensor) and random.random() < 0.3:
+        return f"Tensor.{operator}", args, sample.kwargs
     for path in (f"torch.{info.name.removeprefix('torch.')}", f"Tensor.{name}", f"torch.ops.aten.{name}"):
         if _resolved(path) is info.op:
             return path, args, sample.kwargs
@@ -249,6 +261,56 @@ def module_entries(table: Iterable[Any]) -> Iterator[dict[str, Any]]:
         yield entry | _some(makers)
 
 
+def _attention_operand(name: str, example: torch.Tensor, features: int, learns_mask: bool) -> torch.Tensor:
+    shape = [{16: features, 128: 4, 1024: 2}.get(length, length) for length in example.shape]
+    if example.dtype == torch.bool:
+        return torch.rand(shape) < 0.7
+    numbers = 4 * torch.rand(shape, dtype=torch.float64) - 2
+    # Some patterns look for a mask's zeros.
+    return numbers.round() if "mask" in name and not learns_mask else numbers.requires_grad_()
+
+
+def _attention_sample(pattern: Any, examples: list[Any], features: int, scale: float, learns_mask: bool) -> Any:
+    """The calls that the pattern makes, nested into one expression."""
+    given = iter(examples)
+    operands = {
+        name: 0.0
+        if "dropout" in name
+        else scale
+        if "scale" in name
+        else _attention_operand(name, next(given), features, learns_mask)
+        for name in inspect.signature(pattern).parameters
+    }
+    encoder = Encoder()
+    for operand in operands.values():
+        encoder.value(operand)
+    with _Recorder() as recorder:
+        result = pattern(**operands)
+    for (name, args, keywords), made in zip(recorder.calls, recorder.results, strict=True):
+        if isinstance(made, torch.Tensor):
+            # The least float64, which stands for minus infinity, would overflow in a program of another dtype.
+            args = [
+                max(arg, torch.finfo(torch.float32).min) if type(arg) is float and math.isfinite(arg) else arg
+                for arg in args
+            ]
+            encoder.computed[id(made)] = encoder.call(_AS_ATEN_OPS.get(name, name), args, keywords)
+    return {"call": encoder.value(result[0] if isinstance(result, tuple) else result), "tensors": encoder.tensors}
+
+
+def attention_entries() -> Iterator[dict[str, Any]]:
+    """The ways to write attention out that Inductor rewrites into one op."""
+    registered = importlib.import_module("torch._inductor.fx_passes.fuse_attention")._get_sfdp_patterns()
+    by_name: dict[str, dict[str, Any]] = {}
+    for _, each in registered:
+        pattern, tensors = each["search_fn"], [example for example in each["example_inputs"] if example.dim()]
+        by_name.setdefault(pattern.__name__.strip("_"), {})[str([x.shape for x in tensors])] = pattern, tensors
+    for name, examples in by_name.items():
+        variants = itertools.product(examples.values(), (8, 3), (2.0, 0.6, -1.5), (False, True))
+        makers = [functools.partial(_attention_sample, *example, *rest) for example, *rest in variants]
+        entry = {"name": name, "kind": "attention", "differentiable": True}
+        yield entry | {"dtypes": ["float64", "float32", "bfloat16"]} | _some(makers.copy)
+
+
 def main() -> None:
     if importlib.util.find_spec("expecttest") is None:
         # The tables import it for a base class of tests, and torch does not depend on it.
@@ -261,7 +323,7 @@ def main() -> None:
         tables = vars(importlib.import_module("torch.testing._internal.common_methods_invocations"))
         ops = [info for name in sorted(tables) if _OP_TABLES.fullmatch(name) for info in tables[name]]
         modules = importlib.import_module("torch.testing._internal.common_modules").module_db
-        entries = [*op_entries(ops), *module_entries(modules)]
+        entries = [*op_entries(ops), *module_entries(modules), *attention_entries()]
     print(json.dumps({"format": 1, "entries": entries}, separators=(",", ":")))
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ..ir import expression
 from ..ir.expression import Expression
 from ..ir.facts import InvalidProgram
-from ..ir.steps import Node, Shape
+from ..ir.steps import Node, Shape, Word
 from ..ir.text import function
 
 _OF_COMPLEX = ("torch.complex", "torch.view_as_real")
@@ -34,6 +34,8 @@ class Invocation(Node, frozen=True):
     is_derivative: bool = True
     # It rounds to float32 in a program of any dtype, as an op does that promotes integers.
     narrows: bool = False
+    # The name of the attention pattern of Inductor's that it spells.
+    pattern: Word | None = None
 
     def __post_init__(self) -> None:
         for form in (self.call, *([] if self.module is None else [self.module])):
@@ -42,7 +44,7 @@ class Invocation(Node, frozen=True):
 
     @property
     def name(self) -> str:
-        return (self.module or self.call)["function"]
+        return self.pattern or (self.module or self.call)["function"]
 
     @property
     def is_complex(self) -> bool:

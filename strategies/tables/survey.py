@@ -10,7 +10,7 @@ from .catalog import Entry
 from .vetting import aten_ops
 
 # Integer and boolean samples are the same calls as an entry's others, and seldom run another op.
-_SAMPLES = {"real": 40, "module": 40, "complex": 8, "integer": 4, "boolean": 2}
+_SAMPLES = {"real": 40, "module": 40, "attention": 4, "complex": 8, "integer": 4, "boolean": 2}
 
 
 def distinct_samples(entry: Entry) -> Iterator[tuple[int, Adapted, frozenset[str]]]:

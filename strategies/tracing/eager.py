@@ -16,7 +16,7 @@ from ..ir.program import Input
 from ..ir.steps import Call, Options
 from ..ops import Op
 from ..ops.op import Module, spell
-from .memory import address
+from .memory import address, is_symbolic_zero
 
 MAX_ELEMENTS = 32768
 MAX_RANK = 5
@@ -40,12 +40,14 @@ def spelled(op: Op, call: Call) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _constructed(source: str) -> torch.nn.Module:
-    return eval(source, {"torch": torch})
+    # A module draws its first weights.
+    with torch.random.fork_rng(devices=[]):
+        return eval(source, {"torch": torch})
 
 
 def _with_state(module: Module, options: Options, tensors: Sequence[torch.Tensor]) -> Callable[..., Any]:
     made = _constructed(module.construct([tuple(tensor.shape) for tensor in tensors], options))
-    state = dict(zip(module.attributes, tensors, strict=False))
+    state = dict(zip(module.attributes(options), tensors, strict=False))
     own = {name: tensor.shape for name, tensor in made.state_dict().items() if tensor.is_floating_point()}
     if own != {name: tensor.shape for name, tensor in state.items()}:
         raise ValueError("its operands are not the state of one module")
@@ -65,6 +67,8 @@ def noting_saved(saved: set[int]) -> AbstractContextManager[None]:
 def require_value(result: object, of: str) -> None:
     if not isinstance(result, torch.Tensor) or result.dtype != torch.float64 or result.layout != torch.strided:
         raise InvalidProgram(f"{of} must give dense, real tensors of its operands' dtype")
+    if is_symbolic_zero(result):
+        raise InvalidProgram(f"{of} gives a tensor of zeros that has no memory")
     if result.numel() > MAX_ELEMENTS or result.dim() > MAX_RANK:
         raise InvalidProgram(f"{of} gives shape {tuple(result.shape)}; the limit is {MAX_ELEMENTS} elements")
     _require_moderate(result, of)
@@ -75,10 +79,29 @@ def _require_moderate(result: torch.Tensor, of: str) -> None:
         raise InvalidProgram(f"{of} gives values that are not within {MAX_MAGNITUDE} of zero")
 
 
-def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int], sizes: range) -> torch.Tensor:
-    """The op's result, or its target."""
+@functools.cache
+def _names_for(preludes: tuple[str, ...]) -> dict[str, Any]:
+    names: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
+    exec("\n".join(preludes), names)
+    return names
+
+
+def run_op(op: Op, call: Call, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """The op's result, or its target. It raises what PyTorch does."""
     scope: dict[str, Any] = {"function": op.function, **{f"a{i}": tensor for i, tensor in enumerate(tensors)}}
+    scope["module"] = op.module and _with_state(op.module, call.options, tensors[1:])
     source = spelled(op, call)
+    exec(
+        _compiled(f"a0 = {source}" if op.returns else source),
+        _names_for(() if op.stand_in else op.torch_prelude) | scope,
+        scope,
+    )
+    return scope["a0"]
+
+
+def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int], sizes: range) -> torch.Tensor:
+    """The same within the limits of a program, or else InvalidProgram."""
+    spelled(op, call)
     if "index" in call.options and not tensors[0].numel():
         raise InvalidProgram(f"{call.op} indexes an empty tensor, whose bounds PyTorch may not check")
     try:
@@ -86,10 +109,7 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
             raise ValueError("it is undefined with these options")
         with noting_saved(saved), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            scope["module"] = op.module and _with_state(op.module, call.options, tensors[1:])
-            exec(
-                _compiled(f"a0 = {source}" if op.returns else source), {"torch": torch, "F": torch.nn.functional}, scope
-            )
+            result = run_op(op, call, tensors)
     except (
         RuntimeError,
         IndexError,
@@ -102,7 +122,6 @@ def evaluate(op: Op, call: Call, tensors: Sequence[torch.Tensor], saved: set[int
         SyntaxError,
     ) as error:
         raise InvalidProgram(f"{call.op}({', '.join(call.args)}): {error}") from error
-    result: torch.Tensor = scope["a0"]
     if result.numel() not in sizes or result.dim() > MAX_RANK:
         raise InvalidProgram(
             f"{call.op} gives shape {tuple(result.shape)}; the limit is {sizes[0]} to {sizes[-1]} elements"

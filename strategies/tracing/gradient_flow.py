@@ -1,6 +1,6 @@
 """Where gradients go in a traced program: whether any flows, and which Functions and hooks they reach."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -55,6 +55,13 @@ class Flow:
             self.function_nodes[step.lead] = node
         self._may_skip |= "unmaterialized" in step.styles
         return outs
+
+    def move_functions(self, leads: Collection[str], result: torch.Tensor) -> None:
+        """Those among these were traced apart from the model, and run if a gradient reaches this result."""
+        for lead in self.function_nodes.keys() & leads:
+            del self.function_nodes[lead]
+            if result.grad_fn is not None:
+                self.function_nodes[lead] = result.grad_fn
 
     def watch(self, hook: Call, tensor: torch.Tensor) -> None:
         served = self._served

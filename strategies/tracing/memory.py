@@ -1,6 +1,6 @@
 """Who shares memory with whom while a program is traced, and the rules that keep writes well defined.
 
-The tracer's private names of PyTorch, `_base`, `_version` and `_cdata`, are here.
+The tracer's private names of PyTorch, `_base`, `_version`, `_cdata` and `_is_zerotensor`, are here.
 """
 
 from __future__ import annotations
@@ -60,6 +60,10 @@ class Value:
 def address(tensor: torch.Tensor) -> int:
     """Tells one storage from another, even if they are empty."""
     return tensor.untyped_storage()._cdata
+
+
+def is_symbolic_zero(tensor: torch.Tensor) -> bool:
+    return tensor._is_zerotensor()
 
 
 def offsets(tensor: torch.Tensor) -> list[int]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from ..constructs.declared.dtypes import DTYPES
 from ..constructs.registry import allows_gradients, backward_pass
 from ..ir.facts import Facts, InvalidProgram, ValueFacts
 from ..ir.program import SMALL, DType, Input, Program, Role
-from ..ir.steps import Call, Step
+from ..ir.steps import Call, Step, arguments, defined
 from ..ops import OPS, Op
 from ..ops.op import Module
+from ..tables.invocation import refusing
 from .eager import MAX_ELEMENTS, evaluate, make_input, noting_saved, require_value, spelled
 from .gradient_flow import Flow
 from .memory import Buffer, Memory, Value, address, offsets, overlap, overlaps_itself
+from .whole_step import as_function
 
 _MODULES = object()
 
@@ -45,10 +48,16 @@ class Tracer:
         self._callers: list[Value] = []
         self.same_object: dict[str, str] = {}
         self._backward_of: object | None = None
+        self._called_bodies = 0
 
     @property
     def grad_enabled(self) -> bool:
         return torch.is_grad_enabled()
+
+    @property
+    def _strides_are_unknown(self) -> bool:
+        """A cotangent may have any, and so may what a body is handed in a later call."""
+        return "backward" in self.inside or self._called_bodies > 0
 
     def add_input(self, spec: Input) -> None:
         first, tensor = make_input(spec, self.integers)
@@ -137,21 +146,31 @@ class Tracer:
         for name in (*call.args, call.out or call.args[0]):
             self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
 
-    def opaque_call(self, function: Callable[..., list[Any]], args: Sequence[str], outs: Sequence[str]) -> None:
-        """JAX cannot follow a write through its results, so memory that they share is read-only from now on."""
+    def opaque_call(
+        self,
+        what: str,
+        function: Callable[..., list[Any]],
+        args: Sequence[str],
+        outs: Sequence[str],
+        hooks: bool = True,
+    ) -> None:
+        """JAX cannot follow a write through its results, so memory that they share is read-only from now on.
+
+        Saved-tensor `hooks` show what else must stay as it is. Without them, all of its operands and results must.
+        """
         operands, saved = [self.values[name] for name in args], set[int]()
         versions, random_state = [operand.version for operand in operands], torch.get_rng_state()
-        with noting_saved(saved):
+        with noting_saved(saved) if hooks else nullcontext():
             results = function(*(operand.tensor for operand in operands))
         if versions != [operand.version for operand in operands] or not random_state.equal(torch.get_rng_state()):
             torch.set_rng_state(random_state)
-            raise InvalidProgram("a call from the tables changes an operand, or is random")
+            raise InvalidProgram(f"{what} changes an operand, or is random")
         owners = {address(operand.tensor): name for name, operand in zip(args, operands, strict=True)}
         for result in results:
-            require_value(result, "a call from the tables")
+            require_value(result, what)
             # The operand itself would keep its history, and a view of it would not.
             if address(result) in owners and not self.grad_enabled:
-                raise InvalidProgram("without gradients, a call from the tables cannot return an alias")
+                raise InvalidProgram(f"without gradients, {what} cannot return an alias")
         for out, result in zip(outs, results, strict=True):
             if (owner := owners.setdefault(address(result), out)) == out:
                 value = self.define(out, result, operands[0].dtype)
@@ -159,9 +178,22 @@ class Tracer:
                 value = self.define_alias(out, result, owner)
                 value.hookable = self.values[owner].hookable = False
             # Whether it is a view may depend on strides, which a cotangent's are not known, or on the dtype.
-            value.memory.frozen |= owner != out or value.base is not None or "backward" in self.inside
+            value.memory.frozen |= owner != out or value.base is not None or self._strides_are_unknown
         for name in (*args, *outs):
-            self.values[name].memory.frozen |= address(self.values[name].tensor) in saved
+            self.values[name].memory.frozen |= not hooks or address(self.values[name].tensor) in saved
+
+    def call_whole(self, step: Step, results: Sequence[str]) -> None:
+        """Runs a step whose body has been traced once, with these results, and defines the step's own."""
+        inner, outs = set(defined([step])), step.returns()
+        if inner.intersection(self.flow.unreached_functions(self.roots(results))):
+            raise InvalidProgram("no gradient reaches a Function in a body")
+        with refusing():
+            # torch.func refuses hooks.
+            self.opaque_call("a higher-order function", as_function(step), arguments(step), outs, hooks=False)
+            if roots := self.roots(outs):
+                # Some derivatives have none of their own.
+                self.flow.run(roots)
+        self.flow.move_functions(inner, self.values[outs[-1]].tensor)
 
     def _statistics(self, module: Module, state: Sequence[str]) -> Sequence[str]:
         """The buffers among a module's state. Its backward keeps them, so only modules may use them afterwards."""
@@ -177,10 +209,10 @@ class Tracer:
         return buffers
 
     def _compute(self, op: Op, call: Call, out: str, operands: list[Value], saved: set[int]) -> None:
-        # A cotangent may have any strides, so in a backward it is unknown whether such a view aliases, or works.
-        unknown_strides = op.otherwise is not None and "backward" in self.inside
+        # Then it is unknown whether such a view aliases, or works.
+        unknown_strides = op.otherwise is not None and self._strides_are_unknown
         if unknown_strides and op.otherwise == "raises":
-            raise InvalidProgram(f"{op.name} may be refused in a backward")
+            raise InvalidProgram(f"{op.name} may be refused here, where strides are unknown")
         source = operands[0]
         result = evaluate(op, call, [operand.tensor for operand in operands], saved, self.sizes)
         if address(result) == address(source.tensor):
@@ -236,10 +268,29 @@ class Tracer:
         """A body that is a function of its own may not write what it was handed."""
         self.inside.append(body)
         self.depth += is_function
-        with torch.set_grad_enabled(self.grad_enabled and grad_enabled):
-            yield
-        self.depth -= is_function
-        self.inside.pop()
+        try:
+            with torch.set_grad_enabled(self.grad_enabled and grad_enabled):
+                yield
+        finally:
+            self.depth -= is_function
+            self.inside.pop()
+
+    @contextmanager
+    def called_body(self, body: str) -> Iterator[None]:
+        """Of a higher-order function, which may differentiate it wherever it stands."""
+        self._called_bodies += 1
+        try:
+            with self.region(body), torch.enable_grad():
+                yield
+        finally:
+            self._called_bodies -= 1
+
+    def define_variable(self, name: str, operand: str, sliced_dims: Sequence[int]) -> None:
+        """It needs a gradient, as it may in a later call or for the higher-order function itself."""
+        source = self.values[operand]
+        with refusing():
+            tensor = functools.reduce(lambda whole, dim: whole.select(dim, 0), sliced_dims, source.tensor.detach())
+        self._define(name, Value(tensor.clone().requires_grad_().clone(), Memory(0, frozen=True), source.dtype))
 
     def block(self, kind: str) -> AbstractContextManager[None]:
         return self.region(kind, allows_gradients(kind), is_function=False)
@@ -297,6 +348,11 @@ class Tracer:
 
     def hide(self, names: Collection[str]) -> None:
         self.visible = [name for name in self.visible if name not in names]
+
+    def forget(self, names: Collection[str]) -> None:
+        """The steps that made these are dropped."""
+        self.hide(names)
+        self.flow.move_functions(names, torch.empty(0))
 
     def define(self, name: str, tensor: torch.Tensor, dtype: DType) -> Value:
         """A value with memory of its own."""

@@ -9,16 +9,16 @@ from ...ir.facts import Facts
 from ...ir.program import Program
 from ...ir.text import function
 from ..construct import BackwardPass, Lines
-from .families import TAKING_SCALARS
+from .families import TAKING_SCALARS, WITH_STATE
 from .regions.function import functions
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
 
 
-def _backward(caller: Caller, more: str = "") -> str:
-    roots, cotangents = ", ".join(caller.cotangents), ", ".join(caller.cotangents.values())
-    if len(caller.cotangents) == 1:
+def backward_from(by_root: dict[str, str], more: str = "") -> str:
+    roots, cotangents = ", ".join(by_root), ", ".join(by_root.values())
+    if len(by_root) == 1:
         return f"{roots}.backward({cotangents}{more})"
     return f"torch.autograd.backward([{roots}], [{cotangents}]{more})"
 
@@ -70,7 +70,7 @@ _TORCH_FUNC = {
     **_IN_MODEL,
     "torch.func refuses saved-tensor hooks": ("checkpoint", "saved_hooks"),
     "torch.func takes functions without side effects": ("hook", "module_hook", "caller_hook", "effect", "input_write"),
-    "torch.func needs rules that these ops lack": ("custom_op", "own_op"),
+    "torch.func needs rules that these ops lack": ("custom_op", "own_op", "collective"),
     "torch.func differentiates leaves of its own": ("aliased_inputs", "existing_grad", "new_requires_grad", "module"),
     "a jagged tensor cannot be stacked, or differentiated by torch.func": ("jagged",),
 }
@@ -85,7 +85,7 @@ _SECOND_PASS = {
 }
 _DONATED = "compiled with non-empty donated buffers"
 
-PLAIN_BACKWARD = BackwardPass("backward", torch=lambda caller: [_backward(caller)])
+PLAIN_BACKWARD = BackwardPass("backward", torch=lambda caller: [backward_from(caller.cotangents)])
 CONSTRUCTS = [
     BackwardPass("loss", "Through a scalar loss", rate=12, torch=lambda caller: [f"({caller.loss}).backward()"]),
     BackwardPass(
@@ -119,7 +119,7 @@ CONSTRUCTS = [
         not_on_pipelines=["cudagraphs"],
         may_refuse=[_DONATED],
         initial_grad="zeros",
-        torch=lambda caller: [_backward(caller, ", retain_graph=True"), _backward(caller)],
+        torch=lambda caller: [backward_from(caller.cotangents, more) for more in (", retain_graph=True", "")],
         jax=lambda cotangents: [cotangents, cotangents],
     ),
     BackwardPass(
@@ -130,7 +130,7 @@ CONSTRUCTS = [
         conflicts={
             **_NOTHING_IN_GRAD,
             **_SECOND_PASS,
-            "each pass updates the running statistics again": ["op:nn_batchnorm1d", "op:nn_batchnorm2d"],
+            "each pass updates the running statistics again": WITH_STATE,
             "the penalty's own backward would read the overwritten input": ["overwrite"],
             "its backward has no derivative": ["custom_op", "own_op"],
         },
@@ -171,6 +171,7 @@ CONSTRUCTS = [
             **_TORCH_FUNC,
             "a batch has other strides, on which it depends": ["write", "op:view", "op:channels_last", "op:as_strided"],
             "vmap refuses a random draw, and to batch a number": ["random", *TAKING_SCALARS],
+            "each of the batch would have a size of its own": ["data_dependent"],
         },
         rules=_func_rules,
         not_on_pipelines=["torchscript"],
@@ -178,3 +179,6 @@ CONSTRUCTS = [
         gradients="results",
     ),
 ]
+IN_MODEL_PASSES = [each.name for each in CONSTRUCTS if each.in_model]
+# The caller's, that are not one `backward` into `.grad`.
+OTHER_PASSES = [each.name for each in CONSTRUCTS if not each.in_model and each.name != "loss"]

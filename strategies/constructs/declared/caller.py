@@ -14,6 +14,7 @@ from ...ir.steps import calls, defined, reads
 from ...ir.text import function, indented
 from ...ops import OPS
 from ..construct import Action, Construct, Lines
+from .families import WITH_STATE
 from .regions.checkpoint import IMPORT_CHECKPOINT
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ CONSTRUCTS = [
         rate=2,
         conflicts={
             "the whole model runs again": ["input_write", "effect"],
-            "each run updates the running statistics again": ["op:nn_batchnorm1d", "op:nn_batchnorm2d"],
+            "each run updates the running statistics again": WITH_STATE,
             "only the innermost saved-tensor hooks apply": ["outer_saved_hooks", "recompute", "saved_hooks"],
         },
         not_on_pipelines=["torchscript", "cudagraphs"],

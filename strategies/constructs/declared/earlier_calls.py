@@ -1,4 +1,4 @@
-"""An earlier call. It also differs in its Python scalars, and only the last call is compared."""
+"""An earlier call. It also differs in its Python scalars. Both are compared, except on integers or extreme numbers."""
 
 from __future__ import annotations
 
@@ -15,10 +15,14 @@ from ...ir.steps import Block, Call, walk
 from ...ir.text import indented
 from ...ops import OPS
 from ...ops.stateful.custom import WAVE_EDITS
+from ...ops.stateful.unusual import SET_GLOBALS
 from ..construct import Action, EarlierCall, Lines, requiring
+from .backward_passes import IN_MODEL_PASSES
+from .families import WITH_STATE
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
+    from ...generate.builder import Builder
 
 _LEARNING_RATE = 0.125
 _DISK_CACHES = {
@@ -115,6 +119,41 @@ def _with_other_formula(lines: Lines) -> Lines:
     return [WAVE_EDITS[0], "try:", *indented(lines), "finally:", *indented(WAVE_EDITS[1:]), _FORGET]
 
 
+def _with_other_globals(lines: Lines) -> Lines:
+    return [SET_GLOBALS.format(2), "try:", *indented(lines), "finally:", *indented([SET_GLOBALS.format(3)])]
+
+
+def _in_eval_mode(caller: Caller, *_: Lines) -> Lines:
+    modules = [name for name in caller.arguments if name.startswith("module")]
+    # Some of them are variances.
+    return [line for module in modules for line in (f"for buffer in {module}.eval().buffers():", "    buffer.abs_()")]
+
+
+def _add_stateful_module(builder: Builder) -> None:
+    if ops := [op for op in OPS.values() if op.has_state and builder.can_use(op)]:
+        builder.steps += builder.apply(builder.choices.one_of(ops), builder.candidates())
+
+
+def _has_statistics(program: Program, _: Facts, found: set[str]) -> Iterator[str]:
+    if found.isdisjoint(WITH_STATE):
+        yield "no module of it differs between training and evaluation"
+
+
+def _without_gradients(name: str, doc: str, context: str) -> EarlierCall:
+    return EarlierCall(
+        name,
+        doc,
+        rate=2,
+        conflicts={
+            "a tensor without a gradient takes no hook": ["hook", "op:backward_hooked"],
+            "the earlier call has no backward pass": [*IN_MODEL_PASSES, "micro_batches"],
+            "a subclass cannot be made so": ["dtensor", "jagged", "ddp", "fsdp"] if "inference" in name else [],
+        },
+        around_earlier=lambda lines: [f"with {context}:", *indented(lines)],
+        has_backward=False,
+    )
+
+
 def _step_of_sgd(caller: Caller, call: Lines, backward: Lines) -> Lines:
     optimizer = f"optimizer = torch.optim.SGD([{', '.join(caller.gradients)}], lr={_LEARNING_RATE})"
     again = [line for leaf in caller.gradients for line in caller.setting_grad(leaf)]
@@ -153,6 +192,36 @@ CONSTRUCTS = [
     ),
     _OfOneInput(
         "new_requires_grad", "One input differed in needing a gradient", rate=2, vary=_with_other_requires_grad
+    ),
+    _without_gradients("new_grad_mode", "It ran under `no_grad`, as validation does", "torch.no_grad()"),
+    _without_gradients("new_inference_mode", "It ran under `inference_mode`", "torch.inference_mode()"),
+    EarlierCall(
+        "new_globals",
+        "The numbers that the model reads from outside were others",
+        rate=2,
+        needs=["op:times_global"],
+        rules=requiring("op:times_global"),
+        around_earlier=_with_other_globals,
+    ),
+    EarlierCall(
+        "new_module_mode",
+        "Its modules were in the other of training and evaluation mode",
+        rate=2,
+        needs=["module"],
+        companions=["eval_mode"],
+        opening_body=_add_stateful_module,
+        rules=_has_statistics,
+        vary=lambda program: with_actions(program, set(program.schedule.actions) ^ {"eval_mode"}),
+    ),
+    Action(
+        "eval_mode",
+        "The modules of the observed call are in evaluation mode",
+        properties=["beyond_jax"],
+        rate=1,
+        needs=["module"],
+        opening_body=_add_stateful_module,
+        rules=_has_statistics,
+        before=_in_eval_mode,
     ),
     EarlierCall(
         "warm_cache",

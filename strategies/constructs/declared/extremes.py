@@ -69,7 +69,7 @@ _NOT_WITH_INFINITE_SLOPES = {
     ],
 }
 
-CONSTRUCTS = [
+EXTREMES = [
     Extremes(
         "zeros",
         "Exact zeros, alone and in whole rows",
@@ -114,3 +114,4 @@ CONSTRUCTS = [
         conflicts=_NOT_WITH_INFINITE_SLOPES,
     ),
 ]
+CONSTRUCTS = EXTREMES

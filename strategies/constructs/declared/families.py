@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ...ir.steps import Step, arguments, defined
 from ...ops import OPS, OWN
+from ...ops.layers import recurrent
 from ..construct import Construct
 
 if TYPE_CHECKING:
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 # The families that nearly everything works with.
 BASIC = ("pointwise", "reduction", "view", "write", "hook", "graph_break")
 TAKING_SCALARS = tuple(f"op:{op.name}" for op in OPS.values() if op.takes == "scalar")
+# The modules that update their buffers.
+WITH_STATE = tuple(f"op:{op.name}" for op in OPS.values() if op.has_state)
 _NOT_SCRIPTED = ["torchscript"]
+_TRACING_RNNS = {"_dynamo.config.allow_rnn": "True"}
 
 
 def _write(builder: Builder) -> list[Step]:
@@ -142,6 +146,53 @@ CONSTRUCTS = [
         companions=["function", "metadata"],
         not_on_pipelines=_NOT_SCRIPTED,
     ),
+    Construct(
+        "ruled_function",
+        "Functions with their own `jvp`, and a `vmap` rule that is generated or their own",
+        phrase="a Function with its own rules",
+        rate=2,
+        weight=0,
+        companions=["jvp", "inner_vmap"],
+        not_on_pipelines=_NOT_SCRIPTED,
+    ),
+    Construct(
+        "associative_scan",
+        "Generic or pointwise, of a tensor or a pair",
+        properties=["slow"],
+        rate=2,
+        weight=0,
+        companions=["no_compiled_autograd"],
+        conflicts={
+            "the forward would not reach it": ["eager_forward"],
+            "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
+            "its parts must keep one dtype": ["autocast", "mixed_dtypes"],
+            "it would be unrolled hundreds of times in eager": ["large"],
+        },
+        not_on_pipelines=_NOT_SCRIPTED,
+        since_torch=(2, 11),
+    ),
+    Construct(
+        "collective",
+        "Functional collectives, in either pass, with a simulated second rank",
+        phrase="a collective",
+        rate=4,
+        weight=0,
+        companions=["function", "checkpoint", "write"],
+        not_on_pipelines=[*_NOT_SCRIPTED, "cudagraphs"],
+        since_torch=(2, 14),
+    ),
+    Construct(
+        "data_dependent",
+        "Sizes that depend on the data: masks, `nonzero`, `item` and `repeat_interleave`",
+        phrase="a size that depends on the data",
+        properties=["slow"],
+        rate=4,
+        weight=0,
+        companions=["capture_sizes", "fullgraph", "no_compiled_autograd"],
+        not_on_pipelines=_NOT_SCRIPTED,
+        since_torch=(2, 11),
+    ),
+    Construct("global_read", "A number in a global, an attribute or an item", weight=0, not_on_pipelines=_NOT_SCRIPTED),
     # Always in focus, where there are any.
     Construct(OWN, "[Your own ops](extending.md)", weight=0, not_on_pipelines=_NOT_SCRIPTED),
     # Ops that need more than their entry in the op table.
@@ -151,6 +202,10 @@ CONSTRUCTS = [
         properties=["only_in_focus"],
         rate=4,
         companions=["strided", "input_write"],
+    ),
+    *(
+        Construct(f"op:{op.name}", "With `allow_rnn`, or Dynamo would leave it to eager", config=_TRACING_RNNS)
+        for op in recurrent.OPS
     ),
     Construct("op:same", "One tensor passed twice", needs=["aliased_inputs"]),
     Construct("op:by_contiguity", "A backward that branches on contiguity", needs=["function"]),

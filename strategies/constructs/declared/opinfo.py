@@ -15,6 +15,7 @@ from ...ops import OPINFO
 from ...ops.definitions import sources
 from ...tables.invocation import Invocation, refusing
 from ..construct import Construct, held
+from .extremes import EXTREMES
 
 if TYPE_CHECKING:
     from ....oracles.render.jax_model import JaxWriter
@@ -43,7 +44,8 @@ class TableCall(Node, Step, frozen=True, tag="table_call", tag_field="step"):
         return replace(self, args=tuple(map(new, self.args)), outs=tuple(map(new, self.outs)))
 
     def constructs(self, inside: Inside) -> Iterable[str]:
-        return {OPINFO, *held(moduleinfo=self.invocation.module, complex=self.invocation.is_complex)}
+        call = self.invocation
+        return {OPINFO, *held(moduleinfo=call.module, complex=call.is_complex, attention_pattern=call.pattern)}
 
     def replay(self, tracer: Tracer, program: Program | None = None) -> None:
         invocation = self.invocation
@@ -58,7 +60,7 @@ class TableCall(Node, Step, frozen=True, tag="table_call", tag_field="step"):
                 raise InvalidProgram(f"{name} must be a constant with its own `values`")
         function = invocation.runnable(len(operands))
         with refusing():
-            tracer.opaque_call(function, self.args, self.outs)
+            tracer.opaque_call("a call from the tables", function, self.args, self.outs)
 
     def torch(self, writer: TorchWriter) -> list[str]:
         module = writer.numbered(f"{writer.prefix}layer") if self.invocation.module else ""
@@ -114,13 +116,20 @@ CONSTRUCTS = [
         conflicts={
             "the table does not say which ops autocast takes": ["autocast"],
             "the table says nothing of other dtypes or numbers beside a sample's": [
-                *("mixed_dtypes", "zeros", "huge", "infinities", "nans"),
+                *("mixed_dtypes", *(each.name for each in EXTREMES))
             ],
             "PyTorch builds many of them out of ops that write in place": ["selective"],
-            "a branch must compile whole, and some of them break the graph": ["cond"],
+            "a subgraph must compile whole, and some of them break the graph": [
+                "cond",
+                "scan",
+                "while_loop",
+                "map",
+                "flex_attention",
+            ],
             "the partitioner saves what some of them give by design": ["recompute"],
         },
     ),
     Construct("complex", "Such a sample on complex tensors", phrase="complex tensors", variant_of=OPINFO),
     Construct("moduleinfo", "A sample of an `nn.Module` from PyTorch's ModuleInfo table", variant_of=OPINFO),
+    Construct("attention_pattern", "Attention written out as in Inductor's list of patterns", variant_of=OPINFO),
 ]

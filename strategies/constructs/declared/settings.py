@@ -98,6 +98,27 @@ CONSTRUCTS = [
         around_call=_under_autocast,
     ),
     Setting(
+        "fullgraph",
+        "`fullgraph=True`. A graph break is then `unsupported`, unless Dynamo calls it a bug",
+        properties=["usual"],
+        rate=8,
+        conflicts={
+            "it breaks the graph by design": [
+                *("graph_break", "disable", "inner_backward", "saved_hooks", "branch", "ruled_function"),
+                *("op:mark_dirty", "op:retain_grad", "op:backward_hooked", "op:hook_removed"),
+            ],
+            "the forward would not be compiled": ["eager_forward"],
+        },
+        set_up={"fullgraph": True},
+    ),
+    Setting(
+        "capture_sizes",
+        "Dynamo captures numbers and sizes that depend on the data, where it would break the graph",
+        needs=["data_dependent"],
+        rules=requiring("data_dependent"),
+        config={f"_dynamo.config.capture_{each}": "True" for each in ("scalar_outputs", "dynamic_output_shape_ops")},
+    ),
+    Setting(
         "eager_forward",
         "Compiled autograd on a forward that is not compiled",
         properties=["slow"],

@@ -13,11 +13,15 @@ from torch.testing._internal.two_tensor import TwoTensor
 def two_tensor(t):
     return TwoTensor(t, -t)"""
 
-_DTENSOR = """\
-from torch.distributed.tensor import DTensor, init_device_mesh
+ONE_PROCESS = """\
+from torch.distributed.tensor import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)"""
+
+_DTENSOR = """\
+from torch.distributed.tensor import DTensor
+
 meshes = {}
 
 
@@ -75,6 +79,7 @@ CONSTRUCTS = [
         conflicts={**_CONFLICTS, "DTensor refuses it": ["op:as_strided"]},
         only_families=[*BASIC, "matmul"],
         since_torch=(2, 11),
+        process_preludes=[ONE_PROCESS],
         prelude=_DTENSOR,
         parts=["_local_tensor"],
     ),

@@ -1,6 +1,7 @@
 """Real `nn.Module`s. The caller builds each around inputs of the program, which are its further operands."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ...ir.steps import Option, Options, Shape
@@ -135,6 +136,10 @@ def draw_batch_norm(d: Draw) -> Options:
     return some(d, eps=[0.1], momentum=[0.5, 1.0])
 
 
+def draw_cumulative(d: Draw) -> Options:
+    return draw_batch_norm(d) | {"momentum": None}
+
+
 def draw_attention(d: Draw) -> Options:
     width = d.shape[-1]
     parameters(d, [(3 * width, width), (width, width)], [(3 * width,), (width,)])
@@ -170,7 +175,7 @@ def module(
     def torch(x: str, *state: str, module: str = "module", **options: Option) -> str:
         return call.format(x, module=module, need_weights=repr(options.get("need_weights", True)))
 
-    made = Module(construct, (*always, *optional, *buffers.split()), len(buffers.split()))
+    made = Module(construct, lambda _: (*always, *optional, *buffers.split()), len(buffers.split()))
     outside = {"forward", "backward", *["checkpoint"] * bool(buffers)}
     return defined(f"nn_{name.lower()}", torch, meaning, draw, module=made, fits=outside.isdisjoint, **more)
 
@@ -194,6 +199,12 @@ OPS = [
     module("LayerNorm", layer_norm_module, draw_layer_norm, lambda w, *_, **__: [w], min_rank=1),
     module("BatchNorm1d", batch_norm_module, draw_batch_norm, ranks=(2, 3), **_BATCH_NORM),
     module("BatchNorm2d", batch_norm_module, draw_batch_norm, ranks=(4,), **_BATCH_NORM),
+    # Its momentum depends on how often it has been called, of which JAX keeps no count.
+    replace(
+        module("BatchNorm1d", batch_norm_module, draw_cumulative, ranks=(2, 3), **_BATCH_NORM),
+        name="nn_batchnorm_cumulative",
+        jax=None,
+    ),
     module(
         "GRUCell",
         gru_cell,

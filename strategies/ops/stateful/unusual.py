@@ -1,7 +1,7 @@
-"""Ops that a compiler cannot treat as plain arithmetic: random draws, casts, branches and graph breaks."""
+"""Ops that a compiler cannot treat as plain arithmetic: random draws, casts, branches, globals and graph breaks."""
 
 from ...ir.steps import Inside
-from ..op import Op, outside_regions
+from ..op import Op, by_form, form_among, outside_regions
 
 
 def in_a_forward(inside: Inside) -> bool:
@@ -45,5 +45,24 @@ BRANCHES = [
         exact=True,
     ),
 ]
+
+_HOLDERS = """\
+class Settings:
+    shared = 3
+
+
+FACTOR, settings, table = 3, Settings(), {"factors": [3]}
+settings.own = 3"""
+# Dynamo guards each in another way.
+_READS = {
+    "global": "{0} * FACTOR",
+    "attribute": "{0} * settings.own",
+    "class_attribute": "{0} * settings.shared",
+    "item": '{0} * table["factors"][0]',
+    "branch": "({0} * 3 if FACTOR == 3 else -{0})",
+}
+# Sets them all, in the module of the model.
+SET_GLOBALS = 'globals()["FACTOR"] = settings.own = Settings.shared = table["factors"][0] = {}'
+GLOBALS = [Op("times_global", by_form(_READS), "{0} * 3", form_among(_READS), exact=True, torch_prelude=(_HOLDERS,))]
 
 BREAKS = [Op("graph_break", "torch._dynamo.graph_break()", "", kind="mark", exact=True)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -11,10 +10,11 @@ from msgspec.structs import replace
 from ....ir.edits import swap, with_actions
 from ....ir.facts import Facts, InvalidProgram
 from ....ir.program import Program, model_steps
-from ....ir.steps import Call, Inside, Node, Step, Wrapper, arguments, calls, defined, reads, walk
+from ....ir.steps import Call, Inside, Node, Step, Wrapper, arguments, calls, defined, walk
 from ....ir.text import function
 from ....ops import FAMILY_OF, OPS
 from ...construct import Construct, Region, held
+from ..families import WITH_STATE
 
 if TYPE_CHECKING:
     from .....oracles.render.jax_model import JaxWriter
@@ -35,10 +35,11 @@ def {name}():
     return create_selective_checkpoint_contexts(policy)"""
 # PyTorch builds these out of ops that write in place.
 _WRITE_INSIDE = """
-    cosine_similarity cross_entropy hinge_embedding_loss nanmean nn_batchnorm1d nn_batchnorm2d nn_grucell pad_circular
+    cosine_similarity cross_entropy hinge_embedding_loss nanmean nn_gru nn_grucell nn_lstm nn_rnn pad_circular
     poisson_nll_loss rms_norm rrelu_eval
 """
-_MUTATING = ("write", "metadata", "custom_op", "effect", "random", *(f"op:{op}" for op in _WRITE_INSIDE.split()))
+_MUTATING = ("write", "metadata", "custom_op", "effect", "random", "collective", "data_dependent", *WITH_STATE)
+_MUTATING += tuple(f"op:{op}" for op in _WRITE_INSIDE.split())
 
 
 class Checkpoint(Node, Wrapper, frozen=True, tag="checkpoint", tag_field="step"):
@@ -54,10 +55,6 @@ class Checkpoint(Node, Wrapper, frozen=True, tag="checkpoint", tag_field="step")
 
     def bodies(self) -> dict[str, tuple[Step, ...]]:
         return {"checkpoint": self.steps}
-
-    def results(self, program: Program) -> list[str]:
-        outside = Counter([*reads(program.steps), *program.outputs]) - Counter(reads(self.steps))
-        return [name for name in defined(self.steps) if name in outside]
 
     def is_idle(self, program: Program) -> bool:
         return not self.results(program)
@@ -207,8 +204,14 @@ CONSTRUCTS = [
         before_body=_as_whole_model,
         present=_shows_what_it_saves,
         conflicts={
-            "the partitioner saves what it gives by design": ["selective", "random", "effect", "custom_op"],
-            "the region does not compile whole": ["graph_break", "saved_hooks"],
+            "the partitioner saves what it gives by design": [
+                "selective",
+                "random",
+                "effect",
+                "custom_op",
+                "collective",
+            ],
+            "the region does not compile whole": ["graph_break", "saved_hooks", "data_dependent"],
         },
     ),
 ]

@@ -13,12 +13,11 @@ from ....ir.program import Program
 from ....ir.steps import Inside, Name, Node, Step, defined, reads
 from ....ir.text import function
 from ....removal import pruned
+from ...bodies import connected, lacks_gradient, seeing_one_of_each_memory
 from ...construct import Body, Region, features_of_steps
 from ..families import TAKING_SCALARS
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from .....oracles.render.jax_model import JaxWriter
     from .....oracles.render.torch_model import TorchWriter
     from ....generate.builder import Builder
@@ -29,7 +28,7 @@ _BRANCHES = ("if_true", "if_false")
 _PREDICATE = "{}.sum() > 0.0005"
 # A branch may have no side effect, and its operands are tensors.
 _NOT_INSIDE = ("effect", "hook", "module_hook", "module", "graph_break", "random", "saved_hooks")
-_NOT_INSIDE += TAKING_SCALARS
+_NOT_INSIDE += ("disable", "collective", "data_dependent", *TAKING_SCALARS)
 _COND = """\
 def cond(pred, true_fn, false_fn, operands):
     if torch.compiler.is_compiling():
@@ -92,7 +91,7 @@ class Cond(Node, Step, frozen=True, tag="cond", tag_field="step"):
         if (first.shape, first.dtype) != (second.shape, second.dtype):
             raise InvalidProgram("the branches of a cond return one shape and dtype")
         either = (first.tensor + second.tensor).contiguous()
-        if any(_lacks_gradient(tracer, either, name) for name in self.operands):
+        if any(lacks_gradient(tracer, either, name) for name in self.operands):
             raise InvalidProgram("whether an operand that neither branch differentiates gets zeros is unsettled")
         for operand in operands:
             operand.memory.frozen = True
@@ -127,44 +126,12 @@ class Cond(Node, Step, frozen=True, tag="cond", tag_field="step"):
         return self.tested not in self.operands
 
 
-def _lacks_gradient(tracer: Tracer, result: Tensor, operand: str) -> bool:
-    """Whether it needs one, and gets none from `result`."""
-    from torch.autograd import grad
-
-    tensor = tracer.values[operand].tensor
-    if not (tensor.requires_grad and tracer.grad_enabled):
-        return False
-    try:
-        return not result.requires_grad or grad(result.sum(), tensor, retain_graph=True, allow_unused=True)[0] is None
-    except RuntimeError as error:
-        raise InvalidProgram(f"the backward pass of a branch fails: {error}") from error
-
-
-def _joined(builder: Builder, result: str, other: str) -> list[Step]:
-    """Steps that make a value of the shape of `result` from the two, if the numbers allow."""
-    op = builder.choices.one_of(["add", "mul"])
-    if builder.pool.shape(other) == builder.pool.shape(result):
-        return builder.attempt(op, [result, other])
-    mean = builder.attempt("mean_all", [other])
-    joined = mean and builder.attempt(op, [result, *defined(mean)])
-    if not joined:
-        builder.tracer.hide(defined(mean))
-    return joined and [*mean, *joined]
-
-
 def _branch(builder: Builder, name: str, start: str) -> tuple[tuple[Step, ...], str]:
     """Steps, and a result of the shape of `start` that depends on all that they read and make."""
     pool, tracer = builder.pool, builder.tracer
-    pool.unread, result = [start], start
+    pool.unread = [start]
     with tracer.region(name), builder.swarm.without(_NOT_INSIDE):
-        steps = builder.body(55)
-        unread = [value for value in pool.unread if value != start and value in tracer.visible]
-        operands = [value for value in reads(steps) if value not in defined(steps)]
-        for other in dict.fromkeys([*unread, *operands]):
-            is_loose = other in unread or _lacks_gradient(tracer, tracer.values[result].tensor, other)
-            if is_loose and (joined := _joined(builder, result, other)):
-                steps += joined
-                result = defined(joined)[-1]
+        steps, result = connected(builder, builder.body(55), start)
     tracer.hide(defined(steps))
     return tuple(steps), result
 
@@ -173,12 +140,9 @@ def _generate(builder: Builder) -> list[Step]:
     pool, tracer = builder.pool, builder.tracer
     builder.begin_region("cond")
     tested, start = pool.pick(builder.candidates()), pool.pick(builder.candidates())
-    # Of the values that share a memory, the branches see only one.
-    chosen = {id(tracer.values[name].memory): name for name in [*tracer.visible, start]}
-    outside, unread = tracer.visible, pool.unread
-    tracer.hide(set(outside) - set(chosen.values()))
-    (if_true, first), (if_false, second) = (_branch(builder, name, start) for name in _BRANCHES)
-    tracer.visible = [*outside, *(name for name in tracer.visible if name not in outside)]
+    unread = pool.unread
+    with seeing_one_of_each_memory(tracer, [start]):
+        (if_true, first), (if_false, second) = (_branch(builder, name, start) for name in _BRANCHES)
     cond = Cond(tested, if_true, if_false, (first, second), f"t{pool.serial()}")
     pool.unread = unread
     cond.close(tracer)

@@ -301,13 +301,11 @@ def _generate(builder: Builder) -> list[Step]:
 
 def _with_backward(builder: Builder, step: Function, unsaved: Sequence[str]) -> Function:
     choices, pool, grads = builder.choices, builder.pool, step.grads
-    outer, builder.flowing = builder.flowing, list(grads)
-    with builder.tracer.backward_body(grads, step.results), pool.hiding(unsaved):
+    with builder.tracer.backward_body(grads, step.results), pool.hiding(unsaved), builder.starting_from(grads):
         builder.consume([], grads)
         backward = _effects(builder, grads) if choices.chance(60) else []
         backward += builder.call("branch", grads) + builder.body(50, at_least=0)
         gradients = _gradients(builder, arguments(step), backward)
-    builder.flowing = outer
     return replace(step, backward=tuple(backward), gradients=gradients)
 
 
