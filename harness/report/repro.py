@@ -25,7 +25,7 @@ from ..under_test.autotuner import autotuner_choosing
 from ..under_test.gpu_codegen import use_absent_gpu
 from ..under_test.interpreter import interpret_triton_kernels
 from ..under_test.preload import preload
-from .repro_body import CPU, FORGET_COUNTS, GPU, GPU_IF_ANY, Body
+from .repro_body import CPU, FORGET_COUNTS, GPU, GPU_IF_ANY, NOTHING_COMPILED, Body
 
 _LIMIT_SECONDS = 900
 
@@ -151,7 +151,8 @@ def first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | Non
         run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).files())
         if run.returncode == 1:
             return repro
-        broken.append(run.returncode and f"{repro.script()}\n{run.stderr}")
+        # A script that ran to its end has not shown the bug, even if Dynamo left the whole model to eager.
+        broken.append(run.returncode and NOTHING_COMPILED not in run.stderr and f"{repro.script()}\n{run.stderr}")
     if all(broken):
         raise RuntimeError(f"a repro cannot run:\n{broken[-1]}")
     return None

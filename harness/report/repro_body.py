@@ -34,6 +34,7 @@ _JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update
 # Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
 CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
 _COMPILED = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
+NOTHING_COMPILED = "nothing was compiled, so the bug may still be there"
 FORGET_COUNTS = "torch._dynamo.utils.counters.clear()"
 # TorchScript has bugs outside the graphs that it differentiates, so there need not be one.
 _OPTIMIZED = "torch._C._get_graph_executor_optimize()"
@@ -89,7 +90,7 @@ class Body:
         if backend is None or self.mismatch.symptom.in_eager:
             return []
         compiled = _OPTIMIZED if backend == "torchscript" else _COMPILED
-        return [f"if not {compiled}:", '    raise RuntimeError("nothing was compiled, so the bug may still be there")']
+        return [f"if not {compiled}:", f'    raise RuntimeError("{NOTHING_COMPILED}")']
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:
         run = self._whole_call(f"{prefix}run", case.program, 0)

@@ -23,6 +23,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "torch_internals.py", "gpu_codegen.py"}
 _WRAPPED = [
     re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
+    re.compile(r"captured completely with torch.compile. Got graph break/error:\s*(.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
     re.compile(r"^RuntimeError\(.(device-side assert triggered)"),
     re.compile(r"failed in the TorchScript interpreter(?s:.*)\n\w*Error: (.*)"),
@@ -118,18 +119,22 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
     return Failure("error", phase, site, _fragment(line, error), text, _unsupported(error, compiled), refusal)
 
 
-def _is_graph_break(error: Error) -> bool:
-    """One that Dynamo puts down to a limit of its own. Eager has run the model, so it cannot be the user's error."""
+def _is_refused_graph_break(error: Error, program: Program) -> bool:
+    """Under fullgraph or in a subgraph, and put down to a limit of Dynamo's. Eager has run, so it is no user's error."""
+    under_fullgraph = error["type"] == "Unsupported" and "fullgraph" in program.settings.flags
+    in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and "Got graph break" in error["message"]
     blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))
-    return error["type"] == "Unsupported" and error["phase"] == "forward" and not blamed
+    # The graph that compiled autograd captures is PyTorch's own, which it must be able to trace.
+    in_model = error["phase"] == "forward" and "_engine_run_backward" not in error["traceback"]
+    return (under_fullgraph or in_subgraph) and in_model and not blamed
 
 
 def _unsupported(error: Error, compiled: Program | None) -> str | None:
     message = error["message"]
     if compiled and actions(compiled, Subclass) and (limit := stated_limit(message)):
         return f"a subclass: {limit}"
-    if compiled and "fullgraph" in compiled.settings.flags and _is_graph_break(error):
-        return f"a graph break under fullgraph: {without_particulars(message)}"
+    if compiled and _is_refused_graph_break(error, compiled):
+        return f"a graph break where none may be: {without_particulars(_telling_line(message))}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', message.strip().partition(chr(10))[0])[:120]}"
     if gpu_errors.is_gap_in_interpreter(error):

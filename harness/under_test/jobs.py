@@ -47,6 +47,7 @@ def load(job: Job) -> types.ModuleType:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
+        value = value.clone() if torch_internals.is_symbolic_zero(value) else value
         return tuple(value.shape), value.detach().double().flatten().tolist(), str(value.dtype).removeprefix("torch.")
     return [_plain(item) for item in value] if isinstance(value, list) else value
 

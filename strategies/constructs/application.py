@@ -73,6 +73,8 @@ class HigherOrder(Region):
     carries: bool = False
     # The compiler captures the body as a subgraph, whose inputs and results may share no memory.
     is_subgraph: bool = False
+    # The subgraph is passed the operands themselves or views of them, and so may not close over them too.
+    is_passed_operands: bool = False
     # With a decorator the body stands before the model, and is passed what it reads as `closed`.
     decorator: str = ""
     # What its body cannot hold, and the bodies that cannot hold it.
@@ -158,7 +160,7 @@ class HigherOrder(Region):
         builder.consume([], step.variables[::-1])
         outside = [name for name in tracer.visible if name not in step.variables]
         hidden = [name for name in outside if pool.shape(name)] if self.is_elementwise else []
-        hidden += step.operands if self.decorator else ()
+        hidden += step.operands if self.is_passed_operands else ()
         # Most steps start from what the body is handed, and take what it closes over as a further operand.
         among = None if builder.choices.chance(25) and not hidden else step.variables
         with builder.swarm.without(self.not_inside), pool.hiding(hidden), builder.starting_from(among):
@@ -275,8 +277,7 @@ class Application(Node, Step, frozen=True, tag="application", tag_field="step"):
     def _require_own_memories(self, tracer: Tracer) -> None:
         handed = {*self.closed_over, *self.variables}
         names = [*handed, *(self.results if self.declared.returning == "{}" else ())]
-        if self.declared.decorator:
-            # Each call is passed the operands themselves.
+        if self.declared.is_passed_operands:
             names += self.operands
         if len({id(tracer.values[name].memory) for name in names}) < len(names):
             raise InvalidProgram(f"the inputs and results of the body of {self.function} may not share memory")
