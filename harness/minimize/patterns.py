@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from ...strategies.constructs.application import Application, traits_of_bodies
 from ...strategies.constructs.construct import held
 from ...strategies.constructs.declared.opinfo import TableCall
 from ...strategies.constructs.declared.regions.checkpoint import Checkpoint
@@ -91,7 +92,7 @@ class _Describer:
         ordered_in_backward: set[bool] = set()
         read: set[str] = set()
         for step, inside in walk(program.steps):
-            traits = self.step(step) | {f"in:{region}" for region in inside}
+            traits = self.step(step) | {f"in:{region}" for region in traits_of_bodies(inside)}
             if isinstance(step, Call) and OPS[step.op].ordered:
                 traits |= held(follows_ordered=("backward" in inside) in ordered_in_backward)
                 ordered_in_backward.add("backward" in inside)
@@ -145,6 +146,8 @@ class _Describer:
                 return self.function(step)
             case TableCall():
                 return {f"calls:{step.invocation.name}", *held(complex=step.invocation.is_complex)}
+            case Application():
+                return traits_of_bodies([step.function]) - {"second_derivative"}
             case Block():
                 return {f"block:{step.kind}"}
             case Call():

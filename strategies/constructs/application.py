@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -32,7 +32,7 @@ from ..ops import OPS
 from ..ops.op import Draw, Spelling, spell
 from ..removal import pruned
 from .bodies import connected, lacks_gradient, seeing_one_of_each_memory
-from .construct import Body, Construct, Names, Region, features_of_steps
+from .construct import Body, Construct, Names, Region, features_of_steps, held
 
 if TYPE_CHECKING:
     from ...oracles.render.jax_model import JaxWriter
@@ -82,6 +82,8 @@ class HigherOrder(Region):
     not_within: Names = ()
     # It is handed only tensors of no dimensions.
     is_elementwise: bool = False
+    # What it takes of its body. Findings are told apart by this, since the transforms are built from one another.
+    derivatives: Sequence[Literal["forward_mode", "reverse_mode"]] = ()
     # What is wrong with these operands, if eager's stand-in for it does not say.
     refuses: Callable[..., str | None] = lambda *_: None
 
@@ -330,6 +332,14 @@ class Application(Node, Step, frozen=True, tag="application", tag_field="step"):
 
     def complexity(self) -> int:
         return len(self.operands) + len(self.options) + len(set(self.results))
+
+
+def traits_of_bodies(inside: Inside) -> set[str]:
+    """Their names, but for the transforms only whether a derivative is taken in forward mode, and whether twice."""
+    taken = [_DECLARED[body].derivatives for body in inside if body in _DECLARED]
+    others = {body for body in inside if not (body in _DECLARED and _DECLARED[body].derivatives)}
+    is_forward = any(list(each) == ["forward_mode"] for each in taken)
+    return others | held(derivative=any(taken), forward_mode=is_forward, second_derivative=sum(map(len, taken)) > 1)
 
 
 def one_of(kinds: Sequence[Construct]) -> Callable[[Builder], list[Step]]:

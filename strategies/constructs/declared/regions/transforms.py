@@ -48,22 +48,36 @@ def _draw_vmap(d: Draw) -> Options:
     return some(d, dim=[-1] * (d.rank > 1), last=[True])
 
 
-def _transform(name: str, doc: str, is_reverse: bool = False, **more: Any) -> HigherOrder:
-    conflicts = _SAVED_HOOKS if is_reverse else {}
+def _transform(name: str, doc: str, derivatives: Any = (), **more: Any) -> HigherOrder:
     return HigherOrder(
-        name, doc, phrase=name, variant_of="transform", conflicts=conflicts, not_inside=_NOT_INSIDE, **more
+        name,
+        doc,
+        phrase=name,
+        variant_of="transform",
+        conflicts=_SAVED_HOOKS if "reverse_mode" in derivatives else {},
+        not_inside=_NOT_INSIDE,
+        derivatives=derivatives,
+        **more,
     )
 
 
-def _of_body(name: str, doc: str, is_reverse: bool, of_sum: bool = False, **more: Any) -> HigherOrder:
+def _of_body(name: str, *derivatives: str, of_sum: bool = False, **more: Any) -> HigherOrder:
     """One that both libraries spell `NAME(body)(operand)`."""
     torch, jax = (f"{{outs}} = {library}.{name}({{body}})({{0}})" for library in ("torch.func", "jax"))
-    returning = "{}.sum()" if of_sum else "{}"
-    return _transform(name, doc, is_reverse, torch=torch, jax=jax, returning=returning, jax_returning=returning, **more)
+    doc, returning = f"`torch.func.{name}`" + " of the body's sum" * of_sum, "{}.sum()" if of_sum else "{}"
+    return _transform(
+        name, doc, derivatives, torch=torch, jax=jax, returning=returning, jax_returning=returning, **more
+    )
 
 
 _JAX_JVP = _with_tangent("{outs} = jax.jvp({body}, ({0},), ({tangent},))")
-_FORWARD: dict[str, Any] = {"jax": _JAX_JVP, "draw": _draw_tangent, "operands": range(1, 3), "outs": 2}
+_FORWARD: dict[str, Any] = {
+    "derivatives": ["forward_mode"],
+    "jax": _JAX_JVP,
+    "draw": _draw_tangent,
+    "operands": range(1, 3),
+    "outs": 2,
+}
 TRANSFORMS = [
     _transform(
         "jvp",
@@ -87,16 +101,16 @@ TRANSFORMS = [
     _transform(
         "vjp",
         "`torch.func.vjp`, with a cotangent that depends on the value",
-        is_reverse=True,
+        derivatives=["reverse_mode"],
         rate=1,
         torch="{out0}, pullback = torch.func.vjp({body}, {0})\n({out1},) = pullback({out0}.cos())",
         jax="{out0}, pullback = jax.vjp({body}, {0})\n({out1},) = pullback(jnp.cos({out0}))",
         outs=2,
     ),
-    _of_body("grad", "`torch.func.grad` of the body's sum", is_reverse=True, of_sum=True),
-    _of_body("jacfwd", "`torch.func.jacfwd`", is_reverse=False, max_elements=_FEW),
-    _of_body("jacrev", "`torch.func.jacrev`", is_reverse=True, max_elements=_FEW),
-    _of_body("hessian", "`torch.func.hessian` of the body's sum", True, of_sum=True, max_elements=_FEW, rate=1),
+    _of_body("grad", "reverse_mode", of_sum=True),
+    _of_body("jacfwd", "forward_mode", max_elements=_FEW),
+    _of_body("jacrev", "reverse_mode", max_elements=_FEW),
+    _of_body("hessian", "forward_mode", "reverse_mode", of_sum=True, max_elements=_FEW, rate=1),
     _transform(
         "inner_vmap",
         "`torch.vmap` of one or two operands, over their first or last dimension",
