@@ -8,7 +8,7 @@ from ..op import Draw, Op, has_short
 _PREFIXES = """\
 def prefixes(combine, parts, dim, reverse=False, combine_mode="generic"):
     if torch.compiler.is_compiling():
-        return torch._higher_order_ops.associative_scan(combine, parts, dim, reverse, combine_mode)[-1]
+        return torch._higher_order_ops.associative_scan(combine, parts, dim, reverse, combine_mode)[-1].clone()
     items, totals = list(zip(*(part.unbind(dim) for part in parts))), []
     for item in items[::-1] if reverse else items:
         totals.append(combine(totals[-1], item) if totals else item)

@@ -53,6 +53,7 @@ def collective(name: str, call: str, meaning: str, **more: Any) -> Op:
         meaning.format(cat="jnp.concatenate", **fields),
         stand_in=f"({meaning.format(cat='torch.cat', **fields)}).contiguous()",
         exact=True,
+        freezes=True,
         torch_prelude=(GROUP, _NAMES),
         **more,
     )
