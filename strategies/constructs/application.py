@@ -21,6 +21,7 @@ from ..ir.steps import (
     Node,
     Option,
     Options,
+    Shape,
     Step,
     Word,
     arguments,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 Variable = tuple[int, Sequence[int]]
 
 _DECLARED: dict[str, HigherOrder] = {}
+_MOST_DERIVATIVES = 3
 # A body runs any number of times, on tensors of any strides, and takes no Python number.
 _NEVER_INSIDE = ("hook", "module_hook", "graph_break", "disable", "saved_hooks", "metadata", "op:as_strided", "branch")
 _NEVER_INSIDE += ("unmaterialized", "reentrant", *(f"op:{op.name}" for op in OPS.values() if op.has_state or op.takes))
@@ -55,9 +57,8 @@ class HigherOrder(Region):
     torch: Spelling
     jax: Spelling
     # The first operand is chosen as for an op, and `draw` adds the others and returns the options.
-    min_rank: int = 0
-    suits: tuple[int, ...] = ()
-    max_elements: int | None = None
+    suits: Shape = ()
+    accepts: Callable[[Shape], bool] = lambda _: True
     draw: Callable[[Draw], Options | None] = lambda _: None
     # How many operands it takes, and the options that it may have, each with the values that it may take.
     operands: range = range(1, 2)
@@ -111,7 +112,7 @@ class HigherOrder(Region):
 
     def _generate(self, builder: Builder) -> list[Step]:
         pool, tracer = builder.pool, builder.tracer
-        if set(self.not_within).intersection(tracer.inside):
+        if set(self.not_within).intersection(tracer.inside) or not self._is_worth_nesting(builder):
             return []
         steps, operands, options = self._operands(builder)
         if not operands:
@@ -135,14 +136,20 @@ class HigherOrder(Region):
         builder.consume(arguments(step), outs if builder.choices.chance(40) else outs[-1:])
         return [*steps, step]
 
+    def _is_worth_nesting(self, builder: Builder) -> bool:
+        """Each further loop multiplies the trips, and each further derivative the size of the graph."""
+        around = [_DECLARED[body] for body in builder.tracer.inside if body in _DECLARED]
+        if self.is_subgraph and (loops := sum(each.is_subgraph for each in around)):
+            return builder.choices.chance(40 // loops**2)
+        return sum(len(each.derivatives) for each in (*around, self)) <= _MOST_DERIVATIVES
+
     def _operands(self, builder: Builder) -> tuple[list[Step], tuple[str, ...], Options]:
         """And the steps that make the first, if no value fits."""
         pool, steps = builder.pool, []
 
         def fits(name: str) -> bool:
-            tensor = builder.tracer.values[name].tensor
-            has_shape = pool.shape(name) == self.suits if self.suits else tensor.dim() >= self.min_rank
-            return has_shape and 0 < tensor.numel() <= (self.max_elements or tensor.numel())
+            shape = pool.shape(name)
+            return all(shape) and (shape == self.suits if self.suits else self.accepts(shape))
 
         if not (fitting := list(filter(fits, builder.candidates()))):
             shape = self.suits or (3, 2)

@@ -87,7 +87,15 @@ def pair_in_turn(seed: int, turn: int, exclude: tuple[str, ...]) -> tuple[str, .
 
 
 def constructs_in_turn(seed: int, turn: int, exclude: tuple[str, ...]) -> tuple[str, ...]:
-    """A pair, or every so often one that adds an observation. That comes alone, since few others leave it intact."""
+    """A pair and a third, or every so often one that adds an observation, which few others leave intact.
+
+    Most of a short program's cost does not depend on its steps. The third is half a round away from its own turn.
+    """
     observing = sorted(having("adds_observation"))
     cycle, place = divmod(turn + 1, _OBSERVING_EVERY)
-    return pair_in_turn(seed, turn - cycle, exclude) if place else (observing[cycle % len(observing)],)
+    if not place:
+        return (observing[cycle % len(observing)],)
+    pair, ahead = pair_in_turn(seed, turn - cycle, exclude), len(scheduled_constructs(exclude)) // 4
+    others = pair_in_turn(seed, turn - cycle + ahead, exclude)
+    fitting = [other for other in others if other not in pair and all(are_compatible(other, each) for each in pair)]
+    return (*pair, *fitting[:1])

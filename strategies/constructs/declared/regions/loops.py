@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ....ir.steps import Options
+from ....ir.steps import Options, Shape
 from ....ops.definitions import some
 from ....ops.op import Draw
 from ...application import HigherOrder, Variable
@@ -37,7 +37,14 @@ def map_rows(function, rows):
     return torch.stack([function(row) for row in rows])"""
 # Data have three decimals, so none is at this boundary.
 _TRIPS = "1 + ({0} > 0.0005).sum() % 3"
-_PURE = ("effect", "random", "collective", "data_dependent")
+# These modules assign to their own attributes, which Dynamo refuses in a subgraph.
+_ASSIGNING = ("op:nn_rnn", "op:nn_gru", "op:nn_lstm", "op:nn_hooked_weight_norm")
+_PURE = ("effect", "random", "collective", "data_dependent", *_ASSIGNING)
+
+
+def _has_few_rows(shape: Shape) -> bool:
+    """Each trip launches its kernels, which Triton's interpreter is slow to do."""
+    return bool(shape) and shape[0] <= 7
 
 
 def _scan(items: str, carry: str = "", *, body: str, outs: str, closed: str, reverse: bool = False) -> str:
@@ -94,7 +101,7 @@ def _loop(name: str, doc: str, conflicts: dict[str, Names] | None = None, **more
         "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
         "its body must keep one dtype": ["autocast", "mixed_dtypes"],
         "a subclass has no rule for it": ["two_tensor", "dtensor", "jagged"],
-        "it would be unrolled hundreds of times in eager": ["long_dim"],
+        "Triton's interpreter would take minutes for its trips": ["long_dim"],
     }
     return HigherOrder(
         name,
@@ -120,7 +127,7 @@ CONSTRUCTS = [
         prelude=_SCAN,
         # Inductor turns it into a loop that reads its counter.
         config={"_dynamo.config.capture_scalar_outputs": "True"},
-        min_rank=1,
+        accepts=_has_few_rows,
         draw=_draw_scan,
         operands=range(1, 3),
         options={"reverse": [True]},
@@ -151,7 +158,7 @@ CONSTRUCTS = [
         jax="{outs} = jax.lax.map({body}, {0})",
         prelude=_MAP,
         config={"_dynamo.config.capture_scalar_outputs": "True"},
-        min_rank=1,
+        accepts=_has_few_rows,
         variables=lambda _: [(0, [0])],
         is_passed_operands=True,
         returning=_COPY,
@@ -170,6 +177,6 @@ CONSTRUCTS = [
         variables=lambda operands, **_: [(position, ()) for position in range(min(operands, 2))],
         refuses=_same_weights,
         carries=True,
-        not_inside=["data_dependent"],
+        not_inside=["data_dependent", *_ASSIGNING],
     ),
 ]

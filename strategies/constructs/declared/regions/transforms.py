@@ -1,8 +1,9 @@
 """Forward mode and `torch.func`, inside the model. The caller's backward pass then takes a second derivative."""
 
+import math
 from typing import Any
 
-from ....ir.steps import Options
+from ....ir.steps import Options, Shape
 from ....ops.definitions import some
 from ....ops.op import Draw
 from ...application import HigherOrder, one_of
@@ -20,8 +21,11 @@ _NOT_INSIDE += ("checkpoint", "allow_in_graph", "op:embedding")
 _SAVED_HOOKS: dict[str, Names] = {
     "torch.func refuses saved-tensor hooks": ["checkpoint", "saved_hooks", "outer_checkpoint", "outer_saved_hooks"]
 }
-# A Jacobian has the square of this many elements.
-_FEW = 12
+
+
+def _is_small(shape: Shape) -> bool:
+    """A Jacobian has the square of its elements."""
+    return math.prod(shape) <= 12
 
 
 def _with_tangent(form: str) -> Any:
@@ -109,16 +113,16 @@ TRANSFORMS = [
         outs=2,
     ),
     _of_body("grad", "reverse_mode", of_sum=True),
-    _of_body("jacfwd", "forward_mode", max_elements=_FEW),
-    _of_body("jacrev", "reverse_mode", max_elements=_FEW),
-    _of_body("hessian", "forward_mode", "reverse_mode", of_sum=True, max_elements=_FEW, rate=1),
+    _of_body("jacfwd", "forward_mode", accepts=_is_small),
+    _of_body("jacrev", "reverse_mode", accepts=_is_small),
+    _of_body("hessian", "forward_mode", "reverse_mode", of_sum=True, accepts=_is_small, rate=1),
     _transform(
         "inner_vmap",
         "`torch.vmap` of one or two operands, over their first or last dimension",
         rate=2,
         torch=_vmap("torch", "dims"),
         jax=_vmap("jax", "axes"),
-        min_rank=1,
+        accepts=bool,
         draw=_draw_vmap,
         operands=range(1, 3),
         options={"dim": [-1], "last": [True]},
