@@ -76,7 +76,9 @@ class Worker:
     def selection(self, pipeline: Pipeline) -> Selection:
         chosen = self.options.selection
         exclude = (*chosen.exclude, *sorted(self.launchers.lacking), *beyond(pipeline))
-        return replace(chosen, exclude=exclude, tables_of=self.options.target.python)
+        # C++ kernels cost seconds to build, and on short lengths have no vectors, tiles or tails.
+        favoured = ("tiled",) if pipeline == "cpp" else ()
+        return replace(chosen, exclude=exclude, favoured=favoured, tables_of=self.options.target.python)
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""

@@ -29,6 +29,8 @@ class Selection(msgspec.Struct, frozen=True):
     scheduled_constructs: tuple[str, ...] = ()
     # And entries of PyTorch's tables, each as `KEY` or `KEY#SAMPLE`.
     scheduled_entries: tuple[str, ...] = ()
+    # Constructs that the pipeline under test has most to do for, and that most short programs are therefore to hold.
+    favoured: tuple[str, ...] = ()
     # The Python whose PyTorch has those tables, if it is not this one.
     tables_of: str = ""
 

@@ -58,15 +58,25 @@ class Mix:
         strategy = generate_program(max_steps, selection, percent_more=45, percent_rated=percent_rated)
         return next(filter(None, (generated_from(strategy, self._seed, f"{place} {n}") for n in range(_DRAWS))), None)
 
+    def _favoured(self, turn: int) -> tuple[str, ...]:
+        return self._selection.favoured if turn % 4 else ()
+
     def _of_constructs(self, turn: int) -> Program | None:
         due = constructs_in_turn(self._seed, turn, self._selection.exclude)
         # There are thousands of pairs, so some programs take in more of them by chance.
         percent_rated = 35 if len(due) > 1 else 0
-        return self._short(replace(self._selection, scheduled_constructs=due), f"constructs {turn}", 6, percent_rated)
+        return self._short(
+            replace(self._selection, scheduled_constructs=(*due, *self._favoured(turn))),
+            f"constructs {turn}",
+            6,
+            percent_rated,
+        )
 
     def _of_ops(self, turn: int) -> Program | None:
         ops = tuple(f"op:{name}" for name in ops_in_turn(self._seed, turn))
-        return self._short(replace(self._selection, scheduled_constructs=ops), f"ops {turn}", max_steps=1)
+        return self._short(
+            replace(self._selection, scheduled_constructs=(*ops, *self._favoured(turn))), f"ops {turn}", max_steps=1
+        )
 
     def _of_tables(self, turn: int) -> Program | None:
         selection = self._selection
