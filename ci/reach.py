@@ -1,6 +1,6 @@
 """Writes docs/reach.md: how much of PyTorch's OpInfos, decompositions and lowerings programs reach, and what not.
 
-It takes about three CPU minutes.
+It takes about seven CPU minutes.
 """
 
 import contextlib
@@ -16,9 +16,19 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._inductor import lowering
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gradsift.harness.run.checker import Case, Checker
+from gradsift.harness.run.marks import Watch
+from gradsift.harness.run.pipelines import BackendConfig
+from gradsift.harness.run.processes import Launcher
+from gradsift.harness.run.target import Target
 from gradsift.oracles import to_python
+from gradsift.strategies.constructs.registry import CONSTRUCTS
+from gradsift.strategies.generate.schedule import scheduled_constructs
+from gradsift.strategies.generate.seeded import generated_from
 from gradsift.strategies.generate.swarm import Selection
+from gradsift.strategies.generate.whole_program import generate_program
 from gradsift.strategies.ir.facts import InvalidProgram
+from gradsift.strategies.ops import FAMILIES
 from gradsift.strategies.sources.mix import Mix
 from gradsift.strategies.tables.adapting import Manner, adapted
 from gradsift.strategies.tables.catalog import Entry, catalog
@@ -37,7 +47,8 @@ def name_of(op: Any) -> str:
     """Inductor registers many a function under both an aten and a prims op of one name."""
     name = str(op.overloadpacket) if hasattr(op, "overloadpacket") else getattr(op, "__name__", str(op))
     plain = name.removeprefix("prims.")
-    return f"aten.{plain}" if plain != name and hasattr(torch.ops.aten, plain) else name
+    twins = (f"aten.{each}" for each in (plain, f"special_{plain}") if plain != name and hasattr(torch.ops.aten, each))
+    return next(twins, name)
 
 
 class Decomposing(TorchDispatchMode):
@@ -111,9 +122,31 @@ def run_everything(mode: Decomposing) -> None:
                 run(lambda call=call: both_passes(call.invocation, call.numbers()))
     # These compile, or define what a process may have only once.
     without = ("opinfo", "cond", "custom_op", "effect", "dtensor", "jagged", "two_tensor")
+    without += ("collective", "ddp", "fsdp", "flex_attention", "allow_in_graph")
     mix = Mix(0, Selection(exclude=without))
     for program in filter(None, (mix.at(index).program for index in range(PROGRAMS))):
         run(lambda program=program: exec(to_python(program), {}))
+
+
+def compile_each_construct(mode: Decomposing) -> None:
+    """Functionalization, passes and symbolic sizes put ops into a graph that no eager run shows."""
+    missing = {f"decomposition:{op}": (mode.decomposed, op) for op in DECOMPOSITIONS}
+    missing |= {f"lowering:{op}": (mode.left, op) for op in lowering.lowerings}
+    missing = {part: (seen, op) for part, (seen, op) in missing.items() if name_of(op) not in seen}
+    # Of the settings, only those for symbolic sizes change which ops there are.
+    names = [name for name in scheduled_constructs(()) if not CONSTRUCTS[name].config or name in FAMILIES]
+    with contextlib.closing(Launcher(Target(device="cpu"))) as launcher:
+        checker = Checker(launcher)
+        for name in names:
+            selection = Selection(
+                (name,), exclude=("large", "opinfo"), scheduled_constructs=tuple(CONSTRUCTS[name].companions)
+            )
+            if program := generated_from(generate_program(4, selection, percent_more=45, percent_rated=0), 0, name):
+                for part in (
+                    checker.probe(Case(program, BackendConfig("inductor", kernels="triton")), Watch([*missing])) or ()
+                ):
+                    seen, op = missing[str(part)]
+                    seen.add(name_of(op))
 
 
 def out_of_reach(ops: list[Any], is_lowering: bool) -> str | None:
@@ -127,6 +160,8 @@ def out_of_reach(ops: list[Any], is_lowering: bool) -> str | None:
 
     if not overloads or not name.startswith(("aten.", "prims.")):
         return "It is no aten or prims op: a higher-order op, a collective, or what a pass or quantization puts in"
+    if "jagged" in name:
+        return "It is for jagged tensors"
     functional = [op for op in overloads if not op._schema.is_mutable]
     if not functional:
         return "It writes in place, and functionalization has replaced it"
@@ -156,6 +191,10 @@ def of_compiler(table: Iterable[Any], reached: set[str], is_lowering: bool) -> t
             counted.add(name)
         elif any(torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()) for op in by_name[name]):
             missed["It is random"].append(short)
+        elif any(word in name for word in ("_int_mm", "pack_mm", "scaled_mm", "e8m0")):
+            missed["It is for quantized models, whose weights have no gradient"].append(short)
+        elif name.startswith("prims.inductor_") and any(word in name for word in ("seed", "rand")):
+            missed["It is random"].append(short)
         else:
             missed[UNEXPLAINED].append(short)
     return counted, missed, impossible
@@ -173,6 +212,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     graded = [entry for entry in catalog().values() if entry.differentiable and entry.kind in ("real", "complex")]
     run_everything(mode := Decomposing())
+    compile_each_construct(mode)
     lowerings = [
         op
         for op in lowering.lowerings

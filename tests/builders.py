@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from gradsift.strategies.constructs.application import Application
 from gradsift.strategies.constructs.declared.regions.function import Function
 from gradsift.strategies.generate.swarm import RATED
+from gradsift.strategies.ir.edits import with_schedule
 from gradsift.strategies.ir.program import Input, Program
 from gradsift.strategies.ir.steps import Call
 from gradsift.strategies.ops import LAYERS
@@ -34,6 +36,12 @@ def function(forward, result, out, backward, gradients, grad="g1", stash=False):
     return Function(tuple(forward), (result,), (out,), (grad,), tuple(backward), tuple(gradients.items()), stash)
 
 
+def applied(function, operands, variables, steps, results, outs, **options):
+    """The names are separated by spaces."""
+    operands, variables, results, outs = (tuple(names.split()) for names in (operands, variables, results, outs))
+    return Application(function, operands, variables, tuple(steps), results, outs, options)
+
+
 def program(*steps, outputs, inputs=("x1",), shape=(2, 3), **fields):
     """An input is an Input, or a name whose letters give its role."""
     roles = {"x": "input", "w": "parameter", "c": "constant", "buf": "buffer"}
@@ -55,6 +63,39 @@ def chain(*ops, **fields):
 def logging_in_backward(op):
     backward = [call(f"{op} g1", tag=1), call("t2 = scale g1", value=3)]
     return program(function([call("t1 = sin x1")], "t1", "t3", backward, {"x1": "t2"}), outputs="t3")
+
+
+def acting(model, *actions, **fields):
+    return with_schedule(model, actions=actions, **fields)
+
+
+SCANNED = program(
+    applied(
+        "scan", "x1", "t1 t2", [call("t3 = add t1 t2"), call("t4 = mul t3 w1"), call("t5 = tanh t4")], "t5 t4", "t6 t7"
+    ),
+    outputs="t7",
+    inputs=("x1", Input("w1", (3,), "parameter", seed=1)),
+)
+LAYERED = program(
+    applied("nested_compile_region", "x1 w1 w2", "t1 t2", [call("t3 = mul t1 t2"), call("t4 = sin t3")], "t4", "t5"),
+    outputs="t5",
+    inputs=("x1", "w1", "w2"),
+)
+FORWARD_MODE = program(
+    applied("jvp", "x1 x2", "t1", [call("t2 = sin t1")], "t2", "t3 t4"), outputs="t4", inputs=("x1", "x2")
+)
+FLEX = program(
+    applied("flex_attention", "x1 x2 x3", "t1", [call("t2 = tanh t1")], "t2", "t3", mask="causal"),
+    outputs="t3",
+    inputs=("x1", "x2", "x3"),
+    shape=(1, 2, 3, 16),
+    dtype="float32",
+)
+WEIGHTED = program(
+    *(call("t1 = mul x1 w1"), call("t2 = sin t1"), call("t3 = mul t2 w2"), call("t4 = exp t3")),
+    outputs="t4",
+    inputs=("x1", "w1", "w2"),
+)
 
 
 def refused(result, cause):

@@ -120,7 +120,7 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
 
 
 def _is_refused_graph_break(error: Error, program: Program) -> bool:
-    """Under fullgraph or in a subgraph, and put down to a limit of Dynamo's. Eager has run, so it is no user's error."""
+    """Under fullgraph or in a subgraph, for a limit of Dynamo's. Eager has run, so it is no user's error."""
     under_fullgraph = error["type"] == "Unsupported" and "fullgraph" in program.settings.flags
     in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and "Got graph break" in error["message"]
     blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))

@@ -105,7 +105,7 @@ class HigherOrder(Region):
         inner = rename(Program(1, (), body.steps, (body.result,)), {body.operand: variables[-1]})
         steps, (result,) = inner.steps, inner.outputs
         for variable in variables[:-1]:
-            joining, result = body.call("mul", result, variable)
+            joining, result = body.call("add", result, variable)
             steps = (*steps, joining)
         outs = tuple(body.name_like(body.result) for _ in range(self.outs))
         return Application(self.name, (body.operand,), variables, steps, (result,) * self.results, outs)

@@ -17,6 +17,7 @@ from gradsift.harness.aim.sites import locate
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.campaign.worker import Worker
 from gradsift.harness.errors import CannotRun
+from gradsift.harness.run import checker as checking
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.marks import Watch
 from gradsift.harness.run.pipelines import PIPELINES
@@ -183,3 +184,27 @@ def test_the_search_finds_an_op_that_only_a_decomposition_makes(preloaded):
     worker.aiming.take(locate(options.request, launchers.main, None))
     outcomes = (worker.check_aimed(0, index, "triton", [], set(), math.inf) for index in range(3))
     assert any("aten._unsafe_index" in outcome.exercised for outcome in outcomes)
+
+
+SPINS = """
+import torch
+
+@wrap(torch._dynamo.symbolic_convert.InstructionTranslator, "run")
+def run(original, self):
+    while True:
+        with torch._dynamo.utils.dynamo_timed("phase") if {progresses} else memoryview(b""):
+            sum(range(10**5))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("progresses", [True, False])
+def test_an_aimed_run_gives_up_on_a_slow_compile_and_still_reports_a_hang(launcher, monkeypatch, progresses):
+    monkeypatch.setattr(checking, "_WORTH_WHEN_AIMING", 1)
+    monkeypatch.setattr(checking, "_LIMIT", 2)
+    checker = checking.Checker(launcher)
+    checker.cures = {f"spins {progresses}": SPINS.format(progresses=progresses)}
+    checker.watch = Watch(lines={"here": [1]}, paths={"here": __file__})
+    verdict = checker.check(Case(chain("sin"), PIPELINES["aot"]), with_jax=False)
+    assert not verdict.checked and bool(verdict.unsupported) == progresses
+    assert [each.symptom.kind for each in verdict.mismatches] == ([] if progresses else ["hang"])

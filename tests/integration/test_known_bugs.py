@@ -4,7 +4,20 @@ import math
 from contextlib import closing
 
 import pytest
-from builders import FAULTS, call, chain, function, logging_in_backward, program
+from builders import (
+    FAULTS,
+    FLEX,
+    FORWARD_MODE,
+    LAYERED,
+    SCANNED,
+    WEIGHTED,
+    acting,
+    call,
+    chain,
+    function,
+    logging_in_backward,
+    program,
+)
 
 from gradsift.harness.campaign.options import make_options
 from gradsift.harness.campaign.worker import Worker
@@ -18,7 +31,7 @@ from gradsift.harness.store.folder import store
 from gradsift.harness.triage.known import ACTIVE
 from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 from gradsift.strategies.constructs.declared.regions.function import Function
-from gradsift.strategies.ir.program import Input, Schedule
+from gradsift.strategies.ir.program import Input, Optimizer, Schedule
 from gradsift.strategies.ir.steps import Block
 
 pytestmark = pytest.mark.slow
@@ -39,7 +52,32 @@ TWO_WAYS = Function(
     (("x1", "t5"), ("x2", "t6")),
 )
 WHOLE = Checkpoint((call("t1 = sin x1"), call("t2 = gram t1"), call("t3 = sin t2")))
+BOTH_WAYS = program(
+    call("t1 = nn_rnn x1 w1 w2 w3 w4", bidirectional=True),
+    outputs="t1",
+    inputs=("x1", "w1", "w2", "w3", "w4"),
+    shape=(3, 3),
+)
 SHOWN_BY = {
+    "attention_pattern_drops_scale": program(
+        call("t1 = written_attention x1 x2 x3", scale=3.0),
+        outputs="t1",
+        inputs=(*TWO, "x3"),
+        shape=(2, 2, 3, 4),
+        dtype="float32",
+    ),
+    "collective_not_waited_for": chain("sin", "all_reduce", "cos"),
+    "ddp_cuts_gradient_between_buckets": acting(WEIGHTED, "ddp"),
+    "dynamo_misses_global_guard": acting(
+        program(call("t1 = times_global x1", form="attribute"), outputs="t1"), "new_globals"
+    ),
+    "flex_attention_backward_ignores_scale": FLEX,
+    "forward_mode_swaps_tangent": FORWARD_MODE,
+    "nested_region_reuses_first_weights": LAYERED,
+    "optimizer_drops_state_update": acting(chain("sin"), optimizer=Optimizer("Adam")),
+    "recurrent_layer_ignores_direction": BOTH_WAYS,
+    "scan_backward_reads_backwards": SCANNED,
+    "second_forward_overwrites_saved": acting(WEIGHTED, "two_forwards"),
     "compiled_autograd_breaks_layout": TRANSPOSED,
     "compiled_autograd_drops_effect": logging_in_backward("record"),
     "compiled_autograd_drops_mutation": TALLIES,

@@ -1,6 +1,7 @@
 """Ops that move elements into new memory: indexing, scatters, joins and padding."""
 
-from typing import Any, Literal
+import math
+from typing import Any, Literal, cast
 
 from ...ir.steps import Options
 from ..op import Draw, Op, along_dim, resized, subscript
@@ -142,6 +143,20 @@ def buckets(d: Draw) -> Options:
     return {"shift": d.integer(0, 1)}
 
 
+def pairs(d: Draw, least_stride: int) -> Options:
+    """Rows of two neighbouring elements."""
+    count, stride = math.prod(d.shape), d.integer(least_stride, 3)
+    offset = d.integer(0, min(count - 2, 2))
+    return {"rows": min((count - offset - 2) // max(stride, 1) + 1, 3), "stride": stride, "offset": offset}
+
+
+def pairs_and_source(d: Draw) -> Options:
+    options = pairs(d, least_stride=2)
+    d.operand((cast(int, options["rows"]), 2))
+    return options
+
+
+_PAIRS = "{offset} + {stride} * np.arange({rows})[:, None] + np.arange(2)"
 OPS = [
     Op("flip", "{0}.flip({dim})", "jnp.flip({0}, {dim})", along_dim, min_rank=1, exact=True),
     Op(
@@ -228,6 +243,23 @@ OPS = [
         buckets,
         min_rank=1,
         ties=True,
+    ),
+    # These two address the memory, so they get a new vector, whose layout no compiler can choose.
+    Op(
+        "as_strided_copy",
+        "torch.as_strided_copy(-{0}.flatten(), ({rows}, 2), ({stride}, 1), {offset})",
+        "-{0}.ravel()[" + _PAIRS + "]",
+        lambda d: pairs(d, least_stride=0),
+        exact=True,
+    ),
+    Op(
+        "as_strided_scatter",
+        "torch.as_strided_scatter(-{0}.flatten(), {1}, ({rows}, 2), ({stride}, 1), {offset})",
+        "(-{0}.ravel()).at[" + _PAIRS + "].set({1})",
+        pairs_and_source,
+        exact=True,
+        undefined=lambda _, options: options["stride"] in (0, 1),
+        lacks="autocast",
     ),
     scatter("scatter", "set"),
     scatter("scatter_add", "add"),

@@ -138,6 +138,12 @@ def resizing(name: str, mode: str, draw: Callable[[Draw], Options], ranks: tuple
     return defined(f"interpolate_{name}", torch, interpolate, draw, given, ranks=ranks, **more)
 
 
+def affine_grid(theta: Array, *, rows: int, columns: int, align_corners: bool) -> Array:
+    y, x = (np.linspace(-1, 1, count) * (1 if align_corners else 1 - 1 / count) for count in (rows, columns))
+    points = np.stack([*np.meshgrid(x, y), np.ones((rows, columns))], -1)
+    return jnp.einsum("hwk,nik->nhwi", points, theta)
+
+
 def grid(d: Draw) -> Options:
     d.operand((d.shape[0], d.one_of([2, 1, 3]), d.one_of([2, 1, 3]), 2))
     return {"align_corners": d.flag(), **some(d, mode=["nearest", "bicubic"], padding_mode=["border", "reflection"])}
@@ -155,6 +161,16 @@ OPS = [
     resizing("bicubic", "bicubic", aligned_target, (4,)),
     resizing("area", "area", target, (4, 3)),
     defined("grid_sample", called("F.grid_sample", "{0}", "{1} * 0.7 + 0.0103"), grid_sample, grid, ranks=(4,)),
+    defined(
+        "affine_grid",
+        called("F.affine_grid", "{0}", "[{0}.shape[0], 1, {rows}, {columns}]"),
+        affine_grid,
+        lambda d: {"rows": d.integer(2, 4), "columns": d.integer(2, 5), "align_corners": d.flag()},
+        ranks=(3,),
+        suits=(2, 2, 3),
+        accepts=lambda x: x.shape[1:] == (2, 3),
+        lacks="autocast",
+    ),
     defined(
         "pixel_shuffle",
         called("F.pixel_shuffle", "{0}", "2"),
