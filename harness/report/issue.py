@@ -70,6 +70,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
     traits = {trait for site in (bug.patterns[0] if bug.patterns else ()) for trait in site.split()}
     ops = [call.op for call in calls(program.steps) if f"op:{call.op}" in traits]
     constructs = [each for each in held_by(program, trace(program)) if each.phrase]
+    named = (*program.schedule.actions, *program.settings.flags)
     phrases = {
         **{each.phrase: True for each in constructs if isinstance(each, Region)},
         **{trait.removeprefix("calls:"): True for trait in sorted(traits) if trait.startswith("calls:")},
@@ -82,7 +83,7 @@ def _ingredients(bug: Bug, program: Program) -> str:
         "one of the autotuner's configs": "autotune_choice" in traits,
         "a hook": "hook" in traits and not any(OPS[op].kind == "hook" for op in ops),
         **{each.phrase: True for each in constructs},
-        **{name: True for name in (*program.schedule.actions, *program.settings.flags) if name in traits},
+        **{name: name in traits for name in named if name not in [each.name for each in constructs]},
         **{dtype: dtype != "float64" for dtype in sorted(dtypes(program))},
     }
     return (

@@ -94,6 +94,8 @@ def earlier_results(program: Program) -> list[tuple[str, str]]:
     if not earlier or program.integers or any(spec.extreme for spec in program.inputs):
         return []
     (action,) = actions(program, EarlierCall)
+    if not action.is_compared:
+        return []
     asked = gradients(earlier, trace(earlier)) if action.has_backward else {}
     return [*((out, out) for out in output_names(earlier)), *((f"{x}.grad", text) for x, (text, _) in asked.items())]
 

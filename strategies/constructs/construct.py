@@ -243,6 +243,7 @@ class EarlierCall(Action):
     vary: Callable[[Program], Program] = lambda program: program
     around_earlier: Callable[[Lines], Lines] = lambda lines: lines
     has_backward: bool = True
+    is_compared: bool = True
 
 
 @dataclass(eq=False, kw_only=True)

@@ -245,6 +245,8 @@ CONSTRUCTS = [
         config=_DISK_CACHES,
         configures="inductor",
         around_earlier=_with_other_formula,
+        # From the second trial on it runs the graph of the trial before, and Dynamo guards on no formula.
+        is_compared=False,
     ),
     Action(
         "optimizer_step",
