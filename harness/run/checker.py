@@ -164,7 +164,7 @@ class Checker:
         return self.watch.marks_in(self._compiled[self._key(case)].reply)
 
     def probe(self, case: Case, watch: Watch) -> frozenset[Mark] | None:
-        """The same at less cost, with no eager run and no verdict. None if the process crashed or hung."""
+        """The same at less cost, with no eager run and no verdict. None after a crash or a hang that may be a bug."""
         self._retire_if_worn()
         program = with_flags(case.program, set(case.program.settings.flags) - {"build_kernels"})
         job = self._job(program, trace(program))

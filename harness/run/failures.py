@@ -37,6 +37,8 @@ _STATED_LIMITS = (
     "torch.compile is currently being used with tensor subclass inputs",
     "is a tensor subclass. This is not supported today",
 )
+# Dynamo's reasons for a graph break that the body of a higher-order op may give it. Any other there is a finding.
+_LIMITS_OF_SUBGRAPHS = ("Unsafe side effect", "Unsupported custom jvp", "mark_dirty", "Data-dependent", "Dynamic shape")
 # Every error that C++ raises in a backward pass comes out here.
 _AUTOGRAD_ENGINE = "graph.py:_engine_run_backward"
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
@@ -122,7 +124,8 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
 def _is_refused_graph_break(error: Error, program: Program) -> bool:
     """Under fullgraph or in a subgraph, for a limit of Dynamo's. Eager has run, so it is no user's error."""
     under_fullgraph = error["type"] == "Unsupported" and "fullgraph" in program.settings.flags
-    in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and "Got graph break" in error["message"]
+    is_stated = any(limit in _telling_line(error["message"]) for limit in _LIMITS_OF_SUBGRAPHS)
+    in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and is_stated
     blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))
     # The graph that compiled autograd captures is PyTorch's own, which it must be able to trace.
     in_model = error["phase"] == "forward" and "_engine_run_backward" not in error["traceback"]

@@ -6,21 +6,19 @@ from msgspec.structs import replace
 
 from ...strategies.constructs.declared.dtypes import DTYPES
 from ...strategies.constructs.declared.opinfo import table_calls
-from ...strategies.constructs.registry import features, having
+from ...strategies.constructs.registry import held_by
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.program import DType, Program, dtypes
 from ...strategies.ir.steps import Call
 from ...strategies.ops import OPS
 from ...strategies.tracing.validate import is_valid, trace
-from ..render.caller import leaf_name, output_names
+from ..render.caller import Caller, leaf_name, output_names
 from .compare import TOLERANCE
 
 
 def precision(program: Program) -> DType:
     """The coarsest dtype that it rounds to."""
     inside: list[DType] = ["float32" for step in table_calls(program) if step.invocation.narrows]
-    if not features(program, trace(program)).isdisjoint(having("rounds_to_float32")):
-        inside.append("float32")
     return "bfloat16" if "autocast" in program.settings.flags else _coarsest([*dtypes(program), *inside])
 
 
@@ -29,7 +27,17 @@ def _coarsest(names: Iterable[DType]) -> DType:
 
 
 def precision_of_results(program: Program) -> dict[str, DType]:
-    """Where dtypes are mixed, the coarsest that rounds on the way to each output and gradient, by its observation.
+    """By its observation, the dtype that a value is judged at, where that is not the program's."""
+    facts, found = trace(program), _of_mixed_dtypes(program)
+    for construct in held_by(program, facts):
+        if construct.observed and "rounds_to_float32" in construct.properties:
+            names = (name for name, _ in construct.observed(Caller(program, facts, {})))
+            found |= dict.fromkeys(names, _coarsest([precision(program), "float32"]))
+    return found
+
+
+def _of_mixed_dtypes(program: Program) -> dict[str, DType]:
+    """The coarsest dtype that rounds on the way to each output and gradient.
 
     Writes, regions and the caller's actions take numbers along other ways, so a program with any has none.
     """

@@ -78,12 +78,14 @@ def jax_script(program: Program, facts: Facts, datum: SpellDatum) -> JaxScript:
     results = [*caller.outputs, *written]
     call = [f"({', '.join(results)},), backward = jax.vjp(model, {', '.join(inputs)})"]
     backward = _backward(caller, inputs, results)
+    # A step of training runs the model as the other actions have wrapped it.
+    in_order = sorted(actions(program), key=lambda action: "trains" in action.properties)
     forward = [
         *(f"{name} = jax.new_ref({datum(name)})" for name in writer.buffers),
         *function("model", inputs, [*body, f"return {tupled([*program.outputs, *written])}"]),
         "",
         *(f"{name} = {datum(name)}" for name in inputs),
-        *(line for action in actions(program) for line in action.jax_before(caller, call, backward)),
+        *(line for action in in_order for line in action.jax_before(caller, call, backward)),
         *call,
     ]
     ops = [OPS[each.op] for each in calls(program.steps)]

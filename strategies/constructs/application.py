@@ -45,7 +45,8 @@ if TYPE_CHECKING:
 Variable = tuple[int, Sequence[int]]
 
 _DECLARED: dict[str, HigherOrder] = {}
-_MOST_DERIVATIVES = 3
+# Tracing runs every trip of every loop, so these also bound the time that a stored program can take.
+_MOST_DERIVATIVES = _MAX_DEPTH = 3
 # A body runs any number of times, on tensors of any strides, and takes no Python number.
 _NEVER_INSIDE = ("hook", "module_hook", "graph_break", "disable", "saved_hooks", "metadata", "op:as_strided", "branch")
 _NEVER_INSIDE += ("unmaterialized", "reentrant", *(f"op:{op.name}" for op in OPS.values() if op.has_state or op.takes))
@@ -249,6 +250,11 @@ class Application(Node, Step, frozen=True, tag="application", tag_field="step"):
         tracer.require_visible(self.operands)
         if len(self.variables) != len(self._handed):
             raise InvalidProgram(f"the body of {self.function} has the wrong number of variables")
+        # An earlier call may have each length one longer.
+        if not self.declared.accepts(tuple(max(length - 1, 1) for length in tracer.values[self.operands[0]].shape)):
+            raise InvalidProgram(f"the operand of {self.function} is too large, or has no dimension")
+        if sum(body in _DECLARED for body in tracer.inside) >= _MAX_DEPTH:
+            raise InvalidProgram(f"higher-order functions are nested more than {_MAX_DEPTH} deep")
         with tracer.called_body(self.function):
             for name, (position, dims) in zip(self.variables, self._handed, strict=True):
                 tracer.define_variable(name, self.operands[position], dims)
@@ -274,6 +280,9 @@ class Application(Node, Step, frozen=True, tag="application", tag_field="step"):
             self._require_own_memories(tracer)
         tracer.hide(defined([self]))
         tracer.call_whole(self, self.results)
+        for out in self.outs[:-1]:
+            # A hook on it would also see what comes back through the last, which may be computed from it.
+            values[out].hookable = False
         if declared.is_subgraph:
             for out in self.outs:
                 if any(lacks_gradient(tracer, values[out].tensor, name) for name in args):

@@ -31,7 +31,7 @@ Property = Literal[
     "inexact",
     # Its results round even on integer data.
     "rounds",
-    # It rounds to float32 in a program of any dtype.
+    # What it has `observed` rounds to float32 in a program of any dtype.
     "rounds_to_float32",
     # It changes what some op means in a way that JAX is not told.
     "beyond_jax",

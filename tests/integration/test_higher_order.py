@@ -11,6 +11,7 @@ from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
 from gradsift.strategies.constructs.application import Application, HigherOrder
 from gradsift.strategies.constructs.construct import features_of_steps
+from gradsift.strategies.constructs.declared.regions.decorated import Decorated
 from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
@@ -83,6 +84,7 @@ def mapped(*steps, result="t2"):
         (applied("jvp", "x1", "t1", SINE, "t2", "t9"), "wrong operands, results or options"),
         (applied("jacfwd", "x1", "t1", [Block("no_grad", tuple(SINE))], "t2", "t9"), "cannot hold no_grad"),
         (applied("jacfwd", "x1", "t1", [call("t2 = cdist t1 x2", p=3.0)], "t2", "t9"), "eager raises"),
+        (Decorated("disable", ()), "no steps"),
         (function([applied("dual", "x1", "t1", SINE, "t2", "t3 t4")], "t4", "t9", [], {"x1": "g1"}), "stand in"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -90,6 +92,12 @@ def mapped(*steps, result="t2"):
 def test_what_pytorch_does_not_promise_is_refused(step, cause):
     with pytest.raises(InvalidProgram, match=cause):
         trace(program(step, outputs="t9", inputs=("x1", "x2")))
+
+
+@pytest.mark.parametrize("name", ["map", "jacfwd"])
+def test_an_operand_that_would_take_long_to_trace_is_refused_first(name):
+    with pytest.raises(InvalidProgram, match="too large"):
+        trace(program(applied(name, "x1", "t1", SINE, "t2", "t9"), outputs="t9", shape=(32768,)))
 
 
 def test_a_stored_program_cannot_name_another_function():

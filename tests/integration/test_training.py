@@ -1,7 +1,7 @@
 """What a training loop does around the model: several calls, an optimizer, and `fullgraph`."""
 
 import pytest
-from builders import FAULTS, WEIGHTED, acting, call, chain, program
+from builders import FAULTS, LAYERED, WEIGHTED, acting, call, chain, program
 
 from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import BackendConfig
@@ -66,6 +66,20 @@ def test_a_wrapped_call_agrees_with_jax_and_hides_no_small_fault(checker, with_f
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("action", WRAPPED[:2])
+def test_jax_takes_an_earlier_step_of_training_on_both_calls(checker, action):
+    verdict = checker.check(Case(acting(WEIGHTED, *sorted([action, "optimizer_step"])), BackendConfig(None)))
+    assert verdict.jax_checked and not verdict.mismatches
+
+
+@pytest.mark.slow
+def test_an_optimizer_leaves_the_gradients_their_own_tolerance(with_fault):
+    model = acting(chain("sin"), optimizer=Optimizer("Adam"))
+    verdict = with_fault(SLIGHTLY_WRONG_GRADIENT.replace("1.001", "1.000001"), model)
+    assert {each.observation.name for each in verdict.mismatches} == {"x1.grad"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["new_grad_mode", "new_inference_mode"])
 def test_an_earlier_call_is_compared_too(checker, with_fault, action):
     model = acting(chain("sin"), action)
@@ -88,6 +102,7 @@ def test_under_fullgraph_only_a_graph_break_that_dynamo_calls_its_limit_is_unsup
     for blamed in ("DYNAMO_BUG", "USER_ERROR"):
         assert [each.symptom.kind for each in with_fault(BREAKS_AT_SINE.format(blamed), model).mismatches] == ["error"]
     assert with_fault(SLIGHTLY_WRONG_GRADIENT, model).mismatches
+    assert with_fault(BREAKS_AT_SINE.format("SUPPORTABLE"), LAYERED).mismatches
 
 
 @pytest.mark.parametrize(

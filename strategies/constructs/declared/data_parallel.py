@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ...ir.facts import Facts
-from ...ir.program import Input, Program, dtypes
+from ...ir.program import Input, Program, dtypes, model_arguments
 from ...ir.steps import calls
 from ...ops import OPS
 from ..construct import Action, Lines, Names
 from .backward_passes import IN_MODEL_PASSES, OTHER_PASSES
+from .families import SUBCLASSES
 from .repeated_calls import WRAPPERS
 from .subclasses import ONE_PROCESS
 
@@ -37,11 +38,12 @@ torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 1"""
 
 def _weights(program: Program) -> list[Input]:
     of_modules = {name for call in calls(program.steps) if OPS[call.op].module for name in call.args[1:]}
-    return [spec for spec in program.inputs if spec.role == "parameter" and spec.name not in of_modules]
+    passed = set(model_arguments(program)) - of_modules
+    return [spec for spec in program.inputs if spec.role == "parameter" and spec.name in passed]
 
 
 def _places(caller: Caller) -> dict[str, str]:
-    return {x.name: str(caller.arguments.index(x.name)) for x in _weights(caller.program) if x.name in caller.arguments}
+    return {x.name: str(caller.arguments.index(x.name)) for x in _weights(caller.program)}
 
 
 def _holder(caller: Caller) -> str:
@@ -73,7 +75,7 @@ _CONFLICTS: dict[str, Names] = {
     "it expects one backward pass into `.grad`": [*OTHER_PASSES, *IN_MODEL_PASSES, "reentrant"],
     "it has its own hooks, and its own copies of the tensors": ["hook", "input_write", "caller_write", "overwrite"],
     "it would not be passed a view of a parameter": ["aliased_inputs"],
-    "it is not for a subclass, or for nothing": ["two_tensor", "dtensor", "jagged", "empty"],
+    "it is not for a subclass, or for nothing": [*SUBCLASSES, "empty"],
     "it would be made anew for the same parameters": ["optimizer_step"],
     "the earlier call may have no parameter": ["new_requires_grad"],
     "the model has only one wrapper": ["outer_checkpoint"],
@@ -81,7 +83,7 @@ _CONFLICTS: dict[str, Names] = {
 }
 
 
-def _wrapper(name: str, doc: str, conflicts: dict[str, Names], **more: object) -> Action:
+def _wrapper(name: str, doc: str, conflicts: dict[str, Names], **more: Any) -> Action:
     return Action(
         name,
         doc,
@@ -97,7 +99,7 @@ def _wrapper(name: str, doc: str, conflicts: dict[str, Names], **more: object) -
         since_torch=(2, 11),
         prelude=_HOLDER,
         call="wrapped({})",
-        **more,  # pyright: ignore[reportArgumentType]
+        **more,
     )
 
 

@@ -1,4 +1,4 @@
-"""An earlier call. It also differs in its Python scalars. Both are compared, except on integers or extreme numbers."""
+"""An earlier call. It also differs in its Python scalars. [Mostly](training.md#several-calls) both are compared."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arguments and results of other dtypes. Each tensor crosses the call in that form, and is turned back exactly."""
+"""Arguments and results of other dtypes. Each tensor crosses the call in that form, and is turned back."""
 
 from ..construct import Action
 from .extremes import EXTREMES

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...ir.steps import Step, arguments, defined
 from ...ops import OPS, OWN
 from ...ops.layers import recurrent
-from ..construct import Construct
+from ..construct import Construct, Names
 
 if TYPE_CHECKING:
     from ...generate.builder import Builder
@@ -19,6 +19,14 @@ BASIC = ("pointwise", "reduction", "view", "write", "hook", "graph_break")
 TAKING_SCALARS = tuple(f"op:{op.name}" for op in OPS.values() if op.takes == "scalar")
 # The modules that update their buffers.
 WITH_STATE = tuple(f"op:{op.name}" for op in OPS.values() if op.has_state)
+SUBCLASSES = ("two_tensor", "dtensor", "jagged")
+# What conflicts with an op whose body the compiler captures as a subgraph.
+NOT_WITH_SUBGRAPHS: dict[str, Names] = {
+    "the forward would not reach it": ["eager_forward"],
+    "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
+    "its body must keep one dtype": ["autocast", "mixed_dtypes"],
+    "a subclass has no rule for it": SUBCLASSES,
+}
 _NOT_SCRIPTED = ["torchscript"]
 _TRACING_RNNS = {"_dynamo.config.allow_rnn": "True"}
 
@@ -163,9 +171,7 @@ CONSTRUCTS = [
         weight=0,
         companions=["no_compiled_autograd"],
         conflicts={
-            "the forward would not reach it": ["eager_forward"],
-            "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
-            "its parts must keep one dtype": ["autocast", "mixed_dtypes"],
+            **NOT_WITH_SUBGRAPHS,
             "it would be unrolled hundreds of times in eager": ["large"],
         },
         not_on_pipelines=_NOT_SCRIPTED,

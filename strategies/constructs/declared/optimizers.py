@@ -18,6 +18,7 @@ from ...ir.text import indented
 from ..construct import Construct, EarlierCall, Lines
 from .backward_passes import IN_MODEL_PASSES
 from .extremes import EXTREMES
+from .families import SUBCLASSES
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -28,11 +29,12 @@ _RATE = 0.125
 _SCALES = (1, -0.5, 2)
 # These are for a GPU or for differentiating the step. Muon rounds to bfloat16, which a compiler may leave out.
 _LEFT_OUT = ("capturable", "differentiable", "fused", "Muon")
-_FLAT = """\
-def flat(values):
-    tensors = [t.detach().flatten() for _, t in sorted(values.items()) if isinstance(t, torch.Tensor)]
-    parts = [part for t in tensors for part in ((t.real, t.imag) if t.is_complex() else (t,))]
-    return torch.cat([part.double().cpu() for part in parts]) if parts else None"""
+_AS_REAL = """\
+def as_real(t):
+    if t is None:
+        return None
+    t = torch.as_tensor(t).detach()
+    return (torch.view_as_real(t) if t.is_complex() else t).double()"""
 
 
 @functools.cache
@@ -68,17 +70,22 @@ def _lines(optimizer: Optimizer, leaves: list[str], gradients: list[str]) -> Lin
 
 
 @functools.cache
-def _refusal(source: str) -> str | None:
-    """Some need a closure or sparse gradients, and some options exclude each other."""
+def _trial_run(source: str) -> list[str] | str:
+    """The keys of a weight's state, or eager's refusal: some need a closure, and some options exclude each other."""
     import torch
 
+    scope: dict[str, Any] = {"torch": torch, "x": torch.ones(2, 2), "compiler": lambda step: step}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            exec(source, {"torch": torch, "x": torch.ones(2, 2), "compiler": lambda step: step})
+            exec(source, scope)
     except (RuntimeError, TypeError, ValueError, AssertionError) as error:
         return f"eager refuses the optimizer: {error}"
-    return None
+    return sorted(scope["optimizer"].state[scope["weights"][0]])
+
+
+def _state_or_refusal(optimizer: Optimizer) -> list[str] | str:
+    return _trial_run("\n".join(_lines(optimizer, ["x"], ["x"])))
 
 
 def _rules(program: Program, *_: object) -> Iterator[str]:
@@ -86,7 +93,7 @@ def _rules(program: Program, *_: object) -> Iterator[str]:
     assert optimizer is not None
     if optimizer.name not in _classes() or not optimizer.options.items() <= _classes()[optimizer.name].items():
         yield f"{optimizer.name} is no optimizer with these options"
-    elif refusal := _refusal("\n".join(_lines(optimizer, ["x"], ["x"]))):
+    elif isinstance(refusal := _state_or_refusal(optimizer), str):
         yield refusal
     if program.integers:
         yield "an optimizer would carry a subgradient at a tie into its state"
@@ -120,9 +127,11 @@ def _steps(caller: Caller) -> Lines:
 
 
 def _observed(caller: Caller) -> Iterator[tuple[str, str]]:
+    assert caller.program.schedule.optimizer is not None
     for at, spec in enumerate(spec for spec in caller.program.inputs if spec.requires_grad):
-        yield f"{spec.name} after the optimizer", f"flat({{0: weights[{at}]}})"
-        yield f"the optimizer's state for {spec.name}", f"flat(optimizer.state[weights[{at}]])"
+        yield f"{spec.name} after the optimizer", f"as_real(weights[{at}])"
+        for key in _state_or_refusal(caller.program.schedule.optimizer):
+            yield f"the optimizer's {key} for {spec.name}", f"as_real(optimizer.state[weights[{at}]].get({key!r}))"
 
 
 CONSTRUCTS = [
@@ -144,14 +153,14 @@ CONSTRUCTS = [
             "its state would round too much": ["bfloat16", "float16", "autocast"],
             "the step would not be compiled as the model is": ["eager_forward", "traced_forward", "fullgraph"],
             "the caller would not see the moment before the step": IN_MODEL_PASSES,
-            "a subclass lacks some of its ops": ["two_tensor", "dtensor", "jagged"],
+            "a subclass lacks some of its ops": SUBCLASSES,
             "it would carry a subgradient at a tie, or an overflow, into its state": [each.name for each in EXTREMES],
             "only the compiled run would have other weights": ["overwrite"],
             "some take the mean of a weight": ["empty"],
         },
         not_on_pipelines=["torchscript", "cudagraphs"],
         since_torch=(2, 11),
-        prelude=_FLAT,
+        prelude=_AS_REAL,
         after_backward=_steps,
         observed=_observed,
     )

@@ -11,7 +11,7 @@ from ...ir.text import function
 from ..construct import Action, Lines, Names
 from .backward_passes import IN_MODEL_PASSES, OTHER_PASSES, backward_from
 from .extremes import EXTREMES
-from .families import WITH_STATE
+from .families import SUBCLASSES, WITH_STATE
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
@@ -24,7 +24,7 @@ NEED_OWN_TENSORS: dict[str, Names] = {
     "the copy has other strides, on which aliasing depends": ["strided", "aliased_inputs", "op:as_strided"],
     "the copy is not what the model was passed": ["recompute"],
     "the model's own pass would differentiate the copy": IN_MODEL_PASSES,
-    "a subclass lacks some of the ops that make the copy": ["two_tensor", "dtensor", "jagged"],
+    "a subclass lacks some of the ops that make the copy": SUBCLASSES,
 }
 
 
@@ -54,6 +54,8 @@ def _rules(program: Program, facts: Facts, _: set[str]) -> Iterator[str]:
         yield "a view taken under no_grad has no history to add to"
 
 
+# With an earlier call too, three trials make twelve calls. Past its limit Dynamo would leave the rest to eager.
+_MANY_COMPILES = {"_dynamo.config.recompile_limit": "16"}
 _CONFLICTS: dict[str, Names] = {
     **NEED_OWN_TENSORS,
     "the second call would change what the first has saved": ["op:tally", "op:accumulate", *WITH_STATE],
@@ -71,6 +73,7 @@ CONSTRUCTS = [
         group=WRAPPERS,
         conflicts={**_CONFLICTS, "an output that is not used is not the model's": ["autograd_grad"]},
         rules=_rules,
+        config=_MANY_COMPILES,
         # By design the replay of a CUDA graph overwrites what an earlier one returned.
         not_on_pipelines=["cudagraphs"],
         around_call=lambda caller, call: _twice(caller, call, own_backward=False),
@@ -90,6 +93,7 @@ CONSTRUCTS = [
             "the first backward's effects would come before the second call's": ["effect"],
         },
         rules=_rules,
+        config=_MANY_COMPILES,
         not_on_pipelines=["cudagraphs"],
         # A first pass may leave as `.grad` a view of the cotangent, which the second would then add to.
         initial_grad="zeros",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...ir.edits import with_flags, with_settings
 from ...ir.program import Program, callers_values, dtypes
@@ -13,6 +13,7 @@ from ..construct import Lines, Setting, requiring
 
 if TYPE_CHECKING:
     from ....oracles.render.caller import Caller
+    from ...generate.builder import Builder
 
 # Inductor gives few kernels more candidate configs than this.
 AUTOTUNE_CHOICES = 7
@@ -55,9 +56,16 @@ def _autocast_rules(program: Program, *_: object) -> Iterator[str]:
         yield "autocast is for float32 numbers"
 
 
-def _config(name: str, path: str, value: object, rate: int = 2, group: str = "") -> Setting:
+def _add_layers(builder: Builder) -> None:
+    """The partitioner weighs what to keep only among several results that are dear to compute again."""
+    for family in ("matmul", "pointwise") * 3:
+        if builder.swarm.allows(family):
+            builder.steps += builder.call(family, builder.candidates()[-1:])
+
+
+def _config(name: str, path: str, value: object, rate: int = 2, **more: Any) -> Setting:
     """One entry of PyTorch's config."""
-    return Setting(name, f"`torch.{path} = {value}`", rate=rate, group=group, config={path: repr(value)})
+    return Setting(name, f"`torch.{path} = {value}`", rate=rate, config={path: repr(value)}, **more)
 
 
 _FORWARDS = "ways into compiled autograd"
@@ -164,7 +172,13 @@ CONSTRUCTS = [
         config={"_dynamo.config.trace_autograd_ops": "True"},
     ),
     _config("memory_budget_0", "_functorch.config.activation_memory_budget", 0.0, rate=3, group="memory budgets"),
-    _config("memory_budget_half", "_functorch.config.activation_memory_budget", 0.5, group="memory budgets"),
+    _config(
+        "memory_budget_half",
+        "_functorch.config.activation_memory_budget",
+        0.5,
+        group="memory budgets",
+        opening_body=_add_layers,
+    ),
     _config("aggressive_recomputation", "_functorch.config.aggressive_recomputation", True),
     _config("no_donated_buffers", "_functorch.config.donated_buffer", False),
     _config("no_view_replay", "_functorch.config.view_replay_for_aliased_outputs", False),

@@ -201,6 +201,8 @@ CONSTRUCTS = [
         variant_of="checkpoint",
         rate=6,
         needs=["outer_saved_hooks"],
+        # Without a checkpoint the partitioner recomputes most other ops anyway.
+        companions=["matmul"],
         before_body=_as_whole_model,
         present=_shows_what_it_saves,
         conflicts={

@@ -15,7 +15,7 @@ from ....ir.text import function
 from ....removal import pruned
 from ...bodies import connected, lacks_gradient, seeing_one_of_each_memory
 from ...construct import Body, Region, features_of_steps
-from ..families import TAKING_SCALARS
+from ..families import SUBCLASSES, TAKING_SCALARS
 
 if TYPE_CHECKING:
     from .....oracles.render.jax_model import JaxWriter
@@ -28,7 +28,7 @@ _BRANCHES = ("if_true", "if_false")
 _PREDICATE = "{}.sum() > 0.0005"
 # A branch may have no side effect, and its operands are tensors.
 _NOT_INSIDE = ("effect", "hook", "module_hook", "module", "graph_break", "random", "saved_hooks")
-_NOT_INSIDE += ("disable", "collective", "data_dependent", *TAKING_SCALARS)
+_NOT_INSIDE += ("disable", "ruled_function", "collective", "data_dependent", *TAKING_SCALARS)
 _COND = """\
 def cond(pred, true_fn, false_fn, operands):
     if torch.compiler.is_compiling():
@@ -172,7 +172,7 @@ CONSTRUCTS = [
             "the forward would not reach torch.cond": ["eager_forward"],
             "the eager reference cannot branch on a batch": ["vmap"],
             "its branches must return one dtype": ["autocast"],
-            "a subclass has no single truth value, or no rule for it": ["two_tensor", "dtensor", "jagged"],
+            "a subclass has no single truth value, or no rule for it": SUBCLASSES,
         },
         prelude=_COND,
         bodies=_BRANCHES,

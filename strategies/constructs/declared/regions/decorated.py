@@ -41,6 +41,8 @@ class Decorated(Node, Wrapper, frozen=True, tag="decorated", tag_field="step"):
         return [self.decorator]
 
     def replay(self, tracer: Tracer, program: Program) -> None:
+        if self.is_idle(program):
+            raise InvalidProgram(f"{self.decorator} has no steps")
         if refused := features_of_steps(self.steps).intersection(_NOT_INSIDE[self.decorator]):
             raise InvalidProgram(f"{self.decorator} cannot hold {min(refused)}")
         with tracer.block(self.decorator):

@@ -5,6 +5,7 @@ from ....ops import FAMILIES, OPS
 from ....ops.definitions import some
 from ....ops.op import Draw
 from ...application import HigherOrder
+from ..families import NOT_WITH_SUBGRAPHS
 
 # Of a query's position and a key's. Each leaves every query its first key, so that no row is masked whole.
 _MASKS = {
@@ -89,10 +90,7 @@ CONSTRUCTS = [
         needs=["float32"],
         companions=["no_compiled_autograd"],
         conflicts={
-            "the forward would not reach it": ["eager_forward"],
-            "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
-            "its body must keep one dtype": ["autocast", "mixed_dtypes"],
-            "a subclass has no rule for it": ["two_tensor", "dtensor", "jagged"],
+            **NOT_WITH_SUBGRAPHS,
             "it has no second derivative": ["create_graph"],
             "the partitioner saves what it gives by design": ["recompute"],
         },

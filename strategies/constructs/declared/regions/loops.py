@@ -1,12 +1,13 @@
 """Loops and repeated regions. Each has a generated body, and in eager is a loop in Python."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ....ir.steps import Options, Shape
 from ....ops.definitions import some
 from ....ops.op import Draw
 from ...application import HigherOrder, Variable
-from ...construct import Names
+from ..families import NOT_WITH_SUBGRAPHS
 
 # A carried tensor must keep its strides, and no result may alias an input.
 _COPY = "{}.clone(memory_format=torch.contiguous_format)"
@@ -37,9 +38,11 @@ def map_rows(function, rows):
     return torch.stack([function(row) for row in rows])"""
 # Data have three decimals, so none is at this boundary.
 _TRIPS = "1 + ({0} > 0.0005).sum() % 3"
-# These modules assign to their own attributes, which Dynamo refuses in a subgraph.
-_ASSIGNING = ("op:nn_rnn", "op:nn_gru", "op:nn_lstm", "op:nn_hooked_weight_norm")
-_PURE = ("effect", "random", "collective", "data_dependent", *_ASSIGNING)
+# Dynamo traces no Function with its own `jvp`, and in a subgraph no module that assigns to its attributes.
+_UNTRACED = ("ruled_function", "op:nn_rnn", "op:nn_gru", "op:nn_lstm", "op:nn_hooked_weight_norm")
+# Inductor turns each into a loop that reads its counter.
+_READS_COUNTER = {"_dynamo.config.capture_scalar_outputs": "True"}
+_PURE = ("effect", "random", "collective", "data_dependent", *_UNTRACED)
 
 
 def _has_few_rows(shape: Shape) -> bool:
@@ -95,14 +98,7 @@ def _same_weights(_: object, *weights: object) -> str | None:
     return "every layer has weights of one shape" if len(set(weights)) > 1 else None
 
 
-def _loop(name: str, doc: str, conflicts: dict[str, Names] | None = None, **more: object) -> HigherOrder:
-    shared: dict[str, Names] = {
-        "the forward would not reach it": ["eager_forward"],
-        "torch.func has no rule for a subgraph": ["func_grad", "vmap"],
-        "its body must keep one dtype": ["autocast", "mixed_dtypes"],
-        "a subclass has no rule for it": ["two_tensor", "dtensor", "jagged"],
-        "Triton's interpreter would take minutes for its trips": ["long_dim"],
-    }
+def _loop(name: str, doc: str, **more: Any) -> HigherOrder:
     return HigherOrder(
         name,
         doc,
@@ -111,10 +107,10 @@ def _loop(name: str, doc: str, conflicts: dict[str, Names] | None = None, **more
         rate=3,
         # With compiled autograd they meet a known bug at once.
         companions=["no_compiled_autograd", "fullgraph"],
-        conflicts={**shared, **(conflicts or {})},
+        conflicts={**NOT_WITH_SUBGRAPHS, "Triton's interpreter would take minutes for its trips": ["long_dim"]},
         since_torch=(2, 11),
         is_subgraph=True,
-        **more,  # pyright: ignore[reportArgumentType]
+        **more,
     )
 
 
@@ -125,8 +121,7 @@ CONSTRUCTS = [
         torch=_scan,
         jax=_jax_scan,
         prelude=_SCAN,
-        # Inductor turns it into a loop that reads its counter.
-        config={"_dynamo.config.capture_scalar_outputs": "True"},
+        config=_READS_COUNTER,
         accepts=_has_few_rows,
         draw=_draw_scan,
         operands=range(1, 3),
@@ -144,7 +139,7 @@ CONSTRUCTS = [
         torch=_while,
         jax=_jax_while,
         prelude=_WHILE,
-        config={"_dynamo.config.capture_scalar_outputs": "True"},
+        config=_READS_COUNTER,
         draw=lambda d: some(d, trips=[2, 1, 3]),
         options={"trips": [1, 2, 3]},
         returning=_COPY,
@@ -157,7 +152,7 @@ CONSTRUCTS = [
         torch="{outs} = map_rows({body}, {0})",
         jax="{outs} = jax.lax.map({body}, {0})",
         prelude=_MAP,
-        config={"_dynamo.config.capture_scalar_outputs": "True"},
+        config=_READS_COUNTER,
         accepts=_has_few_rows,
         variables=lambda _: [(0, [0])],
         is_passed_operands=True,
@@ -177,6 +172,6 @@ CONSTRUCTS = [
         variables=lambda operands, **_: [(position, ()) for position in range(min(operands, 2))],
         refuses=_same_weights,
         carries=True,
-        not_inside=["data_dependent", *_ASSIGNING],
+        not_inside=["data_dependent", *_UNTRACED],
     ),
 ]

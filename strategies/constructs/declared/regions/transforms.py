@@ -9,6 +9,7 @@ from ....ops.op import Draw
 from ...application import HigherOrder, one_of
 from ...construct import Construct, Names
 from ..extremes import EXTREMES
+from ..families import SUBCLASSES
 
 _DUAL = """\
 with forward_ad.dual_level():
@@ -54,12 +55,13 @@ def _draw_vmap(d: Draw) -> Options:
 
 
 def _transform(name: str, doc: str, derivatives: Any = (), **more: Any) -> HigherOrder:
+    conflicts = {**(_SAVED_HOOKS if "reverse_mode" in derivatives else {}), **more.pop("conflicts", {})}
     return HigherOrder(
         name,
         doc,
         phrase=name,
         variant_of="transform",
-        conflicts=_SAVED_HOOKS if "reverse_mode" in derivatives else {},
+        conflicts=conflicts,
         not_inside=_NOT_INSIDE,
         derivatives=derivatives,
         **more,
@@ -101,6 +103,7 @@ TRANSFORMS = [
         torch=_with_tangent(_DUAL),
         # A Function's forward switches forward mode off.
         not_within=["forward"],
+        conflicts={"forward mode is off there": ["reentrant", "new_inference_mode"]},
         **_FORWARD,
     ),
     _transform(
@@ -140,7 +143,7 @@ CONSTRUCTS = [
         not_on_pipelines=["torchscript"],
         conflicts={
             "its body must keep one dtype": ["autocast", "mixed_dtypes"],
-            "a subclass has no rule for it": ["two_tensor", "dtensor", "jagged"],
+            "a subclass has no rule for it": SUBCLASSES,
             "a subgradient at a tie would be an output": [each.name for each in EXTREMES],
             "the partitioner saves what it gives by design": ["recompute"],
         },
