@@ -30,7 +30,7 @@ def shows_unmodified(outcome: Outcome, triton: bool) -> bool:
         return bool(Checker(launcher).shows(outcome.unexplained.case, outcome.unexplained.mismatch.symptom))
 
 
-def detections(name: str, pipeline: str, seeds: tuple[int, ...]) -> list[str]:
+def detections(name: str, pipeline: str, seeds: tuple[int, ...], limit: float) -> list[str]:
     """The seeds share a worker, and the time that it took to start counts for each."""
     options, cells = make_options(pipelines=[pipeline], preloads=[str(FAULTS[name])]), []
     with closing(Launchers(options)) as launchers:
@@ -41,7 +41,7 @@ def detections(name: str, pipeline: str, seeds: tuple[int, ...]) -> list[str]:
         for seed in seeds:
             mix, spent = Mix(seed, worker.selection(options.pipelines[0]), options.reproducers), to_start
             for index in itertools.count():
-                if spent > CPU_SECONDS:
+                if spent > limit:
                     cells.append(MISSED)
                     break
                 before = cpu_seconds()
@@ -59,14 +59,15 @@ def detections(name: str, pipeline: str, seeds: tuple[int, ...]) -> list[str]:
 @click.argument("names", nargs=-1, type=click.Choice(list(FAULTS)), metavar="[NAME]...")
 @click.option("--seed", "seeds", type=int, multiple=True, default=(0, 1, 2), show_default=True)
 @click.option("--pipeline", help="[default: aot for a fault before Inductor's decompositions, and else triton]")
+@click.option("--seconds", default=float(CPU_SECONDS), show_default=True, help="CPU seconds for each seed.")
 @click.option("--jobs", default=2, show_default=True)
-def main(names: tuple[str, ...], seeds: tuple[int, ...], pipeline: str | None, jobs: int) -> None:
+def main(names: tuple[str, ...], seeds: tuple[int, ...], pipeline: str | None, seconds: float, jobs: int) -> None:
     names = names or tuple(FAULTS)
     chosen = [pipeline or ("triton" if stage_of(name) in ("decomposition", "inductor") else "aot") for name in names]
     click.echo(f"| Fault | Pipeline | {' | '.join(f'Seed {seed}' for seed in seeds)} |\n{'|---' * (2 + len(seeds))}|")
     missed = []
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = pool.map(detections, names, chosen, itertools.repeat(seeds))
+        rows = pool.map(detections, names, chosen, itertools.repeat(seeds), itertools.repeat(seconds))
         for name, on, cells in zip(names, chosen, rows, strict=True):
             click.echo(f"| `{name}` | {on} | {' | '.join(cells)} |")
             missed += [name] if MISSED in cells else []

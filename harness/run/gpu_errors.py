@@ -9,7 +9,9 @@ GPU_IS_FULL = re.compile(r"CUDA out of memory|: out of memory|_STATUS_ALLOC_FAIL
 # Triton's front end quotes the kernel, and points at the faulty call.
 _POINTED_AT = re.compile(r"^at \d+:\d+:\n(?s:.*)\n(?P<line>.*)\n(?P<indent> *)\^\n?(?P<why>.*)")
 _DIAGNOSTIC = re.compile(r"(?:^Unsupported .*\n)?(?:^LLVM ERROR|^.*: error): .*", re.MULTILINE)
-_ASKS_FOR_A_GPU = re.compile(r"no NVIDIA driver|No CUDA GPUs|not compiled with CUDA|driver version is|no CUDA-capable")
+_ASKS_FOR_A_GPU = re.compile(
+    r"no NVIDIA driver|No CUDA GPUs|not compiled with CUDA|driver version is|no CUDA-capable|re-initialize CUDA"
+)
 # Only for the 16-bit floats has CUDA many kernels that the CPU lacks.
 _NO_CPU_KERNEL = re.compile(
     r"run '(aten::\S+)' with arguments from the 'CPU'|\"(\w+)\" not implemented for '(?:Half|BFloat16)'"

@@ -25,6 +25,9 @@ from gradsift.strategies.tracing.validate import trace
 
 AOT = BackendConfig("aot_eager")
 SINE = [call("t2 = sin t1")]
+WITH_ZERO_TANGENT = program(
+    applied("dual", "x1", "t1", [call("t2 = addcmul t1 t1 x1", value=2)], "t2", "t3 t4"), outputs="t4"
+)
 
 
 def alone(name):
@@ -41,8 +44,9 @@ def test_each_is_compiled_and_agrees_with_eager_and_jax(checker, name):
 
 
 @pytest.mark.slow
-def test_the_backward_of_flex_attention_runs_as_gpu_kernels(checker):
-    verdict = checker.check(Case(FLEX, BackendConfig("inductor", kernels="triton")))
+@pytest.mark.parametrize("model", [FLEX, WITH_ZERO_TANGENT], ids=["flex_attention", "zero tangent"])
+def test_the_backward_runs_as_gpu_kernels(checker, model):
+    verdict = checker.check(Case(model, BackendConfig("inductor", kernels="triton")))
     assert verdict.checked and verdict.gpu_kernels and not verdict.mismatches
 
 
