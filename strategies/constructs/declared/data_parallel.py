@@ -106,14 +106,17 @@ def _wrapper(name: str, doc: str, conflicts: dict[str, Names], **more: Any) -> A
 CONSTRUCTS = [
     _wrapper(
         "ddp",
-        "`DistributedDataParallel`, with a bucket for each parameter",
+        "`DistributedDataParallel`, with a bucket for each parameter, or under compiled autograd its Python reducer",
         {},
         process_preludes=[ONE_PROCESS, _SMALL_BUCKETS],
         before_call=lambda caller: [
             f"wrapped = torch.nn.parallel.DistributedDataParallel({_holder(caller)}, bucket_cap_mb=2**-19)",
-            # The fake group's own all-reduce hands no tensor back.
-            "wrapped.register_comm_hook(None, noop_hook)",
+            # The fake group's own all-reduce hands the C++ reducer no tensor back.
+            "if not wrapped._use_python_reducer:",
+            "    wrapped.register_comm_hook(None, noop_hook)",
         ],
+        config={"_dynamo.config.optimize_ddp": '"python_reducer"'},
+        configures="compiled_autograd",
     ),
     _wrapper(
         "fsdp",

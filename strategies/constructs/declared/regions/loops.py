@@ -26,7 +26,7 @@ _WHILE = """\
 def repeat(step, carry, count):
     if torch.compiler.is_compiling():
         start = torch.zeros_like(count), carry
-        return torch.while_loop(lambda i, c: i < count, lambda i, c: (i + 1, step(c)), start)[1]
+        return torch.while_loop(lambda i, c: i < count, lambda i, c: (i + 1, step(c)), start)[1].clone()
     for _ in range(count):
         carry = step(carry)
     return carry"""
