@@ -52,11 +52,14 @@ def _holder(caller: Caller) -> str:
 
 def _sharded(caller: Caller) -> Lines:
     mesh = f"init_device_mesh({next(iter(_places(caller)))}.device.type, (1,))"
-    return [f"wrapped = fully_shard({_holder(caller)}, mesh={mesh}, reshard_after_forward=True)"]
+    return [
+        f"wrapped = fully_shard({_holder(caller)}, mesh={mesh}, reshard_after_forward=True)",
+        "shards = dict(wrapped.weights)",
+    ]
 
 
 def _gathered_gradients(caller: Caller) -> Lines:
-    grads = {name: f"wrapped.weights[{at!r}].grad" for name, at in _places(caller).items()}
+    grads = {name: f"shards[{at!r}].grad" for name, at in _places(caller).items()}
     return [f"{name}.grad = None if {grad} is None else {grad}.to_local()" for name, grad in grads.items()]
 
 
