@@ -32,7 +32,8 @@ from ..ir.text import function, tupled
 from ..ops import OPS
 from ..ops.op import Draw, Spelling, spell
 from ..removal import pruned
-from .bodies import connected, lacks_gradient, seeing_one_of_each_memory
+from ..tables.invocation import refusing
+from .bodies import connected, has_only_zero_gradients, lacks_gradient, seeing_one_of_each_memory
 from .construct import Body, Construct, Names, Region, features_of_steps, held
 
 if TYPE_CHECKING:
@@ -283,6 +284,11 @@ class Application(Node, Step, frozen=True, tag="application", tag_field="step"):
         for out in self.outs[:-1]:
             # A hook on it would also see what comes back through the last, which may be computed from it.
             values[out].hookable = False
+        is_outermost = not traits_of_bodies(tracer.inside) & {"derivative"}
+        if declared.derivatives and is_outermost:
+            with refusing():
+                if has_only_zero_gradients(values[self.outs[-1]].tensor, [values[name].tensor for name in args]):
+                    raise InvalidProgram("whether a derivative that is constant needs a gradient is unsettled")
         if declared.is_subgraph:
             for out in self.outs:
                 if any(lacks_gradient(tracer, values[out].tensor, name) for name in args):

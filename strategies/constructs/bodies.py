@@ -29,6 +29,18 @@ def lacks_gradient(tracer: Tracer, result: Tensor, operand: str) -> bool:
         raise InvalidProgram(f"the backward pass of a body fails: {error}") from error
 
 
+def has_only_zero_gradients(result: Tensor, operands: Sequence[Tensor]) -> bool:
+    """Though it says that it needs one, as the derivative of `relu` does."""
+    from torch import linspace
+    from torch.autograd import grad
+
+    if not (result.requires_grad and (operands := [each for each in operands if each.requires_grad])):
+        return False
+    cotangent = linspace(1, 2, result.numel(), dtype=result.dtype).view(result.shape)
+    grads = grad(result, operands, cotangent, retain_graph=True, allow_unused=True)
+    return not any(each is not None and each.any() for each in grads)
+
+
 def _joined(builder: Builder, result: str, other: str) -> list[Step]:
     """Steps that make a value of the shape of `result` from the two, if the numbers allow."""
     op = builder.choices.one_of(["add", "mul"])

@@ -8,11 +8,12 @@ from ..op import Draw, Op, has_short
 _PREFIXES = """\
 def prefixes(combine, parts, dim, reverse=False, combine_mode="generic"):
     if torch.compiler.is_compiling():
-        return torch._higher_order_ops.associative_scan(combine, parts, dim, reverse, combine_mode)[-1].clone()
+        totals = torch._higher_order_ops.associative_scan(combine, parts, dim, reverse, combine_mode)
+        return totals[-1].clone(memory_format=torch.contiguous_format)
     items, totals = list(zip(*(part.unbind(dim) for part in parts))), []
     for item in items[::-1] if reverse else items:
         totals.append(combine(totals[-1], item) if totals else item)
-    return torch.stack([total[-1] for total in (totals[::-1] if reverse else totals)], dim)"""
+    return torch.stack([total[-1] for total in (totals[::-1] if reverse else totals)], dim).contiguous()"""
 
 # Over the tuples `a` and `b`, a library, and a number that they close over.
 _OF_ONE = {

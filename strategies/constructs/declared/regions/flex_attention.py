@@ -26,7 +26,7 @@ def attend(change, q, k, v, bias=None, mask=None, slope=0, scale=None):
     (_, heads, queries, features), keys = q.shape, k.shape[2]
     if torch.compiler.is_compiling():
         blocks = mask and create_block_mask(lambda b, h, i, j: mask(i, j), None, None, queries, keys, q.device)
-        return flex_attention(q, k, v, score_mod, blocks, scale, enable_gqa=heads > k.shape[1])
+        return flex_attention(q, k, v, score_mod, blocks, scale, enable_gqa=heads > k.shape[1]).contiguous()
     head, i, j = torch.meshgrid(*(torch.arange(n, device=q.device) for n in (heads, queries, keys)), indexing="ij")
     scores = score_mod(q @ k.mT * (scale or features**-0.5), None, head.to(q.dtype), i, j)
     return (scores.masked_fill(~mask(i, j), -torch.inf) if mask else scores).softmax(-1) @ v"""
