@@ -57,6 +57,8 @@ def hunt(mutant: Mutant, preload: Path, unmodified: Checker, pipeline: str, seed
             exercised += COVER in outcome.exercised
             if found := outcome.unexplained:
                 case, symptom = found.seen.case, found.seen.mismatch.symptom
+                # Some of PyTorch's own bugs show only once a cure has mended another.
+                unmodified.cures = worker.known_bugs.cures(found.seen.cures)
                 if not unmodified.shows(case, symptom):
                     return Result(CAUGHT, seconds, exercised, symptom.kind)
                 click.echo(f"Unmodified torch has this {symptom} too: {case.program.to_json()}", err=True)

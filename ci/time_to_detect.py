@@ -17,17 +17,18 @@ from gradsift.harness.campaign.worker import Worker
 from gradsift.harness.run.checker import Checker
 from gradsift.harness.run.processes import Launcher, cpu_seconds
 from gradsift.harness.run.target import Target
-from gradsift.harness.store.summary import Outcome
+from gradsift.harness.triage.triage import Unexplained
 from gradsift.strategies.sources.mix import Mix
 
 MISSED = "missed"
 
 
-def shows_unmodified(outcome: Outcome, triton: bool) -> bool:
-    """PyTorch's own bugs turn up too."""
-    assert outcome.unexplained
-    with closing(Launcher(Target(triton=triton))) as launcher:
-        return bool(Checker(launcher).shows(outcome.unexplained.case, outcome.unexplained.mismatch.symptom))
+def shows_unmodified(found: Unexplained, worker: Worker) -> bool:
+    """PyTorch's own bugs turn up too, and some only once a cure has mended another."""
+    with closing(Launcher(Target(triton=worker.options.target.triton))) as launcher:
+        checker = Checker(launcher)
+        checker.cures = worker.known_bugs.cures(found.seen.cures)
+        return bool(checker.shows(found.case, found.mismatch.symptom))
 
 
 def detections(name: str, pipeline: str, seeds: tuple[int, ...], limit: float) -> list[str]:
@@ -48,7 +49,7 @@ def detections(name: str, pipeline: str, seeds: tuple[int, ...], limit: float) -
                 source, program = mix.at(index)
                 outcome = program and worker.check(program, options.pipelines[0], [], written, math.inf)
                 cost = cpu_seconds() - before
-                if outcome and outcome.unexplained and not shows_unmodified(outcome, options.target.triton):
+                if outcome and outcome.unexplained and not shows_unmodified(outcome.unexplained, worker):
                     cells.append(f"{spent:.0f} ({source}, {index})")
                     break
                 spent += cost
