@@ -126,9 +126,9 @@ def test_every_construct_is_in_a_small_program():
     ]
     seen = {name for moves in (*ones, *twos) if (each := assembled(moves, [])) for name in features(each, trace(each))}
     bases = [[Apply(letters["mul", "model"], None)], *regions, [Apply(letters["matmul", "model"], None)]]
+    bases += [[Apply(letters["alias", "before"], None), scale._replace(first=1)]]
     bases += [
-        [Apply(letters["library_op", "model"], None)],
-        [Apply(letters["alias", "before"], None), scale._replace(first=1)],
+        [Apply(letters[op, "model"], None)] for op in ("library_op", "times_global", "nn_batchnorm1d", "masked_sum")
     ]
     for name in (name for name in DEPARTURES if name in CONSTRUCTS):
         first = [(DEPARTURES[need], 0) for need in CONSTRUCTS[name].needs if need in DEPARTURES]
@@ -139,7 +139,7 @@ def test_every_construct_is_in_a_small_program():
         )
     recompute = assembled([Apply(Letter("sin", form=CHECKPOINT), None)], [(DEPARTURES["outer_saved_hooks"], 0)])
     seen.update(features(recompute, trace(recompute)))
-    without_a_place = {"own_op", "opinfo", "complex", "moduleinfo"}
+    without_a_place = {"own_op", "opinfo", "complex", "moduleinfo", "attention_pattern", "flex_attention"}
     assert {name for name in CONSTRUCTS if not name.startswith("op:")} - seen == without_a_place
 
 
