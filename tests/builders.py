@@ -22,7 +22,7 @@ STORED = Path(__file__).parent / "stored" / "format1"
 # And one of Triton code that negates where it should take erf, which that release generated for a CPU.
 STORED_INTERPRETED = STORED.with_name("interpreted1")
 # Each has a known finding in eager PyTorch itself.
-WRONG_IN_EAGER = {"hardsigmoid", "interpolate_bicubic", "rrelu"}
+WRONG_IN_EAGER = {"as_strided_scatter", "hardsigmoid", "interpolate_bicubic", "rrelu"}
 
 
 def call(text, **options):

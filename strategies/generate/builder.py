@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from ..constructs.construct import features_of_steps
-from ..constructs.registry import CONSTRUCTS
+from ..constructs.registry import CONSTRUCTS, with_needs
 from ..ir.facts import InvalidProgram
 from ..ir.steps import Call, Option, Options, Step, calls, defined, reads
 from ..ops import ARITHMETIC, FAMILIES, FAMILY_OF, LAYERS, OPINFO, OPS, Op
@@ -170,6 +170,9 @@ class Builder:
         return self.attempt("scale", [name], value=self.choices.one_of([3, -2])) or [self.emit(OPS["neg"], [name], {})]
 
     def attempt(self, op: str, args: Sequence[str], **options: Option) -> list[Step]:
+        """A step that joins others. The swarm's own bans do not apply to it, but the user's do."""
+        if set(with_needs(f"op:{op}")).intersection(self.swarm.excluded):
+            return []
         try:
             return [self.emit(OPS[op], args, options)]
         except InvalidProgram:

@@ -62,6 +62,7 @@ def named_selection(focus: Sequence[str], exclude: Sequence[str]) -> Selection:
 class Swarm:
     def __init__(self, choices: Choices, selection: Selection, percent_rated: int) -> None:
         self._choices = choices
+        self.excluded = selection.exclude
         self._banned = set(selection.exclude)
         self._banned_here: set[str] = set()
         self.focus: list[str] = []

@@ -51,7 +51,7 @@ def test_short_programs_have_long_dimensions_unasked():
 @pytest.mark.parametrize(("excluded", "left"), [("tiled", "long_dim"), ("long_dim", "tiled")])
 def test_one_way_to_be_large_can_be_excluded(excluded, left):
     found = [held(each) for each in short_programs(20, ("large",), (excluded,))]
-    assert len(found) > 15 and all(left in each and excluded not in each for each in found)
+    assert sum(left in each for each in found) > 15 and not any(excluded in each for each in found)
 
 
 # Its second operand is longer by the padding, and its index and slice reach the end of a dimension.

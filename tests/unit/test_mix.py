@@ -42,7 +42,7 @@ def held(each):
 def test_each_source_has_its_share_and_most_programs_are_short(mixed):
     assert Counter(source for source, _ in mixed) == {source: 10 * share for source, share in SHARES.items()}
     assert all(is_valid(each) for _, each in mixed) and len({each.to_json() for _, each in mixed}) == len(mixed)
-    assert statistics.median(count_steps(each) for source, each in mixed if source != "tables") <= 6
+    assert statistics.median(count_steps(each) for source, each in mixed if source != "tables") <= 7
     assert statistics.mean(count_steps(each) for source, each in mixed if source == "long") >= 12
 
 

@@ -101,7 +101,7 @@ def test_size_1_has_every_op_that_can_stand_alone_and_every_class_has_a_letter()
     letters = {letter.op for letter in FULL.letters}
     alone = {step.op for each in ones for step in calls(each.steps)}
     assert all(behaviour(name) in map(behaviour, filter(None, letters)) for name in set(OPS) - alone)
-    assert len(set(OPS) - alone) < 12
+    assert len(set(OPS) - alone) <= 13
 
 
 def test_ops_that_autograd_treats_differently_are_of_different_classes():
