@@ -56,16 +56,18 @@ def test_each_schedule_is_compiled_and_judged(checker, action):
     steps = [call("t1 = mul x1 w1"), call("t2 = tanh t1"), call("t3 = sin x1")]
     if action == "new_aliasing":
         steps = [Block("before", (call("t4 = same x1"),)), *steps[:2], call("t3 = sin t4")]
-    affected = {"new_formula": "library_op", "new_globals": "times_global"}
-    if action in affected:
-        steps[2] = call(f"t3 = {affected[action]} x1")
+    if action == "new_formula":
+        steps[2] = call("t3 = library_op x1")
+    if action == "new_globals":
+        steps[2] = call("t3 = times_global x1", form="global")
     inputs = ("x1", "w1")
     if action in ("eval_mode", "new_module_mode"):
         steps[2] = call("t3 = nn_batchnorm1d x1 w2 w2 buf1 buf2")
         inputs += (Input("w2", (3,), "parameter"), *(Input(f"buf{n}", (3,), "buffer", seed=n) for n in (1, 2)))
     model = program(*steps, outputs="t2 t3", inputs=inputs, schedule=Schedule(actions=(action,)))
     verdict = checker.check(Case(model, BackendConfig("aot_eager")))
-    assert verdict.jax_checked and not verdict.mismatches and (verdict.checked or verdict.refused)
+    assert not verdict.mismatches and (verdict.checked or verdict.refused)
+    assert verdict.jax_checked == (action != "eval_mode")
 
 
 def test_a_clear_refusal_is_no_mismatch(checker):

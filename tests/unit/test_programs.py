@@ -78,7 +78,6 @@ def test_examples_under_plain_given_are_distinct_and_long(number):
 
     collect()
     assert len({example.to_json() for example in examples}) >= 0.9 * len(examples) >= 72
-    print("MEDIAN", statistics.median(map(count_steps, examples)), len({e.to_json() for e in examples}))
     assert statistics.median(map(count_steps, examples)) >= 8
 
 
