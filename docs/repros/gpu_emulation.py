@@ -243,13 +243,15 @@ def _relabel(root: Any, inputs: Any, mode: Any) -> list[Any]:
         if not isinstance(module, torch.fx.GraphModule):
             continue
         for node in list(module.graph.nodes):
-            node.args, node.kwargs = map_aggregate((node.args, node.kwargs), on_gpu)
-            if node.op == "get_attr" and isinstance(attrgetter(node.target)(module), torch.Tensor):
+            is_constant = node.op == "get_attr" and isinstance(attrgetter(node.target)(module), torch.Tensor)
+            # Inductor lowers forward mode's symbolic zeros to a constant.
+            if is_constant or node.target is torch.ops.aten._efficientzerotensor.default:
                 # A constant holds real numbers, so it stays on the CPU and the graph copies it over.
                 with module.graph.inserting_after(node):
                     copy = module.graph.call_function(torch.ops.prims.device_put.default, (node, gpu))
                 node.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)
                 continue
+            node.args, node.kwargs = map_aggregate((node.args, node.kwargs), on_gpu)
             for key in node.meta.keys() & {"val", "eager_input_vals"}:
                 node.meta[key] = tree_map(on_gpu, node.meta[key])
         module.recompile()

@@ -18,6 +18,7 @@ from gradsift.strategies.ir.steps import Block
 from gradsift.strategies.tracing.validate import trace
 
 NAMES = [name for name in CONSTRUCTS if not name.startswith("op:") and name != "own_op"]
+BEYOND_JAX = {"random", "branch", "create_graph", "eval_mode"}
 
 
 def holding(name, selection, count):
@@ -60,9 +61,7 @@ def test_jax_agrees_with_eager_on_every_construct(checker):
                 verdict = checker.check(Case(generated, EAGER))
                 assert not (verdict.invalid or verdict.mismatches), name
                 assert verdict.jax_abstained == abstention(generated)
-                unseen -= (
-                    held if verdict.jax_checked or verdict.jax_opaque else held & {"random", "branch", "create_graph"}
-                )
+                unseen -= held if verdict.jax_checked or verdict.jax_opaque else held & BEYOND_JAX
     assert not unseen
 
 
