@@ -23,6 +23,8 @@ STORED = Path(__file__).parent / "stored" / "format1"
 STORED_INTERPRETED = STORED.with_name("interpreted1")
 # Each has a known finding in eager PyTorch itself.
 WRONG_IN_EAGER = {"as_strided_scatter", "hardsigmoid", "interpolate_bicubic", "rrelu"}
+# Only where it antialiases to a single column, and where it clamps a norm.
+AT_TIMES_WRONG_IN_EAGER = {"interpolate_antialiased", "cosine_similarity"}
 
 
 def call(text, **options):

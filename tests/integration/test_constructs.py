@@ -1,7 +1,7 @@
 """Every construct can be asked for, left out, and generated with a meaning that JAX and eager share."""
 
 import pytest
-from builders import WRONG_IN_EAGER, call, function, program
+from builders import AT_TIMES_WRONG_IN_EAGER, WRONG_IN_EAGER, call, function, program
 from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
@@ -51,8 +51,7 @@ def test_an_excluded_construct_is_never_generated(excluded):
 
 @pytest.mark.slow
 def test_jax_agrees_with_eager_on_every_construct(checker):
-    # Eager is also wrong where it antialiases to a single column, and where cosine_similarity clamps a norm.
-    unseen, wrong = set(NAMES), (*WRONG_IN_EAGER, "interpolate_antialiased", "cosine_similarity")
+    unseen, wrong = set(NAMES), WRONG_IN_EAGER | AT_TIMES_WRONG_IN_EAGER
     for name in NAMES:
         for index in range(12):
             selection = Selection((name,), tuple(f"op:{op}" for op in wrong))

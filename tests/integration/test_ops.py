@@ -1,7 +1,7 @@
 """Every op is generated with each of its options, means in JAX what it does in eager, and compiles."""
 
 import pytest
-from builders import WRONG_IN_EAGER, call, program
+from builders import AT_TIMES_WRONG_IN_EAGER, WRONG_IN_EAGER, call, program
 from msgspec.structs import replace
 
 from gradsift.harness.run.checker import Case
@@ -23,7 +23,9 @@ GROUPS = [list(FAMILIES)[start::4] for start in range(4)]
 
 
 def generated_with(name, index):
-    excluded = (*COSTLY, *(f"op:{op}" for op in WRONG_IN_EAGER - {name}))
+    # A transform takes higher derivatives, which eager has wrong for the norms.
+    wrong = ("transform", *(f"op:{op}" for op in (WRONG_IN_EAGER | AT_TIMES_WRONG_IN_EAGER) - {name}))
+    excluded = (*COSTLY, *wrong)
     return seeded_program(
         list(OPS).index(name), index, Selection((f"op:{name}",), excluded), max_steps=4, schedule_ops=False
     )

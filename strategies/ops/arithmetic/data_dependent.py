@@ -16,7 +16,7 @@ _JAX_CHANGES = {**_CHANGES, "sine": "jnp.sin({0})", "centred": "({0} - {0}.sum(-
 _ROUTED = """\
 def routed(x, chosen, expert):
     (rows,) = chosen.nonzero(as_tuple=True)
-    return x.index_add(0, rows, expert(x[rows]))"""
+    return x.index_add(0, rows, expert(x[rows]).to(x.dtype))"""
 
 _LEADING = """\
 def leading(x, count):
