@@ -101,7 +101,7 @@ def layer(name: str) -> Op:
         torch,
         recurrent,
         _drawing(name),
-        {"cell": name},
+        {"cell": name} if name == "RNN" else {"cell": name, "nonlinearity": "tanh"},
         module=Module(construct, _attributes, buffers=0),
         ranks=(3, 2),
         accepts=lambda tensor: max(tensor.shape[:-1]) <= _LONGEST,
