@@ -138,7 +138,8 @@ def test_an_entry_explains_only_its_own_programs_and_no_second_fault_in_them(nam
             # Nothing is compiled once eager has failed, so a second fault cannot show.
             return
         # Cures and these faults leave eager alone. tests/integration/test_known_bugs.py plants one there.
-        first = first._replace(case=first.case._replace(config=PIPELINES["aot"]))
+        on_aot = [each._replace(case=each.case._replace(config=PIPELINES["aot"])) for each in shown]
+        first = next((each for each in on_aot if runners.warm.check(each.case, with_jax=False).checked), on_aot[0])
     faulty = with_second_fault(runners, entry, first)
     compiled = [each for each in faulty.warm.check(first.case, with_jax=False).mismatches if not each.symptom.in_eager]
     assert compiled and not excuses(faulty, KnownBugs([entry], faulty, TOPS), first.case, compiled[0])
