@@ -123,6 +123,8 @@ def run_everything(mode: Decomposing) -> None:
     # These compile, or define what a process may have only once.
     without = ("opinfo", "cond", "custom_op", "effect", "dtensor", "jagged", "two_tensor")
     without += ("collective", "ddp", "fsdp", "flex_attention", "allow_in_graph")
+    # Forward mode hands kernels zeros that have no memory, which is not safe under a dispatch mode.
+    without += ("transform",)
     mix = Mix(0, Selection(exclude=without))
     for program in filter(None, (mix.at(index).program for index in range(PROGRAMS))):
         run(lambda program=program: exec(to_python(program), {}))
