@@ -1,7 +1,4 @@
-"""Writes docs/reach.md: how much of PyTorch's OpInfos, decompositions and lowerings programs reach, and what not.
-
-It takes about seven CPU minutes.
-"""
+"""Writes docs/reach.md: how much of PyTorch's OpInfos, decompositions and lowerings programs reach, and what not."""
 
 import contextlib
 import warnings
@@ -123,7 +120,7 @@ def run_everything(mode: Decomposing) -> None:
     # These compile, or define what a process may have only once.
     without = ("opinfo", "cond", "custom_op", "effect", "dtensor", "jagged", "two_tensor")
     without += ("collective", "ddp", "fsdp", "flex_attention", "allow_in_graph")
-    # Forward mode hands kernels zeros that have no memory, which is not safe under a dispatch mode.
+    # Transforms are left to the compiled programs, whose crashes do not end this process.
     without += ("transform",)
     mix = Mix(0, Selection(exclude=without))
     for program in filter(None, (mix.at(index).program for index in range(PROGRAMS))):
