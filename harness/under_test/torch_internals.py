@@ -75,7 +75,8 @@ def _count_launches() -> None:
         counters["gradsift"]["triton_kernels"] += 1
         if self.device_props.type != "cpu":
             counters["gradsift"]["gpu_kernels"] += 1
-            _launched_for_gpu.append(self.filename)
+            # The kernel of a template, such as flex_attention's, is not told its file.
+            _launched_for_gpu.append(self.filename or self.fn.fn.__code__.co_filename)
         return launch(self, *args, **kwargs)
 
     def counted_replay(*args: Any, **kwargs: Any) -> Any:
