@@ -44,8 +44,8 @@ def alone(expression, inputs=("x1",), **fields):
     return program(TableCall(Invocation(expression, **fields), names, ("t1",)), outputs="t1", inputs=inputs)
 
 
-def holding(key):
-    selection = Selection(scheduled_entries=(key,), exclude=("float32", "bfloat16", "float16"))
+def holding(key, without=()):
+    selection = Selection(scheduled_entries=(key,), exclude=("float32", "bfloat16", "float16", *without))
     models = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(9))
     return next(model for model in models if model and table_calls(model))
 
@@ -239,6 +239,8 @@ plain = decompositions[op]
 decompositions[op] = lambda x: plain(x) * 1.001
 """
     worker = planted(fault, pipeline="triton")
-    (files,) = worker.examine(holding("sinc real"), "triton", [], set()).write_ups[:1]
+    # Only the forward has the op, so Inductor must get the forward.
+    model = holding("sinc real", without=("traced_forward", "eager_forward", "transform"))
+    (files,) = worker.examine(model, "triton", [], set()).write_ups[:1]
     assert (files.finding.status, files.finding.culprit) == ("new", "decomposition:aten.sinc.default")
     assert len(files.finding.program.steps) == 1 and "torch.sinc" in files.finding.title
