@@ -82,9 +82,9 @@ def test_examples_under_plain_given_are_distinct_and_long(number):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "steps"), [("op:sigmoid", 2), ("write", 3), ("checkpoint", 3), ("op:tally", 5)])
+@pytest.mark.parametrize(("name", "steps"), [("op:sigmoid", 5), ("write", 3), ("checkpoint", 3), ("op:tally", 5)])
 def test_hypothesis_shrinks_to_a_few_steps(name, steps):
-    """Its shrinker can end in a local minimum. It cannot move a `tally` out of the backward that it is often in."""
+    """Its shrinker can end in a local minimum. It cannot move a step out of a backward or of the body of a loop."""
     search = settings(database=None, deadline=None, max_examples=500, phases=[Phase.generate, Phase.shrink])
     found = find(programs(), lambda p: name in features_of_steps(p.steps), settings=search, random=random.Random(0))
     assert count_steps(found) <= steps, to_python(found)
