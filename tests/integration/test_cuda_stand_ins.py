@@ -237,7 +237,7 @@ def test_loading_libraries_is_not_growth_and_allocating_is(launcher, tmp_path):
         f"import mmap, sys\nfile = open({str(tmp_path / 'library')!r}, 'r+b')\nsys.kept = mmap.mmap(file.fileno(), 0)\n"
     )
     with closing(ChildProcess(launcher.fork)) as process:
-        process.run({**job, "source": f"{load}model = sys.kept.find(b'y')"}, 30)
+        process.run({**job, "source": f"{load}run = model = len\nsys.kept.find(b'y')"}, 30)
         assert process.share_of_memory_limit < 0.01
-        process.run({**job, "source": "import sys\nmodel = sys.copied = sys.kept[:]"}, 30)
+        process.run({**job, "source": "import sys\nrun = model = len\nsys.copied = sys.kept[:]"}, 30)
         assert process.share_of_memory_limit > 0.05
