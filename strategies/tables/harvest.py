@@ -299,7 +299,7 @@ def _attention_sample(pattern: Any, examples: list[Any], features: int, scale: f
 
 def attention_entries() -> Iterator[dict[str, Any]]:
     """The ways to write attention out that Inductor rewrites into one op."""
-    registered = importlib.import_module("torch._inductor.fx_passes.fuse_attention")._get_sfdp_patterns()
+    registered = importlib.import_module("torch._inductor.fx_passes.fuse_attention")._get_sfdp_patterns("cpu")
     by_name: dict[str, dict[str, Any]] = {}
     for _, each in registered:
         pattern, tensors = each["search_fn"], [example for example in each["example_inputs"] if example.dim()]
