@@ -30,7 +30,7 @@ def _history(finding: Finding) -> list[Case]:
 
 def require_valid(finding: Finding) -> None:
     try:
-        for program in (finding.program, *(earlier.program for earlier in finding.history)):
+        for program in (finding.require_program(), *(earlier.program for earlier in finding.history)):
             trace(program)
     except InvalidProgram as error:
         raise CannotRun(f"finding {finding.id} holds an invalid program: {error}") from error
@@ -38,14 +38,16 @@ def require_valid(finding: Finding) -> None:
 
 def rerun(checker: Checker, finding: Finding) -> Mismatch | str:
     """The mismatch, or why there is none."""
-    build, case = checker.launcher.build, Case(finding.program, finding.config)
+    if finding.program is None:
+        return "not run: it is from `gradsift check`; run its repro.py"
+    build, case = checker.launcher.build, Case(finding.require_program(), finding.config)
     if (case.config.backend, case.config.kernels, build.device) == ("inductor", "cpp", "cpu") and not build.compiler:
         return "not run: no C++ compiler"
     if case.config.cudagraphs and build.device != "cuda":
         return "not run: no CUDA device"
     if case.config.own and case.config.own not in build.backends:
         return f"not run: no preload has registered the backend {case.config.own}"
-    if missing := lacking(build) & features(finding.program, trace(finding.program)):
+    if missing := lacking(build) & features(case.program, trace(case.program)):
         return f"not run: this torch lacks {min(missing)}"
     answer = GONE
     for _ in range(3 * FLAKY_TRIES if finding.status == "flaky" else 1):
@@ -90,7 +92,7 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
             hint = "; it was found with --preload" if finding.preloads and not target.preloads else ""
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
         checker.restart()
-        case = Case(finding.program, finding.config)
+        case = Case(finding.require_program(), finding.config)
         result = Investigation(
             Runners(checker, Checker(launcher), Checker(launcher)), mismatch, _history(finding), [], seconds
         ).run(case)

@@ -151,7 +151,7 @@ def check(options: Options, context: Context, source: tuple[int, int] | Swept | 
     worker.known_bugs.standings |= context.standings
     worker.aiming.take(context.aim, context.leads)
     if isinstance(source, Finding):
-        return worker.check(source.program, source.pipeline, context.bugs, context.written, deadline)
+        return worker.check(source.require_program(), source.pipeline, context.bugs, context.written, deadline)
     if isinstance(source, Swept):
         pipeline, name, program = source.pipeline, "sweep", _order_of(options, source).program(source.index)
     elif options.request:

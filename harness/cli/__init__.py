@@ -16,7 +16,9 @@ from .output import guarded_output
 def main() -> None:
     # A scheduler's request to stop is handled like Ctrl-C, so that the summary is written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # A user's own script keeps its threads.
+    if sys.argv[1:2] != ["check"]:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
     with guarded_output():
         code, complaint = _outcome()
         if complaint:

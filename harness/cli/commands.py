@@ -18,6 +18,10 @@ _POSITIVE = click.IntRange(min=1)
 
 _max_time = functools.partial(click.option, "--max-time", type=click.FloatRange(0, min_open=True), metavar="SECONDS")
 _path = click.argument("path", type=click.Path(path_type=Path))
+_seconds = functools.partial(
+    click.option, type=click.FloatRange(0, min_open=True), show_default=True, metavar="SECONDS"
+)
+_out = click.option("--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR")
 _seed = click.option("--seed", type=int, help="[default: a fresh one]")
 
 
@@ -61,9 +65,7 @@ def _search_flags(verb: Any) -> Any:
         click.option("--shard", callback=_shard, metavar="I/N", help="Take only this part of the sweep."),
         click.option("--ray", metavar="ADDRESS|local", help="Run the workers on a Ray cluster."),
         click.option("--resume", is_flag=True, help="Carry on with the folder's latest run."),
-        click.option(
-            "--out", type=click.Path(path_type=Path), default="gradsift-out", show_default=True, metavar="DIR"
-        ),
+        _out,
     ]
     return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), verb)
 
@@ -96,6 +98,32 @@ def sweep(size: int | None, **flags: Any) -> int:
     from .searching import Search
 
     return Search.of(**flags).sweep(size, _DEFAULT_SIZE)
+
+
+@gradsift.command(context_settings={"allow_interspersed_args": False})
+@_out
+@click.option("--calls", type=_POSITIVE, default=3, show_default=True, metavar="N", help="Of each compiled thing.")
+@_seconds("--patience", default=60, help="Stop the script after so long with nothing new to check.")
+@_seconds("--hang-after", default=180, help="A compile that makes no progress for so long hangs.")
+@click.option(
+    "--max-time",
+    type=click.FloatRange(0),
+    default=600,
+    show_default=True,
+    metavar="SECONDS",
+    help="Bounds the search for the submodule, the repro and the cause of a difference.",
+)
+@click.argument("script", type=click.Path(exists=True, dir_okay=False))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARG]...")
+def check(out: Path, hang_after: float, **request: Any) -> int:
+    """Run your own script, and check the first calls of all that it compiles against eager.
+
+    Exits 0 if they agree, 1 if one differs, and 2 if that could not be told.
+    """
+    from ..own_model.script.command import check_script
+    from ..own_model.script.messages import Request
+
+    return check_script(Request(**request), out, hang_after)
 
 
 @gradsift.command()
@@ -138,7 +166,7 @@ def replay(path: Path, pythons: tuple[str, ...], **where: Any) -> int:
     from ..campaign import replay as replaying
     from ..report.console import replay_table
 
-    for finding in findings:
+    for finding in (finding for finding in findings if finding.program):
         replaying.require_valid(finding)
     columns = [replaying.replay(findings, target) for target in targets]
     click.echo(replay_table(findings, columns))

@@ -1,33 +1,26 @@
-"""Copies a model and its inputs with all that a compiler looks at: strides, shared memory, views and history."""
+"""Copies tensors with all that a compiler looks at: strides, shared memory, views, history, hooks and marks."""
 
-import copy
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import NamedTuple
 
 import torch
 
-from ..under_test.torch_internals import base_of, flatten_with_names, map_tensors
+from ..errors import CannotTell
+from ..under_test.torch_internals import base_of
+from . import internals
 
 _MOVE = 0.05
+# A batch may be a slice of a whole data set, of which no more than this many bytes are copied with it.
+_MOST_UNUSED = 2**22
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_nested
-    )
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_dense
 
 
-def _module_of(model: Any) -> torch.nn.Module | None:
-    module = getattr(model, "__self__", model)
-    return module if isinstance(module, torch.nn.Module) else None
-
-
-def state_of(model: Any) -> dict[str, torch.Tensor]:
-    """Parameters, buffers, and tensors that are plain attributes."""
-    if (module := _module_of(model)) is None:
-        return {}
-    attributes = {f"{path}.{name}".lstrip("."): v for path, m in module.named_modules() for name, v in vars(m).items()}
-    plain = {name: value for name, value in attributes.items() if isinstance(value, torch.Tensor)}
-    return dict([*module.named_parameters(), *module.named_buffers()]) | plain
+def memory_of(tensor: torch.Tensor) -> int | None:
+    return tensor.untyped_storage().data_ptr() if is_plain(tensor) and tensor.numel() else None
 
 
 class Variant(NamedTuple):
@@ -43,35 +36,53 @@ class Variant(NamedTuple):
         return dtype + (", on nearby numbers" if self.moved else "")
 
 
-class Copy:
-    def __init__(
-        self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], variant: Variant, log: object = None
-    ) -> None:
+class Copies:
+    def __init__(self, originals: dict[str, torch.Tensor], variant: Variant) -> None:
+        for name, tensor in originals.items():
+            if reason := internals.why_not_copied(tensor):
+                raise CannotTell(f"{name} {reason}")
         self._variant = variant
         self._generator = torch.Generator().manual_seed(variant.moved)
-        self._copies: dict[int, torch.Tensor] = {}
+        self._names = {id(tensor): name for name, tensor in originals.items()}
+        self._sharers = Counter(map(memory_of, originals.values()))
         self._storages: dict[tuple[int, torch.dtype], torch.UntypedStorage] = {}
-        # By the name of an input, the leaf that its gradient ends up in.
+        # By the id of the original.
+        self.by_id: dict[int, torch.Tensor] = {}
+        # By the name of a tensor, the leaf that its gradient ends up in.
         self.leaves: dict[str, torch.Tensor] = {}
-        originals = flatten_with_names(args, "args") | flatten_with_names(kwargs, "kwargs") | state_of(model)
-        self.tensors = {name: self._copied(tensor, name) for name, tensor in originals.items()}
-        # What any other callable holds is reached through the autograd graph.
-        self.model = model if _module_of(model) is None else copy.deepcopy(model, {**self._copies, id(log): log})
-        self.args, self.kwargs = map_tensors(lambda tensor: self._copies[id(tensor)], (args, kwargs))
+        with internals.plain_autograd():
+            self.tensors = {name: self._copied(tensor, name) for name, tensor in originals.items()}
 
     def _copied(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
-        if id(tensor) not in self._copies:
-            self._copies[id(tensor)] = self._new(tensor, name)
-        return self._copies[id(tensor)]
+        if id(tensor) not in self.by_id:
+            self.by_id[id(tensor)] = copy = self._new(tensor, self._names.get(id(tensor), name))
+            if is_plain(tensor):
+                # Such as the marks of `mark_dynamic`.
+                vars(copy).update(vars(tensor))
+            if tensor.is_leaf and tensor.requires_grad:
+                self._copy_leaf_state(tensor, copy)
+        return self.by_id[id(tensor)]
+
+    def _copy_leaf_state(self, tensor: torch.Tensor, copy: torch.Tensor) -> None:
+        if tensor.grad is not None:
+            has_copy = id(tensor.grad) in self._names
+            copy.grad = self._copied(tensor.grad, "") if has_copy else self._values(tensor.grad)
+        on_gradient, after_accumulation = internals.hooks_of(tensor)
+        for hook in on_gradient:
+            copy.register_hook(hook)
+        for hook in after_accumulation:
+            copy.register_post_accumulate_grad_hook(hook)
 
     def _new(self, tensor: torch.Tensor, name: str) -> torch.Tensor:
-        base = base_of(tensor) if is_plain(tensor) else None
-        if base is not None and base.dtype == tensor.dtype and not (tensor.requires_grad and tensor.is_leaf):
+        base = base_of(tensor) if is_plain(tensor) and not self._is_small_part(tensor) else None
+        is_plain_view = base is not None and base.dtype == tensor.dtype and not (tensor.is_conj() or tensor.is_neg())
+        if base is not None and is_plain_view and not (tensor.requires_grad and tensor.is_leaf):
             whole = self._copied(base, f"base of {name}")
-            return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            with torch.set_grad_enabled(tensor.requires_grad):
+                return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         values = self._values(tensor)
         if not tensor.requires_grad:
-            return values
+            return torch.nn.Parameter(values, False) if isinstance(tensor, torch.nn.Parameter) else values
         if tensor.is_leaf:
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             self.leaves[name] = torch.nn.Parameter(values) if is_parameter else values.requires_grad_()
@@ -79,19 +90,25 @@ class Copy:
         self.leaves[name] = values.clone().requires_grad_()
         return values.copy_(self.leaves[name])
 
+    def _is_small_part(self, tensor: torch.Tensor) -> bool:
+        is_alone = self._sharers[memory_of(tensor)] <= 1
+        return is_alone and tensor.untyped_storage().nbytes() - tensor.nbytes > _MOST_UNUSED
+
     def _values(self, tensor: torch.Tensor) -> torch.Tensor:
         dtype = tensor.dtype
         if (wider := self._variant.dtype) and (dtype.is_floating_point or dtype.is_complex):
             wider = wider.to_complex() if dtype.is_complex else wider
             dtype = max(dtype, wider, key=lambda each: each.itemsize)
-        if not is_plain(tensor):
-            return tensor.detach().to(dtype, copy=True)
-        storage, detached = tensor.untyped_storage(), tensor.detach()
+        detached = tensor.detach()
+        if not is_plain(tensor) or self._is_small_part(tensor):
+            return detached.to(dtype, copy=True)
+        storage = tensor.untyped_storage()
         if (key := (storage.data_ptr(), tensor.dtype)) not in self._storages:
             whole = detached.new_empty(0).set_(storage).to(dtype, copy=True)
             if self._variant.moved and tensor.requires_grad:
-                uniform = torch.rand(whole.shape, generator=self._generator, dtype=torch.float32)
+                uniform = torch.rand(whole.shape, generator=self._generator, dtype=torch.float32, device="cpu")
                 whole.mul_(1 + _MOVE * (2 * uniform.to(whole.device) - 1))
             self._storages[key] = whole.untyped_storage()
         empty = detached.new_empty(0, dtype=dtype)
-        return empty.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        values = empty.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
+        return internals.with_lazy_signs_of(tensor, values)

@@ -1,184 +1,261 @@
-"""One call of a user's model and one backward pass, with the observations that a generated program gets."""
+"""Runs one call and its backward pass, with the observations that a generated program gets."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from torch.utils.checkpoint import checkpoint
 
-from ...oracles.judge.compare import numbers
 from ...oracles.judge.observations import OUTPUT_STRIDES
-from ...oracles.judge.verdict import Kind, Observed, Tensor
-from ..under_test.torch_internals import flatten_with_names, inner_tensors, without_tf32
-from .copying import Copy, Variant, is_plain
+from ...oracles.judge.verdict import Kind
+from ..under_test.torch_internals import without_tf32
+from . import internals
+from .calls import RETAIN, Backward, Call
+from .copying import is_plain, memory_of
+from .reach import results_in, tensors_in
+from .snapshot import MODEL, Live
+
+Value = torch.Tensor | list[torch.Tensor] | list[int] | bool | None
+Compiler = Callable[[Any], Callable[..., Any]]
+
+AFTER_CALL, AFTER_BACKWARD = " after the call", " after backward"
 
 
-@dataclass(frozen=True)
-class Call:
-    model: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    caller: Callable[[Any], Any] | None
-    log: list[Any] | None
-    # Leaves that the model reaches without being given them, such as the weights that a function closes over.
-    reached: Sequence[torch.Tensor] = field(default_factory=list)
-    variant: Variant = field(default_factory=Variant)
+class Place(NamedTuple):
+    """How a script gets at an observed value."""
 
-    @property
-    def is_as_given(self) -> bool:
-        return self.variant == Variant()
-
-    def in_dtype(self, dtype: torch.dtype) -> "Call":
-        return replace(self, variant=self.variant._replace(dtype=dtype))
-
-    def moved(self, seed: int) -> "Call":
-        return replace(self, variant=self.variant._replace(moved=seed))
-
-    def copy(self) -> Copy:
-        return Copy(self.model, self.args, self.kwargs, self.variant, self.log)
-
-
-class Backward(NamedTuple):
-    transposed: bool = False
-    # The one result that gets a cotangent.
-    only: str | None = None
-
-    def __str__(self) -> str:
-        if self.only:
-            return f"a backward pass from {self.only} alone"
-        return "non-contiguous cotangents" if self.transposed else "contiguous cotangents"
+    # An expression, with a gap for each tensor.
+    template: str
+    tensors: tuple[str, ...]
+    after_backward: bool
 
 
 class Seen(NamedTuple):
     kind: Kind
-    value: Observed
+    value: Value
+    place: Place
     quality: str = ""
     unsettled: str = ""
 
 
-def _numbers(tensor: torch.Tensor) -> Tensor:
-    parts = [part.detach().to_dense().cpu() for part in inner_tensors(tensor)]
-    reals = [torch.view_as_real(part.resolve_conj()) if part.is_complex() else part for part in parts]
-    whole = reals[0] if len(reals) == 1 else torch.cat([part.double().flatten() for part in reals])
-    return Tensor(whole.double().numpy().copy(), str(tensor.dtype).removeprefix("torch."))
+@dataclass
+class Run:
+    # Causes come before their consequences, and eager's gradients in the order of its backward pass.
+    seen: dict[str, Seen] = field(default_factory=dict)
+    # The names of the results that could be differentiated.
+    roots: list[str] = field(default_factory=list)
+    # By the name of each that was.
+    cotangents: dict[str, torch.Tensor] = field(default_factory=dict)
+    # How many compiled graphs the call ran.
+    graphs: int = 0
 
 
-def _logged(call: Call) -> Seen:
-    return Seen("effect", [_numbers(torch.as_tensor(entry)) for entry in call.log or ()])
+def observe(call: Call, backward: Backward, compiler: Compiler | None = None, mode: Any = None) -> Run:
+    contexts = call.contexts.of(call.variant)
+    with contexts.in_both_passes(), without_tf32(), call.snapshot.restored(call.variant) as live:
+        observer = _Observer(call, live, mode or contextlib.nullcontext())
+        if compiler is None:
+            observer.note_order()
+        model = compiler(live.roots[MODEL]) if compiler else live.roots[MODEL]
+        if call.use.checkpointed:
+            model = functools.partial(_checkpointed, model)
+        result = observer.forward(model)
+        if compiler and (later := call.use.later):
+            with later.snapshot.restored(call.variant) as other, later.contexts.of(call.variant).in_forward():
+                other.call(compiler(other.roots[MODEL]))
+        observer.backward(result, backward)
+        return observer.run
 
 
-def changed_by_backward(seen: dict[str, Seen]) -> Iterator[str]:
-    for name, after in seen.items():
-        before = seen.get(name.replace(" after backward", " after the call"), after)
-        if not np.array_equal(numbers(before.value), numbers(after.value), equal_nan=True):
-            yield name
+def _checkpointed(model: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return checkpoint(functools.partial(model, **kwargs), *args, use_reentrant=False)
 
 
-def _strides(tensor: torch.Tensor) -> list[int] | None:
-    if not is_plain(tensor):
+class _Observer:
+    def __init__(self, call: Call, live: Live, mode: Any) -> None:
+        self._call, self._live, self._mode = call, live, mode
+        self.run = Run()
+        self._histories = {name: tensor.grad_fn for name, tensor in live.tensors.items()}
+        self._lengths = {name: len(each) for name, each in call.snapshot.lists.items()}
+        self._logged = len(live.roots.get("log") or ())
+        self._order: dict[str, None] = {}
+        # The latest values of each tensor. Most weights never change, and so need no copy.
+        self._values = dict(call.snapshot.tensors)
+
+    def note_order(self) -> None:
+        def note(name: str, _: torch.Tensor) -> None:
+            self._order.setdefault(name)
+
+        for name, leaf in self._live.leaves.items():
+            leaf.register_hook(functools.partial(note, name))
+
+    def _see(self, name: str, kind: Kind, value: Value, place: Place, quality: str = "", unsettled: str = "") -> None:
+        self.run.seen[name] = Seen(kind, value, place, quality, unsettled)
+
+    def forward(self, model: Callable[..., Any]) -> Any:
+        before = internals.graphs_run()
+        with self._call.contexts.of(self._call.variant).in_forward(), self._mode:
+            result = self._live.call(model)
+        self.run.graphs = internals.graphs_run() - before
+        for name, value in results_in("output", result).items():
+            self._see(name, "output", _kept(value), Place("{}", (name,), False))
+        for name, leaf in self._in_order(self._live.leaves):
+            frozen = self._call.snapshot.tensors.get(name)
+            earlier = frozen.grad if frozen is not None and frozen.is_leaf else None
+            value = None if leaf.grad is None else _kept(leaf.grad, earlier)
+            self._see(f"gradient of {name}{AFTER_CALL}", "gradient", value, Place("{}.grad", (name,), False))
+        self._see_state(self._live.tensors_now(), False)
+        outputs = tensors_in("output", result)
+        for name, tensor in (outputs | self._live.tensors).items():
+            place = Place("{}.requires_grad", (name,), False)
+            self._see(f"{name}.requires_grad", "metadata", tensor.requires_grad, place, "requires_grad")
+        return result
+
+    def backward(self, result: Any, backward: Backward) -> None:
+        outputs, live = tensors_in("output", result), self._live
+        self._values |= {
+            name: value for name in outputs if isinstance(value := self.run.seen[name].value, torch.Tensor)
+        }
+        retained = {}
+        for line, name in self._call.use.actions:
+            tensor = (live.tensors | outputs).get(name)
+            # A lost `requires_grad` has been observed already.
+            if tensor is not None and (tensor.requires_grad or ".mul_" in line):
+                exec(line.format("tensor"), {"tensor": tensor})
+                retained |= {name: tensor} if line == RETAIN else {}
+        roots = self._roots(result, outputs)
+        self.run.roots = list(roots)
+        if roots := {name: root for name, root in roots.items() if backward.only in (None, name)}:
+            self._differentiate(roots, retained, backward.transposed)
+        self._see_state((live.tensors_now() if roots else live.tensors) | outputs, True)
+        self._see_layout(outputs)
+
+    def _roots(self, result: Any, outputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The caller goes on to use an input that the model gave a new history."""
+        if caller := self._live.roots.get("caller"):
+            roots = tensors_in("loss", caller(result))
+        else:
+            roots = outputs | {n: t for n, t in self._live.tensors.items() if t.grad_fn is not self._histories[n]}
+        given = self._call.use.cotangents
+        return {name: root for name, root in roots.items() if root.requires_grad and (given is None or name in given)}
+
+    def _differentiate(
+        self, roots: dict[str, torch.Tensor], retained: dict[str, torch.Tensor], transposed: bool
+    ) -> None:
+        given, own = self._call.use.cotangents or {}, {id(leaf) for leaf in self._live.leaves.values()}
+        cotangents = [
+            _cotangent(root, given.get(name), position, transposed)
+            for position, (name, root) in enumerate(roots.items())
+        ]
+        self.run.cotangents = dict(zip(roots, cotangents, strict=True))
+        outside = {self._call.snapshot.name_of_outside(t): t for t in _leaves(roots.values()) if id(t) not in own}
+        leaves = self._live.leaves | outside
+        self._order.clear()
+        with _without_gradients(leaves.values()):
+            with self._mode:
+                _backward(list(roots.values()), cotangents, list(leaves.values()), self._call.use.create_graph)
+            for name, tensor in [*retained.items(), *self._in_order(leaves)]:
+                value = None if tensor.grad is None else tensor.grad.detach()
+                self._see(f"gradient of {name}", "gradient", value, Place("{}.grad", (name,), True))
+            for name, leaf in leaves.items():
+                strides, place = _strides(leaf.grad), Place("{}.grad.stride()", (name,), True)
+                self._see(f"strides of the gradient of {name}", "metadata", strides, place, "gradient strides")
+
+    def _in_order(self, leaves: dict[str, torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+        return [(name, leaves[name]) for name in {**self._order, **leaves}]
+
+    def _see_state(self, tensors: dict[str, torch.Tensor], after_backward: bool) -> None:
+        when = AFTER_BACKWARD if after_backward else AFTER_CALL
+        for name, tensor in tensors.items():
+            self._values[name] = _kept(tensor, self._values.get(name))
+            self._see(name + when, "state", self._values[name], Place("{}", (name,), after_backward))
+        if (log := self._live.roots.get("log")) is not None:
+            entries = [_kept(entry) for entry in log[self._logged :]]
+            self._see(f"the log{when}", "effect", entries, Place("{}", ("log",), after_backward))
+        for name, each in self._call.snapshot.lists.items():
+            # Only their number: they may be times, or anything else.
+            added = [0] * max(0, len(each) - self._lengths[name])
+            self._see(f"the entries of {name}{when}", "effect", added, Place("len({})", (name,), after_backward))
+
+    def _see_layout(self, outputs: dict[str, torch.Tensor]) -> None:
+        sharing: dict[int, list[str]] = {}
+        for name, tensor in (self._live.tensors | outputs).items():
+            if (memory := memory_of(tensor)) is None:
+                continue
+            for other in sharing.setdefault(memory, []) if name in outputs else ():
+                place = Place(
+                    "{}.untyped_storage().data_ptr() == {}.untyped_storage().data_ptr()", (name, other), False
+                )
+                quality = "output alias" if other in outputs else "input alias"
+                self._see(f"whether {name} aliases {other}", "alias", True, place, quality)
+            sharing.setdefault(memory, []).append(name)
+        for name, tensor in outputs.items():
+            place = Place("{}.stride()", (name,), False)
+            self._see(f"strides of {name}", "metadata", _strides(tensor), place, "strides", OUTPUT_STRIDES)
+
+
+def _kept(value: Any, earlier: torch.Tensor | None = None) -> torch.Tensor:
+    """A copy, or else the earlier tensor that has the same numbers."""
+    if not isinstance(value, torch.Tensor):
+        return torch.as_tensor(value, dtype=torch.float64)
+    comparable = earlier is not None and is_plain(value) and is_plain(earlier) and earlier.device == value.device
+    if earlier is not None and comparable and earlier.dtype.itemsize <= value.dtype.itemsize and value.equal(earlier):
+        return earlier
+    return value.detach().clone()
+
+
+def _backward(roots: list[Any], cotangents: list[torch.Tensor], leaves: list[torch.Tensor], create_graph: bool) -> None:
+    if create_graph and leaves:
+        gradients = torch.autograd.grad(roots, leaves, cotangents, create_graph=True, allow_unused=True)
+        again = [each for each in gradients if each is not None and each.requires_grad]
+        roots, cotangents = [*roots, *again], [*cotangents, *(each.detach() for each in again)]
+    torch.autograd.backward(roots, cotangents)
+
+
+@contextlib.contextmanager
+def _without_gradients(leaves: Iterable[torch.Tensor]) -> Iterator[None]:
+    """What has accumulated before would dilute an error, and an outside leaf is the user's own."""
+    before = [(leaf, leaf.grad) for leaf in leaves]
+    try:
+        for leaf, _ in before:
+            leaf.grad = None
+        yield
+    finally:
+        for leaf, grad in before:
+            leaf.grad = grad
+
+
+def _leaves(roots: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    nodes, queue = set(), [root.grad_fn for root in roots]
+    while queue:
+        if (node := queue.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            queue += [following for following, _ in node.next_functions]
+            if (leaf := getattr(node, "variable", None)) is not None:
+                yield leaf
+
+
+def _strides(tensor: torch.Tensor | None) -> list[int] | None:
+    if tensor is None or not is_plain(tensor):
         return None
     return [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
 
 
-def _cotangent(result: torch.Tensor, position: int, transposed: bool) -> torch.Tensor:
+def _cotangent(result: torch.Tensor, given: torch.Tensor | None, position: int, transposed: bool) -> torch.Tensor:
+    if given is not None and is_plain(given) and is_plain(result) and given.shape == result.shape:
+        # A copy with the same strides, even if they are those of an expanded tensor.
+        flat = given.new_empty(0).set_(given.untyped_storage()).to(result.dtype, copy=True)
+        return flat.as_strided(given.shape, given.stride(), given.storage_offset())
     if not is_plain(result):
         return torch.ones_like(result) * (position + 2)
     # Eighths are the same numbers in every dtype.
     generator = torch.Generator().manual_seed(position)
-    real, imaginary = ((torch.randint(-16, 17, result.shape, generator=generator) * 2 + 1) / 8 for _ in range(2))
+    draw = functools.partial(torch.randint, -16, 17, result.shape, generator=generator, device="cpu")
+    values = (draw() * 2 + 1) / 8
     # A real cotangent would hide a missing conjugate.
-    values = (real + 1j * imaginary if result.is_complex() else real).to(result.device, result.dtype)
+    values = values + 1j * (draw() * 2 + 1) / 8 if result.is_complex() else values
+    values = values.to(result.device, result.dtype)
     return values.transpose(0, -1).contiguous().transpose(0, -1) if transposed and values.dim() else values
-
-
-def _aliasing(outputs: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor]) -> Iterator[tuple[str, Seen]]:
-    memory = {n: t.untyped_storage().data_ptr() for n, t in (inputs | outputs).items() if is_plain(t) and t.numel()}
-    names = list(memory)
-    for position, name in enumerate(names):
-        for other in names[:position] if name in outputs else ():
-            quality = "output alias" if other in outputs else "input alias"
-            yield f"whether {name} aliases {other}", Seen("alias", memory[name] == memory[other], quality)
-
-
-@contextlib.contextmanager
-def _repeatable(call: Call) -> Iterator[None]:
-    """Leaves the user's random state, default dtype, TF32 setting, gradients and log as they were."""
-    dtype, grads, logged = torch.get_default_dtype(), [leaf.grad for leaf in call.reached], list(call.log or ())
-    log = [] if call.log is None else call.log
-    try:
-        log.clear()
-        for leaf in call.reached:
-            leaf.grad = None
-        torch.set_default_dtype(torch.float64 if call.variant.dtype == torch.float64 else dtype)
-        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-        with torch.random.fork_rng(gpus), torch.enable_grad(), without_tf32():
-            torch.default_generator.manual_seed(0)
-            # Until a device starts, a seed would replace the user's own, which waits there and cannot be saved.
-            for accelerator in (torch.cuda, torch.xpu):
-                if accelerator.is_initialized():
-                    accelerator.manual_seed_all(0)
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
-        log[:] = logged
-        for leaf, grad in zip(call.reached, grads, strict=True):
-            leaf.grad = grad
-
-
-def _roots(call: Call, copied: Copy, result: Any, histories: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """The caller goes on to use an input that the model gave a new history."""
-    roots = flatten_with_names(call.caller(result), "loss") if call.caller else flatten_with_names(result, "output")
-    roots |= {name: t for name, t in copied.tensors.items() if not call.caller and t.grad_fn is not histories[name]}
-    return {name: tensor for name, tensor in roots.items() if tensor.requires_grad}
-
-
-def forward(call: Call) -> tuple[dict[str, torch.Tensor], bool]:
-    """What would be differentiated, and whether it used random numbers."""
-
-    def random_state() -> list[Any]:
-        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        return [state.tolist() for state in (torch.get_rng_state(), *on_gpus)]
-
-    with _repeatable(call):
-        copied, before = call.copy(), random_state()
-        histories = {name: tensor.grad_fn for name, tensor in copied.tensors.items()}
-        roots = _roots(call, copied, copied.model(*copied.args, **copied.kwargs), histories)
-        return roots, random_state() != before
-
-
-def observe(
-    call: Call, backward: Backward, compiler: Callable[..., Any] = lambda model: model, mode: Any = None
-) -> dict[str, Seen]:
-    """Causes come before their consequences."""
-    seen: dict[str, Seen] = {}
-    with _repeatable(call):
-        copied = call.copy()
-        histories = {name: tensor.grad_fn for name, tensor in copied.tensors.items()}
-        with mode or contextlib.nullcontext():
-            result = compiler(copied.model)(*copied.args, **copied.kwargs)
-        outputs = flatten_with_names(result, "output")
-        seen |= {name: Seen("output", _numbers(tensor)) for name, tensor in outputs.items()}
-        seen |= {f"{name} after the call": Seen("state", _numbers(tensor)) for name, tensor in copied.tensors.items()}
-        seen["the log after the call"] = _logged(call)
-        for name, tensor in (outputs | copied.tensors).items():
-            seen[f"{name}.requires_grad"] = Seen("metadata", tensor.requires_grad, "requires_grad")
-        roots = _roots(call, copied, result, histories)
-        roots = {name: root for name, root in roots.items() if backward.only in (None, name)}
-        cotangents = [_cotangent(root, position, backward.transposed) for position, root in enumerate(roots.values())]
-        with mode or contextlib.nullcontext():
-            torch.autograd.backward(list(roots.values()), cotangents)
-        leaves = copied.leaves | {f"outside leaf {number}": leaf for number, leaf in enumerate(call.reached, 1)}
-        for name, leaf in leaves.items():
-            seen[f"gradient of {name}"] = Seen("gradient", None if leaf.grad is None else _numbers(leaf.grad))
-            strides = None if leaf.grad is None else _strides(leaf.grad)
-            seen[f"strides of the gradient of {name}"] = Seen("metadata", strides, "gradient strides")
-        for name, tensor in (copied.tensors | outputs).items():
-            seen[f"{name} after backward"] = Seen("state", _numbers(tensor))
-        seen["the log after backward"] = _logged(call)
-        seen |= _aliasing(outputs, copied.tensors)
-        seen |= {
-            f"strides of {n}": Seen("metadata", _strides(t), "strides", OUTPUT_STRIDES) for n, t in outputs.items()
-        }
-    return seen

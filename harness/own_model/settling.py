@@ -8,7 +8,7 @@ import torch
 from ...oracles.judge.compare import TOLERANCE
 from ...oracles.judge.doubt import Doubt
 from ...oracles.judge.precision import is_coarse
-from .running import Call
+from .calls import Call
 
 _NEARBY_TRIES = 2
 
@@ -21,7 +21,7 @@ class Passed(NamedTuple):
     doubts: dict[str, Doubt]
 
 
-# Raises ModelMismatch, or gives None if the call cannot be judged or rounds more coarsely than the dtype named.
+# Raises Differs, or gives None if the call cannot be judged or rounds more coarsely than the dtype named.
 CheckVariant = Callable[[Call, str], Passed | None]
 
 

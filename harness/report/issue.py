@@ -110,7 +110,7 @@ def values(mismatch: Mismatch) -> dict[str, str]:
     return {party: shown(value) for party, value in mismatch.values.items()}
 
 
-def _fenced(text: str, language: str = "") -> str:
+def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
@@ -152,14 +152,14 @@ def report(finding: Finding, repro: Repro, traceback: str | None) -> str:
         f"# {finding.title}",
         "### Describe the bug",
         " ".join(notes),
-        _fenced(repro.script(), "python"),
+        fenced(repro.script(), "python"),
         f"Expected against actual, for `{finding.observed}`:" if finding.observed else "Expected no failure. Actual:",
-        _fenced("\n".join(compared)),
+        fenced("\n".join(compared)),
         "### Result at each stage",
         "\n".join(["| Backend | Result |", "|---|---|", *(f"| {k} | {v} |" for k, v in finding.stages.items())]),
-        *(["### Error logs", _fenced("\n".join(traceback.splitlines()[-60:]))] if traceback else []),
+        *(["### Error logs", fenced("\n".join(traceback.splitlines()[-60:]))] if traceback else []),
         "### Versions",
-        _fenced("\n".join(environment)),
+        fenced("\n".join(environment)),
         "Drafted by gradsift. Before filing, search for duplicates and add the output of "
         "`python -m torch.utils.collect_env`.",
     ]

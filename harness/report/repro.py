@@ -29,17 +29,17 @@ from .repro_body import CPU, FORGET_COUNTS, GPU, GPU_IF_ANY, NOTHING_COMPILED, B
 
 _LIMIT_SECONDS = 900
 
-_CANNOT_RUN = """\
+CANNOT_RUN = """\
 # Any other error means that the script cannot run here, which 125 tells `git bisect run`.
 sys.excepthook = lambda *error: (sys.__excepthook__(*error), os._exit(125))"""
 
-_WATCH = """\
+WATCH = """\
 if "--child" not in sys.argv:
     code = subprocess.run([sys.executable, __file__, "--child"]).returncode
     print("expected: the process runs to its end")
     print("actual:  ", "it does" if code == 0 else f"it stopped with status {{code}}")
     sys.exit(0 if code == 0 else 1 if code {shows} else 125)"""
-_SHOWS = {"hang": "in (-signal.SIGPROF, -signal.SIGALRM)", "crash": "not in (125, -signal.SIGINT)"}
+SHOWS_IF = {"hang": "in (-signal.SIGPROF, -signal.SIGALRM)", "crash": "not in (125, -signal.SIGINT)"}
 # The functions that a repro may carry a copy of, with the imports that each needs.
 _IMPORTS_OF = {
     interpret_triton_kernels: ["from typing import Any"],
@@ -66,9 +66,9 @@ class Repro:
         programs = [case.program for case in cases]
         body = blocks(*preludes(*programs), *earlier, self.body.source())
         needs = self.body.needs
-        start, modules = [_CANNOT_RUN], {"os", "sys", *needs.modules}
-        if shows := _SHOWS.get(self.body.mismatch.symptom.kind):
-            start.append(_WATCH.format(shows=shows))
+        start, modules = [CANNOT_RUN], {"os", "sys", *needs.modules}
+        if shows := SHOWS_IF.get(self.body.mismatch.symptom.kind):
+            start.append(WATCH.format(shows=shows))
             modules |= {"signal", "subprocess"}
         if any(case.config.backend == "inductor" for case in cases) and not needs.disk_cache:
             start.append('os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = "0"')

@@ -33,7 +33,7 @@ _IDLE = "signal.alarm({seconds})"
 _JAX_SETTINGS = ['jax.config.update("jax_platforms", "cpu")', 'jax.config.update("jax_enable_x64", True)']
 # Values of `Body.device`, which is source. The last is a name that the script's set-up defines.
 CPU, GPU, GPU_IF_ANY = "", '"cuda"', "device"
-_COMPILED = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
+COMPILED = 'torch._dynamo.utils.counters["stats"]["unique_graphs"]'
 NOTHING_COMPILED = "nothing was compiled, so the bug may still be there"
 FORGET_COUNTS = "torch._dynamo.utils.counters.clear()"
 # TorchScript has bugs outside the graphs that it differentiates, so there need not be one.
@@ -89,7 +89,7 @@ class Body:
         backend = self.case.config.backend
         if backend is None or self.mismatch.symptom.in_eager:
             return []
-        compiled = _OPTIMIZED if backend == "torchscript" else _COMPILED
+        compiled = _OPTIMIZED if backend == "torchscript" else COMPILED
         return [f"if not {compiled}:", f'    raise RuntimeError("{NOTHING_COMPILED}")']
 
     def earlier(self, case: Case, prefix: str, times: int) -> str:

@@ -121,9 +121,9 @@ def from_exception(error: Error, log: str, compiled: Program | None = None, emul
     return Failure("error", phase, site, _fragment(line, error), text, _unsupported(error, compiled), refusal)
 
 
-def _is_refused_graph_break(error: Error, program: Program) -> bool:
+def is_refused_graph_break(error: Error, fullgraph: bool) -> bool:
     """Under fullgraph or in a subgraph, for a limit of Dynamo's. Eager has run, so it is no user's error."""
-    under_fullgraph = error["type"] == "Unsupported" and "fullgraph" in program.settings.flags
+    under_fullgraph = error["type"] == "Unsupported" and fullgraph
     is_stated = any(limit in _telling_line(error["message"]) for limit in _LIMITS_OF_SUBGRAPHS)
     in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and is_stated
     blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))
@@ -136,7 +136,7 @@ def _unsupported(error: Error, compiled: Program | None) -> str | None:
     message = error["message"]
     if compiled and actions(compiled, Subclass) and (limit := stated_limit(message)):
         return f"a subclass: {limit}"
-    if compiled and _is_refused_graph_break(error, compiled):
+    if compiled and is_refused_graph_break(error, "fullgraph" in compiled.settings.flags):
         return f"a graph break where none may be: {without_particulars(_telling_line(message))}"
     if error["type"] == "NotScriptable":
         return f"TorchScript: {_VARYING.sub('_', message.strip().partition(chr(10))[0])[:120]}"

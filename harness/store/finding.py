@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from ...oracles.judge.verdict import Kind, Party, Symptom
 from ...strategies.ir.program import Program
+from ..errors import CannotRun
 from ..minimize.patterns import Pattern
 from ..run.pipelines import BackendConfig, BackendName, Pipeline, Stage, config_for, pipeline_config
 from ..triage.bug import Bug, Reruns, Status
@@ -46,7 +47,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     torch: str
     torch_git: str
     steps: int
-    program: Program
+    # `gradsift check` stores none.
+    program: Program | None = None
     source: str
     detail: str = ""
     culprit: str | None = None
@@ -71,6 +73,17 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     upstream: str | None = None
     fully_shrunk: bool = True
     shrink_cpu_seconds: float = 0
+    # From `gradsift check`: the smallest submodule that shows it, the user's lines by `path:number`, and what mends it.
+    module: str | None = None
+    source_lines: dict[str, str] = {}
+    workaround: str | None = None
+    # False if no script was seen to show it, and `repro.py` only runs the check again.
+    standalone: bool = True
+
+    def require_program(self) -> Program:
+        if self.program is None:
+            raise CannotRun(f"finding {self.id} is from `gradsift check`, and has no program; run its repro.py")
+        return self.program
 
     @property
     def symptom(self) -> Symptom:

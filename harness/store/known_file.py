@@ -91,6 +91,7 @@ def _mistake_in_cure(source: str) -> str | None:
 
 def accept(finding: Finding, path: Path, cure: str = "") -> bool:
     """Appends, so that the user's comments stay. False if the file has this finding already."""
+    program = finding.require_program()
     if finding.unsettled:
         raise CannotRun(f"finding {finding.id} is unsettled, and fails no run as it is")
     if finding.status == "pending":
@@ -112,7 +113,7 @@ def accept(finding: Finding, path: Path, cure: str = "") -> bool:
         errors=finding.errors,
         culprit=finding.culprit,
         signature=finding.signature,
-        stored_program=finding.program.to_json(),
+        stored_program=program.to_json(),
         cure=cure,
     )
     text = f"{text.rstrip()}\n" + ("" if tomllib.loads(text) else "format = 1\n") + f"\n{_as_toml(entry)}"

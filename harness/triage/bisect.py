@@ -12,7 +12,7 @@ from ...strategies.constructs.declared.settings import AUTOTUNE_CHOICES
 from ...strategies.constructs.registry import features, having
 from ...strategies.tracing.validate import trace
 from ..run.checker import Case
-from ..run.pipelines import DECOMPOSITIONS_ALONE, EAGER, BackendConfig, bisection_order
+from ..run.pipelines import DECOMPOSITIONS_ALONE, EAGER, BackendConfig, Stage, bisection_order
 from .runner import Probe, Runner
 
 
@@ -75,12 +75,17 @@ def find_culprit(runner: Runner, case: Case, symptom: Symptom, seconds: float = 
         return is_gone_without(runner, case, symptom, *parts)
 
     parts = [part for part in runner.parts(case) if part not in case.config.disabled]
+    return culprit_among(parts, is_to_blame, case.config.stage, symptom)
+
+
+def culprit_among(parts: list[str], is_to_blame: Callable[..., bool], stage: Stage, symptom: Symptom) -> str | None:
+    """`is_to_blame` says whether the symptom is gone without the parts that it is given, or raises TimeoutError."""
     # Switching a lowering off reschedules a graph, which may by chance put an effect right.
     by_chance = symptom.kind == "effect" and symptom.detail
     lowerings = [part for part in parts if part.startswith("lowerings:") and not by_chance]
     passes = [part for part in parts if not part.startswith(("decomposition:", "lowerings:"))]
     try:
-        if case.config.stage == "decomposition":
+        if stage == "decomposition":
             return _only_part(is_to_blame, [part for part in parts if part.startswith("decomposition:")])
         # A pass may only have led to a faulty lowering, and an innocent lowering may only have enabled a fusion.
         return _only_part(is_to_blame, lowerings) or _faulty_pass(is_to_blame, passes)

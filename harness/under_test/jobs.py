@@ -5,7 +5,6 @@ import functools
 import itertools
 import linecache
 import sys
-import traceback
 import types
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +14,10 @@ import torch
 from . import compiler_parts, cures, devices, torch_internals
 from .building import build_kernel_in
 from .decomposing import Decomposing
+from .describing import describe
 from .gpu_codegen import generating_for_gpu
 from .line_tracing import tracing
-from .messages import BuildJob, BuildReply, Error, Job, Phase, Reply, Trial, TrialData
+from .messages import BuildJob, BuildReply, Job, Phase, Reply, Trial, TrialData
 from .noise import RoundingNoise
 
 _serial = itertools.count()
@@ -50,19 +50,6 @@ def _plain(value: Any) -> Any:
         value = value.clone() if torch_internals.is_symbolic_zero(value) else value
         return tuple(value.shape), value.detach().double().flatten().tolist(), str(value.dtype).removeprefix("torch.")
     return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-def _describe(error: BaseException, phase: Phase, broke_device: bool = False) -> Error:
-    text = "".join(traceback.format_exception(error))
-    # Dynamo and Inductor wrap what went wrong.
-    while isinstance(inner := getattr(error, "inner_exception", None), BaseException):
-        error = inner
-    # Triton's compiler raises again at each call that led to the faulty line.
-    while error.__cause__ and type(error).__name__ == type(error.__cause__).__name__ == "CompilationError":
-        error = error.__cause__
-    frames = [(frame.filename, frame.name) for frame in traceback.extract_tb(error.__traceback__)]
-    name = type(error).__name__
-    return Error(type=name, message=str(error), frames=frames, traceback=text, phase=phase, broke_device=broke_device)
 
 
 def tensors_of(data: TrialData, job: Job) -> dict[str, torch.Tensor]:
@@ -98,7 +85,7 @@ def _trial(module: Any, run: Callable[..., Any], data: TrialData, job: Job, mode
                 torch.cuda.synchronize()
             reply["values"].update({name: _plain(value) for name, value in seen.items()})
         except Exception as error:
-            return {**reply, "error": _describe(error, phase, not devices.still_works(job["device"]))}
+            return {**reply, "error": describe(error, phase, not devices.still_works(job["device"]))}
         reply["activity"][phase] = {name: count - before[name] for name, count in torch_internals.activity().items()}
     return reply
 
@@ -155,5 +142,5 @@ def run_build(job: BuildJob) -> BuildReply:
         try:
             build_kernel_in(path)
         except Exception as error:
-            return {"error": _describe(error, phase)}
+            return {"error": describe(error, phase)}
     return {"error": None}

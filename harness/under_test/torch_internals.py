@@ -63,8 +63,7 @@ def configure() -> None:
     torch._functorch.partitioners._get_unique_path = lambda stem, suffix: os.path.join(cache_dir(), stem + suffix)
     _count_launches()
     _skip_telemetry()
-    if shutil.which("ld.gold"):
-        _link_with_gold()
+    link_faster()
 
 
 def _count_launches() -> None:
@@ -108,10 +107,10 @@ def _skip_telemetry() -> None:
     torch._dynamo.symbolic_convert.__dict__["get_funcname"] = lambda *_: None
 
 
-def _link_with_gold() -> None:
+def link_faster() -> None:
     """The default linker takes a third of a C++ kernel's build to read libtorch's symbols."""
     builder = torch._inductor.cpp_builder.__dict__
-    if run := builder.get("run_compile_cmd"):
+    if shutil.which("ld.gold") and (run := builder.get("run_compile_cmd")):
         builder["run_compile_cmd"] = lambda command, *rest, **more: run(
             f"{command} -fuse-ld=gold" if " -ltorch" in command else command, *rest, **more
         )

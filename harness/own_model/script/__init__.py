@@ -1,0 +1,1 @@
+"""`gradsift check`: runs a script in a child process, and checks what it compiles."""

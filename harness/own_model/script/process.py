@@ -1,0 +1,97 @@
+"""Starts the process that runs the script, passes its messages on, and notices when it crashes or hangs."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from ...run.processes import cpu_seconds
+from .messages import Compiled, Ended, Message, Request
+
+# It imports nothing from the working directory, as `python SCRIPT` would not.
+_COMMAND = ["-P", "-c", f"from {__package__}.child import main; main()"]
+_LOG_TAIL = 2**14
+# A process that uses no CPU is given this share of the time that a busy one is.
+_IDLE_SHARE = 1 / 3
+
+
+@dataclass
+class Died(Exception):
+    is_hang: bool
+    how: str
+    # The end of what it printed, with its Python stack.
+    log: str
+
+
+def messages(request: Request, log: Path, hang_after: float) -> Iterator[Message]:
+    """Up to `Ended`. Raises Died."""
+    ours, theirs = socket.socketpair()
+    # What is cached from before might hide a change, and the user's cache has no use for shrunk graphs.
+    with tempfile.TemporaryDirectory(prefix="gradsift-", ignore_cleanup_errors=True) as cache, log.open("ab") as file:
+        environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONUNBUFFERED": "1"}
+        command = [sys.executable, *_COMMAND, str(theirs.fileno())]
+        with theirs:
+            child = psutil.Popen(command, stdout=file, stderr=file, pass_fds=[theirs.fileno()], env=environment)
+        descendants: set[psutil.Process] = set()
+        try:
+            with Connection(ours.detach()) as channel:
+                channel.send(request)
+                yield from _until_end(child, channel, log, hang_after, descendants)
+        finally:
+            for process in (*_children(child), *descendants, child):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            child.wait()
+
+
+def _children(process: psutil.Process) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.children(recursive=True)
+    return []
+
+
+def _until_end(
+    child: psutil.Popen, channel: Connection, log: Path, hang_after: float, descendants: set[psutil.Process]
+) -> Iterator[Message]:
+    """Adds to `descendants` those that would outlive the process, such as a data loader's workers."""
+    is_compiled, idle, busy, last = False, 0.0, 0.0, cpu_seconds(child.pid)
+    while True:
+        if channel.poll(1):
+            try:
+                message = channel.recv()
+            except (EOFError, ConnectionError):
+                break
+            yield message
+            if isinstance(message, Ended):
+                return
+            is_compiled = message.if_it_dies is not None if isinstance(message, Compiled) else is_compiled
+            idle, busy, last = 0, 0, cpu_seconds(child.pid)
+            continue
+        if child.poll() is not None:
+            break
+        descendants.update(_children(child))
+        now = cpu_seconds(child.pid)
+        # A second counts once however many threads run, and less on a machine that is busy with other work.
+        idle, busy, last = idle + 1 if abs(now - last) < 0.015 else 0, busy + min(1, max(0, now - last)), now
+        if is_compiled and (busy > hang_after or idle > hang_after * _IDLE_SHARE):
+            # It answers this signal with its stack.
+            child.send_signal(signal.SIGUSR2)
+            time.sleep(0.3)
+            raise Died(True, "it made no progress, and was " + ("idle" if idle else "busy"), _tail(log))
+    code = int(child.wait())
+    raise Died(False, f"it ended with {signal.Signals(-code).name if code < 0 else f'exit code {code}'}", _tail(log))
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL))
+        return file.read().decode(errors="replace")

@@ -1,0 +1,98 @@
+"""Checks each recorded call of a script, and keeps what came of those of one function or class."""
+
+import contextlib
+import io
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from ....oracles.judge.verdict import Symptom
+from ...errors import CannotTell
+from ..attempts import Attempt, Case
+from ..calls import Call
+from ..checking import Checker, Differs
+from ..compiling import Settings
+from ..diagnosing import Diagnosing, first_diagnosis
+from ..diagnosis import Diagnosis
+from ..judging import Difference
+from ..probing import Probe
+from .messages import Checking, Compiled, Found, Message, Request, Result, Status
+
+_CRASH = Symptom("crash")
+
+
+@dataclass(eq=False)
+class Subject:
+    """A function or a class, with one set of options. Dynamo compiles it once for all its instances."""
+
+    name: str
+    checker: Checker = field(default_factory=Checker)
+    recorded: int = 0
+    agreeing: int = 0
+    differs: bool = False
+    doubt: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_decided(self) -> bool:
+        return self.differs or bool(self.doubt)
+
+    def result(self) -> Result:
+        if self.agreeing and not self.is_decided:
+            try:
+                self.checker.require_graphs()
+            except CannotTell as reason:
+                self.doubt = str(reason)
+        return Result(self.name, self.agreeing, self.differs, self.doubt, [*self.notes, *self.checker.notes])
+
+
+class Verdicts:
+    def __init__(self, request: Request, send: Callable[[Message], None]) -> None:
+        self._request, self._send = request, send
+        self._number = 0
+
+    def check(self, subject: Subject, number: int, call: Call, settings: Settings) -> None:
+        """`number` counts the subject's calls."""
+        self._number += 1
+        self._send(Checking(self._number))
+        self._send(Status(f"checking call {number} of {subject.name}"))
+        # What the model prints, it has printed already.
+        with contextlib.redirect_stdout(io.StringIO()):
+            try:
+                subject.checker.check(call, settings, lambda case: self._running(subject, number, case))
+                subject.agreeing += 1
+            except Differs as found:
+                self._diagnose(subject, number, found)
+            except CannotTell as reason:
+                subject.doubt = str(reason)
+            except Exception as error:
+                traceback.print_exc()
+                cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+                subject.doubt = f"call {number} could not be repeated in eager on copies of its state: {cause}"
+        self._send(Checking(None))
+
+    @contextlib.contextmanager
+    def _running(self, subject: Subject, number: int, case: Case) -> Iterator[None]:
+        if self._number == self._request.died_in and (shown := Probe(_CRASH).shows(case)):
+            raise Differs(case, Attempt(shown.attempt.judgement))
+        self._send(Compiled(first_diagnosis(subject.name, f"call {number}", case, Difference("the run", _CRASH))))
+        try:
+            yield
+        finally:
+            self._send(Compiled(None))
+
+    def _diagnose(self, subject: Subject, number: int, found: Differs) -> None:
+        def tell(doing: str, diagnosis: Diagnosis) -> None:
+            self._send(Found(diagnosis, False, self._number))
+            self._send(Status(f"{subject.name} differs; {doing}"))
+
+        diagnosing = Diagnosing(found, subject.name, f"call {number}", self._request.max_time, tell)
+        try:
+            diagnosis = diagnosing.run()
+        except Exception as error:
+            traceback.print_exc()
+            note = f"The diagnosis stopped early, on {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            diagnosis = replace(diagnosing.diagnosis, notes=[*diagnosing.diagnosis.notes, note])
+        subject.differs = diagnosis.is_confirmed
+        subject.doubt = "" if subject.differs else f"call {number} differed once, and not again"
+        self._send(Found(diagnosis, True, self._number))
