@@ -9,7 +9,7 @@ from ..under_test.describing import describe
 from .calls import Backward, Call
 from .compiling import Settings
 from .judging import Difference, Judge, Judgement
-from .reference import OVERWRITTEN, reference_of
+from .reference import OVERWRITTEN
 from .running import observe
 
 # They are the machine's, and not the compiler's.
@@ -29,10 +29,6 @@ class Case:
     settings: Settings
     # The compiled runs that come first, with nothing forgotten in between.
     history: tuple[tuple[Call, Backward], ...] = ()
-
-    @classmethod
-    def of(cls, call: Call, settings: Settings) -> "Case":
-        return cls(Judge(call, reference_of(call), Backward()), settings)
 
     @property
     def call(self) -> Call:

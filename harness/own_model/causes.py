@@ -90,8 +90,9 @@ def _changes(
     if settings.top.compiled_autograd and small.settings.top.compiled_autograd:
         yield ["# Run the backward pass without compiled autograd."], settings.with_top(compiled_autograd=False)
     needed = dict(small.settings.each_without_one())
+    ours = replace(settings, config=whole.judge.reference.config_for(settings.top)).config_lines()
     for name, without in settings.each_without_one():
-        if name in needed and name not in replace(settings, config=whole.judge.reference.config).config_lines():
+        if name in needed and name not in ours:
             yield [f"# Leave out {name}"], without
     if small.settings.options.get("dynamic") and settings.options.get("dynamic") is None:
         yield ["torch.compile(model, dynamic=False)"], settings.with_options(dynamic=False)

@@ -32,7 +32,7 @@ class Checker:
         """`every_backward` also varies made-up cotangents."""
         self._every_backward = every_backward
         self._watch: Watch = contextlib.nullcontext
-        self._history: list[tuple[Call, Backward]] = []
+        self.history: list[tuple[Call, Backward]] = []
         self._graph_breaks = internals.graph_breaks()
         self.graphs = 0
         self.differentiates = False
@@ -54,12 +54,13 @@ class Checker:
                 f"an error of over {DOUBT:.0%}, and neither a wider dtype nor nearby numbers settle it"
             )
 
-    def require_graphs(self) -> None:
+    def why_no_graph(self) -> str:
+        """Empty if one has run."""
         if self.graphs:
-            return
+            return ""
         breaks = [text for text, count in internals.graph_breaks().items() if count > self._graph_breaks.get(text, 0)]
         why = " ".join(" ".join(breaks[0].splitlines()[:2]).split()) if breaks else internals.why_dynamo_is_off()
-        raise CannotTell(f"Dynamo compiled no graph of the model, so there is nothing to check: {why}")
+        return f"Dynamo compiled no graph of the model, so there is nothing to check: {why}"
 
     def _backwards(self, reference: Reference) -> list[Backward]:
         if not (self._every_backward and reference.roots):
@@ -70,8 +71,9 @@ class Checker:
     def _passed(self, call: Call, reference: Reference, settings: Settings) -> Passed:
         __tracebackhide__ = True
         doubts: dict[str, Doubt] = {}
+        settings = settings.with_config(reference.config_for(settings.top))
         for backward in self._backwards(reference):
-            case = Case(Judge(call, reference, backward), settings.with_config(reference.config), tuple(self._history))
+            case = Case(Judge(call, reference, backward), settings, tuple(self.history))
             for name, doubt in self._doubts(case).items():
                 doubts[name] = max(doubt, doubts.get(name, doubt))
         return Passed(call, reference.survey.precision, dict(sorted(doubts.items(), key=lambda each: each[1])))
@@ -90,7 +92,7 @@ class Checker:
         if wrong:
             raise Differs(case, tried)
         # Without its later call, whose snapshot would keep the next one's, and so on.
-        self._history.append((replace(case.call, use=replace(case.call.use, later=None)), case.judge.backward))
+        self.history.append((replace(case.call, use=replace(case.call.use, later=None)), case.judge.backward))
         self.graphs += tried.graphs
         for question, name in {each.symptom.unsettled: each.name for each in tried.judgement.differences}.items():
             if not any(note.endswith(question) for note in self.notes):

@@ -57,11 +57,12 @@ class Diagnosing:
             cheap = self._smallest
             self._narrow()
             self._find_stage()
+            part = self._smallest
             if self._seconds:
                 self._shrink()
             self._confirm()
             if self._seconds and self.diagnosis.is_confirmed:
-                self._explain(cheap.case)
+                self._explain(cheap.case, part.case)
         finally:
             torch.compiler.reset()
         self.diagnosis.cpu_seconds = cpu_seconds() - self._cpu_at_start
@@ -158,11 +159,16 @@ class Diagnosing:
             again = (self._smallest.case, self._whole.case, self._whole.case)
             self.diagnosis.is_confirmed = self._adopt_first(again)
 
-    def _explain(self, cheap: Case) -> None:
+    def _explain(self, cheap: Case, part: Case) -> None:
+        """`cheap` is the whole call, and `part` the smallest submodule before its graph was cut."""
         diagnosis, probe, small = self.diagnosis, self._probe, self._smallest
         with contextlib.suppress(TimeoutError):
             self._next("trying the cures of known bugs", 1)
-            if entry := causes.known_cause(probe, small.case):
+            entry = causes.known_cause(probe, small.case)
+            if not entry and part is not small.case and part.settings.top.backend != "inductor":
+                # A cut may have given the graph a second bug.
+                entry = causes.known_cause(probe, part)
+            if entry:
                 self._name_known_bug(entry, cheap)
             self._next("trying ways round it", 1)
             diagnosis.workaround = causes.workaround(probe, self._whole.case, small, self._submodule)

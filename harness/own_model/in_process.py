@@ -99,7 +99,8 @@ def _check_calls(request: Request, calls: Sequence[Call], settings: Settings) ->
             occasion = f"call {number}" if len(calls) > 1 else "the call"
             diagnosing = Diagnosing(found, name_of(call.snapshot.model), occasion, request.max_time, lambda *_: None)
             raise _failure(diagnosing.run(), request.out) from None
-    checker.require_graphs()
+    if reason := checker.why_no_graph():
+        raise CannotTell(reason)
     return checker
 
 

@@ -78,7 +78,9 @@ class Judge:
         self.call, self.reference, self.backward = call, reference, backward
         self.precision = reference.survey.precision
         self._baseline_call = reference.call.in_dtype(torch.float64) if reference.widens else reference.call
-        self._eager = observe(reference.call, backward).seen
+        eager = observe(reference.call, backward)
+        self._eager, self.cotangents = eager.seen, eager.cotangents
+        self.roots_without_history = eager.roots_without_history
         self._float64 = observe(self._baseline_call, backward).seen if reference.widens else self._eager
         self._left_out = set(self._differing_by_design())
         # For each run with noise so far, how far it moved each value.

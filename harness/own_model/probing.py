@@ -14,9 +14,11 @@ import torch
 from ...oracles.judge.verdict import Symptom
 from . import internals
 from .attempts import Attempt, Case, attempt
-from .calls import Call
+from .calls import Backward, Call
 from .compiling import Settings
-from .judging import Difference, Judgement
+from .judging import Difference, Judge, Judgement
+from .modes import Survey
+from .reference import Reference, reference_of
 
 _FORK_SECONDS = 600
 
@@ -42,7 +44,9 @@ class Probe:
     def case_of(self, call: Call, settings: Settings) -> Case | None:
         """None if eager cannot run it, as it need not a piece that is taken out of a model."""
         try:
-            return Case.of(call, settings)
+            # A crash needs no survey, and one that comes of AOTAutograd's dispatch modes may come of that one too.
+            reference = Reference(call, Survey(), []) if self.symptom.kind == "crash" else reference_of(call)
+            return Case(Judge(call, reference, Backward()), settings)
         except Exception:
             return None
 
@@ -76,7 +80,8 @@ def _in_fork(case: Case) -> Attempt:
 
 def _forked(case: Case) -> Attempt:
     def run() -> Attempt:
-        tried = attempt(case.under(case.settings.with_config({internals.COMPILE_THREADS: 1})), with_history=True)
+        single = case.under(case.settings.with_config({internals.COMPILE_THREADS: 1}))
+        tried = attempt(single, with_history=True, judged=False)
         # A damaged heap shows when memory is freed.
         gc.collect()
         return tried

@@ -55,6 +55,12 @@ class _Open:
     def awaits_backward(self) -> bool:
         return bool(self._edges)
 
+    @property
+    def without_history(self) -> list[str]:
+        """Such as a view that was taken under no_grad. No graph tells whether the caller has used it."""
+        given = {id(tensor) for tensor in self.inputs.values()}
+        return [name for name, t in self.results.items() if t.requires_grad and t.is_leaf and id(t) not in given]
+
     def reached_from(self, roots: Iterable[internals.Edge]) -> dict[str, internals.Edge]:
         """The results that the caller's own code differentiates, and not only another result."""
         own: dict[internals.Edge, str] = {}
@@ -148,7 +154,7 @@ class Recorder(Generic[Tag]):
         try:
             with contextlib.ExitStack() as stack:
                 for each, found in reached:
-                    each.cotangents = dict.fromkeys(found)
+                    each.cotangents = dict.fromkeys([*found, *each.without_history])
                     each.record.compiled_autograd |= internals.has_compiled_autograd()
                     actions = tuple(each.actions(asked_for or ()))
                     _update(each.record, cotangents=each.cotangents, actions=actions, create_graph=create_graph)

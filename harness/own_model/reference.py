@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..errors import CannotTell
+from ..run.pipelines import BackendConfig
 from . import internals
 from .calls import Backward, Call
 from .modes import Survey
@@ -28,11 +29,10 @@ class Reference:
     def widens(self) -> bool:
         return self.survey.precision != "float64" and not self.why_not_wider
 
-    @property
-    def config(self) -> dict[str, Any]:
+    def config_for(self, top: BackendConfig) -> dict[str, Any]:
         """Without these Inductor differs from eager by design."""
         needed = {internals.EAGER_RANDOM: self.survey.draws, internals.EAGER_CASTS: self.survey.rounds_on_purpose}
-        return {path: True for path, holds in needed.items() if holds}
+        return {path: True for path, holds in needed.items() if holds and top.decomposes}
 
 
 def reference_of(call: Call) -> Reference:

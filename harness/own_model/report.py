@@ -33,7 +33,8 @@ def _cells(row: Row) -> list[str]:
     return [row.name, f"{row.error:.1e}", eagers, "wrong" if row.is_wrong else ""]
 
 
-def _short_table(rows: list[Row]) -> list[str]:
+def _short_table(every: list[Row]) -> list[str]:
+    rows = [row for row in every if row.is_wrong or row.error or row.kind == "gradient"]
     if not (wrong := [position for position, row in enumerate(rows) if row.is_wrong]):
         return []
     start, end = max(0, wrong[0] - _BEFORE), wrong[0] + _AFTER

@@ -47,6 +47,7 @@ class Run:
     seen: dict[str, Seen] = field(default_factory=dict)
     # The names of the results that could be differentiated.
     roots: list[str] = field(default_factory=list)
+    roots_without_history: list[str] = field(default_factory=list)
     # By the name of each that was.
     cotangents: dict[str, torch.Tensor] = field(default_factory=dict)
     # How many compiled graphs the call ran.
@@ -150,13 +151,16 @@ class _Observer:
             _cotangent(root, given.get(name), position, transposed)
             for position, (name, root) in enumerate(roots.items())
         ]
+        self.run.roots_without_history = [name for name, root in roots.items() if root.is_leaf]
         self.run.cotangents = dict(zip(roots, cotangents, strict=True))
         outside = {self._call.snapshot.name_of_outside(t): t for t in _leaves(roots.values()) if id(t) not in own}
         leaves = self._live.leaves | outside
         self._order.clear()
         with _without_gradients(leaves.values()):
             with self._mode:
-                _backward(list(roots.values()), cotangents, list(leaves.values()), self._call.use.create_graph)
+                # A view that was taken under no_grad requires a gradient, and yet cannot be a root.
+                starts = [root.clone() if root.is_leaf else root for root in roots.values()]
+                _backward(starts, cotangents, list(leaves.values()), self._call.use.create_graph)
             for name, tensor in [*retained.items(), *self._in_order(leaves)]:
                 value = None if tensor.grad is None else tensor.grad.detach()
                 self._see(f"gradient of {name}", "gradient", value, Place("{}.grad", (name,), True))

@@ -40,10 +40,11 @@ class _Command:
         # By the number of the check.
         self._found: dict[int, Diagnosis] = {}
         self._stored: set[int] = set()
+        self._results: dict[str, Result] = {}
         self._checking: int | None = None
-        # The latest check in which compiled code ran, and whether it is running now.
-        self._suspect: tuple[int, Diagnosis] | None = None
-        self._is_compiled = False
+        self._last_check: int | None = None
+        # What to report, while compiled code is running.
+        self._if_it_dies: Diagnosis | None = None
 
     def run(self) -> int:
         # A folder that cannot be used is refused before the script starts.
@@ -62,26 +63,27 @@ class _Command:
             return self._follow(self._request)
         except Died as death:
             first = death
-        if self._checking in self._found or not self._suspect:
+        # Compiled code that has damaged the heap may kill the process later.
+        number = self._checking or self._last_check
+        if number is None or number in self._found:
             return self._cut_short(first)
-        number, diagnosis = self._suspect
-        if self._is_compiled:
-            self._found[number] = _as_death(diagnosis, first)
+        if self._if_it_dies:
+            self._found[number] = _as_death(self._if_it_dies, first)
         if first.is_hang:
             return self._cut_short(first)
-        self._console.print(f"The process died: {first.how}. The script runs again, with that call in a fork.")
+        self._console.print(f"The script's process died: {first.how}. The script runs again, with that call in a fork.")
         try:
             return self._follow(replace(self._request, died_in=number))
         except Died as death:
             return self._cut_short(death)
 
     def _cut_short(self, death: Died) -> Ended:
-        if self._checking in self._found and self._checking not in self._stored and not self._is_compiled:
+        if self._checking in self._found and self._checking not in self._stored and not self._if_it_dies:
             self._found[self._checking].notes.append(f"The diagnosis stopped early: {death.how}.")
-        return Ended([], f"the script's process did not finish: {death.how}", True)
+        return Ended(f"the script's process did not finish: {death.how}", True)
 
     def _follow(self, request: Request) -> Ended:
-        self._is_compiled = False
+        self._if_it_dies = None
         with self._console.status("starting the script") as spinner:
             for message in messages(request, self._out / _LOG, self._hang_after):
                 match message:
@@ -89,15 +91,18 @@ class _Command:
                         spinner.update(text)
                     case Status(text):
                         self._console.print(f"  {text}")
-                    case Checking(number):
-                        self._checking = number
+                    case Checking(number, _):
+                        self._checking, self._last_check = number, number or self._last_check
                     case Compiled(diagnosis):
-                        self._is_compiled = diagnosis is not None
-                        self._suspect = (self._checking or 0, diagnosis) if diagnosis else self._suspect
+                        self._if_it_dies = diagnosis
                     case Found(diagnosis, is_final, number):
                         self._found[number] = _with_log(diagnosis, self._found.get(number))
                         if is_final:
                             self._store(number)
+                    case Result():
+                        # The script's process knows nothing of the calls that a fork has checked.
+                        if message.agreeing or message.differs or message.doubt or message.subject not in self._results:
+                            self._results[message.subject] = message
                     case Ended():
                         return message
         raise CannotRun("the script's process said nothing of its end")
@@ -120,7 +125,7 @@ class _Command:
         self._console.print(f"  {place / 'repro.py'}\n  {place / 'report.md'}\n")
 
     def _verdict(self, ended: Ended) -> int:
-        for result in ended.results:
+        for result in self._results.values():
             self._console.print("\n  ".join([f"{result.subject}: {_outcome(result)}", *result.notes]))
         self._console.print(ended.how[0].upper() + ended.how[1:] + ".")
         if any(diagnosis.is_confirmed for diagnosis in self._found.values()):
@@ -129,12 +134,12 @@ class _Command:
             last = (self._out / _LOG).read_text(errors="replace").splitlines()[-_LAST_LINES:]
             print(*(f"  | {line}" for line in last), sep="\n", file=sys.stderr)
             raise CannotRun(f"could not tell: {ended.how}")
-        if doubted := next((result for result in ended.results if result.doubt), None):
+        if doubted := next((result for result in self._results.values() if result.doubt), None):
             raise CannotRun(f"could not tell about {doubted.subject}: {doubted.doubt}")
-        if not any(result.agreeing for result in ended.results):
+        if not any(result.agreeing for result in self._results.values()):
             lack = (
                 "called nothing that it compiled"
-                if ended.results
+                if self._results
                 else "called neither torch.compile nor Module.compile"
             )
             raise CannotRun(f"could not tell: the script's own process {lack}")

@@ -29,6 +29,8 @@ class Checking:
     """A check begins, or with None has ended, and the script goes on."""
 
     number: int | None
+    # The script may have forked.
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Result:
-    """Of the calls of one function or class."""
+    """Of the calls of one function or class, so far."""
 
     subject: str
     agreeing: int
@@ -65,10 +67,9 @@ class Result:
 
 @dataclass(frozen=True)
 class Ended:
-    results: list[Result]
     how: str
     # Whether the script ended with an error, and may have had more to compile.
     failed: bool
 
 
-Message = Status | Checking | Compiled | Progress | Found | Ended
+Message = Status | Checking | Compiled | Progress | Found | Result | Ended

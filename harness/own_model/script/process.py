@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from ...run.processes import cpu_seconds
-from .messages import Compiled, Ended, Message, Request
+from .messages import Checking, Compiled, Ended, Message, Request, Result
 
 # It imports nothing from the working directory, as `python SCRIPT` would not.
 _COMMAND = ["-P", "-c", f"from {__package__}.child import main; main()"]
@@ -63,28 +63,38 @@ def _until_end(
     child: psutil.Popen, channel: Connection, log: Path, hang_after: float, descendants: set[psutil.Process]
 ) -> Iterator[Message]:
     """Adds to `descendants` those that would outlive the process, such as a data loader's workers."""
-    is_compiled, idle, busy, last = False, 0.0, 0.0, cpu_seconds(child.pid)
+    # The process that is checking a call, if one is.
+    checking: int | None = None
+    is_compiled = False
+    idle, busy, last = 0, 0.0, cpu_seconds(child.pid)
     while True:
         if channel.poll(1):
             try:
                 message = channel.recv()
             except (EOFError, ConnectionError):
                 break
+            if checking and (isinstance(message, Result | Ended) or getattr(message, "pid", checking) != checking):
+                # Only one process checks at a time, so that one has gone.
+                raise Died(False, "a fork of it ended", _tail(log))
             yield message
             if isinstance(message, Ended):
                 return
+            if isinstance(message, Checking):
+                checking = message.number and message.pid
             is_compiled = message.if_it_dies is not None if isinstance(message, Compiled) else is_compiled
             idle, busy, last = 0, 0, cpu_seconds(child.pid)
             continue
         if child.poll() is not None:
             break
-        descendants.update(_children(child))
+        descendants.update(living := _children(child))
+        if checking not in (None, child.pid, *(each.pid for each in living)):
+            raise Died(False, "a fork of it ended", _tail(log))
         now = cpu_seconds(child.pid)
         # A second counts once however many threads run, and less on a machine that is busy with other work.
         idle, busy, last = idle + 1 if abs(now - last) < 0.015 else 0, busy + min(1, max(0, now - last)), now
-        if is_compiled and (busy > hang_after or idle > hang_after * _IDLE_SHARE):
+        if checking and is_compiled and (busy > hang_after or idle > hang_after * _IDLE_SHARE):
             # It answers this signal with its stack.
-            child.send_signal(signal.SIGUSR2)
+            os.kill(checking, signal.SIGUSR2)
             time.sleep(0.3)
             raise Died(True, "it made no progress, and was " + ("idle" if idle else "busy"), _tail(log))
     code = int(child.wait())

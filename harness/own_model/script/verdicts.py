@@ -2,13 +2,14 @@
 
 import contextlib
 import io
+import os
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ....oracles.judge.verdict import Symptom
 from ...errors import CannotTell
-from ..attempts import Attempt, Case
+from ..attempts import Case
 from ..calls import Call
 from ..checking import Checker, Differs
 from ..compiling import Settings
@@ -16,7 +17,8 @@ from ..diagnosing import Diagnosing, first_diagnosis
 from ..diagnosis import Diagnosis
 from ..judging import Difference
 from ..probing import Probe
-from .messages import Checking, Compiled, Found, Message, Request, Result, Status
+from .channel import Channel
+from .messages import Checking, Compiled, Found, Request, Result, Status
 
 _CRASH = Symptom("crash")
 
@@ -38,27 +40,30 @@ class Subject:
         return self.differs or bool(self.doubt)
 
     def result(self) -> Result:
-        if self.agreeing and not self.is_decided:
-            try:
-                self.checker.require_graphs()
-            except CannotTell as reason:
-                self.doubt = str(reason)
-        return Result(self.name, self.agreeing, self.differs, self.doubt, [*self.notes, *self.checker.notes])
+        doubt = self.doubt or (self.checker.why_no_graph() if self.agreeing and not self.differs else "")
+        return Result(self.name, self.agreeing, self.differs, doubt, [*self.notes, *self.checker.notes])
 
 
 class Verdicts:
-    def __init__(self, request: Request, send: Callable[[Message], None]) -> None:
-        self._request, self._send = request, send
+    def __init__(self, request: Request, channel: Channel) -> None:
+        self._request, self._channel, self._send = request, channel, channel.send
         self._number = 0
 
     def check(self, subject: Subject, number: int, call: Call, settings: Settings) -> None:
         """`number` counts the subject's calls."""
+        with self._channel.checking():
+            self._check(subject, number, call, settings)
+            self._send(subject.result())
+
+    def _check(self, subject: Subject, number: int, call: Call, settings: Settings) -> None:
         self._number += 1
-        self._send(Checking(self._number))
+        self._send(Checking(self._number, os.getpid()))
         self._send(Status(f"checking call {number} of {subject.name}"))
         # What the model prints, it has printed already.
         with contextlib.redirect_stdout(io.StringIO()):
             try:
+                if self._number == self._request.died_in:
+                    _try_in_fork(call, settings, subject.checker)
                 subject.checker.check(call, settings, lambda case: self._running(subject, number, case))
                 subject.agreeing += 1
             except Differs as found:
@@ -69,13 +74,12 @@ class Verdicts:
                 traceback.print_exc()
                 cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
                 subject.doubt = f"call {number} could not be repeated in eager on copies of its state: {cause}"
-        self._send(Checking(None))
+        self._send(Checking(None, os.getpid()))
 
     @contextlib.contextmanager
     def _running(self, subject: Subject, number: int, case: Case) -> Iterator[None]:
-        if self._number == self._request.died_in and (shown := Probe(_CRASH).shows(case)):
-            raise Differs(case, Attempt(shown.attempt.judgement))
-        self._send(Compiled(first_diagnosis(subject.name, f"call {number}", case, Difference("the run", _CRASH))))
+        if_it_dies = first_diagnosis(subject.name, f"call {number}", case, Difference("the run", _CRASH))
+        self._send(Compiled(if_it_dies))
         try:
             yield
         finally:
@@ -96,3 +100,12 @@ class Verdicts:
         subject.differs = diagnosis.is_confirmed
         subject.doubt = "" if subject.differs else f"call {number} differed once, and not again"
         self._send(Found(diagnosis, True, self._number))
+
+
+def _try_in_fork(call: Call, settings: Settings, checker: Checker) -> None:
+    """Raises Differs if the compiled call crashes."""
+    probe = Probe(_CRASH)
+    if (case := probe.case_of(call, settings)) and (
+        shown := probe.shows(replace(case, history=tuple(checker.history)))
+    ):
+        raise Differs(shown.case, shown.attempt)

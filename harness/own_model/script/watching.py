@@ -57,7 +57,6 @@ class _Tag(NamedTuple):
 
 class Watcher:
     def __init__(self, request: Request, verdicts: Verdicts, stop: Callable[[str], None]) -> None:
-        """`stop` does not return."""
         self._request, self._verdicts, self._stop = request, verdicts, stop
         self._recorder = Recorder[_Tag](self._check, lambda first, second: first.subject is second.subject)
         self._subjects: dict[object, Subject] = {}

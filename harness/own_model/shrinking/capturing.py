@@ -103,9 +103,10 @@ def _graph(module: GraphModule, call: Call) -> Graph:
     names |= outputs
     cotangents = {}
     for observed, values in (call.use.cotangents or {}).items():
-        if observed in names and values is not None and is_plain(values):
+        if observed in names:
             cotangents[names[observed]] = name = inputs.new_name("g")
-            inputs.leaves[name] = Input(values.contiguous())
+            # The reducer makes up one that is missing.
+            inputs.leaves |= {name: Input(values.contiguous())} if values is not None and is_plain(values) else {}
     actions = tuple(Action(line, names[tensor]) for line, tensor in call.use.actions if tensor in names)
     ops = (*inputs.ops, *sizes, *translator.ops)
     return Graph(inputs.leaves, ops, tuple(outputs.values()), cotangents, call.contexts, actions)

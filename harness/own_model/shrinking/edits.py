@@ -121,7 +121,10 @@ def fewer_outputs(graph: Graph) -> Iterator[Graph]:
 
 
 def plainer(graph: Graph) -> Iterator[Graph]:
-    """Each lacks one block, action or context, or has a plainer dtype."""
+    """Each lacks gradients, or one block, action or context, or has a plainer dtype."""
+    constants = {name: replace(each, requires_grad=False) for name, each in graph.inputs.items()}
+    yield pruned(replace(graph, inputs=constants, cotangents={}))
+    yield pruned(replace(graph, cotangents={}))
     for block in dict.fromkeys(block for op in graph.steps for block in op.blocks):
         ops = tuple(replace(op, blocks=tuple(each for each in op.blocks if each != block)) for op in graph.ops)
         yield replace(graph, ops=ops)

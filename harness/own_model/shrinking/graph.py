@@ -117,7 +117,12 @@ class Graph:
         return [*(text.splitlines() for text in definitions), function("model", self.parameters, body)]
 
     def set_up(self) -> list[str]:
-        lines = [f"{name} = {each.source(name)}" for name, each in self.inputs.items()]
+        leaves = [*map(self.leaf_of, self.parameters), *self.inputs]
+
+        def position(item: tuple[str, Input]) -> int:
+            return leaves.index(item[0])
+
+        lines = [f"{name} = {each.source(name)}" for name, each in sorted(self.inputs.items(), key=position)]
         return [*lines, *(op.line() for op in self.ops if op.is_callers)]
 
     def as_observed(self, name: str) -> str:

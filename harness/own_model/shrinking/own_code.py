@@ -15,7 +15,6 @@ import torch
 
 from ..probing import Shown
 from ..reach import is_users, names_in
-from ..running import observe
 from ..snapshot import MODEL
 from .executing import SEED
 from .graph import NoLiteral, literal
@@ -140,7 +139,7 @@ def _lambda_source(function: types.FunctionType) -> str:
 def of_own_code(shown: Shown, title: str) -> tuple[dict[str, bytes], set[str]] | None:
     """With the packages that it needs besides torch."""
     call, definitions = shown.case.call, _Definitions()
-    cotangents = observe(shown.case.judge.reference.call, shown.case.judge.backward).cotangents
+    cotangents = shown.case.judge.cotangents
     wanted = {*(shown.difference.place.tensors if shown.difference.place else ()), *cotangents}
     wanted |= {name for _, name in call.use.actions}
     with call.snapshot.restored(call.variant) as live:

@@ -88,8 +88,12 @@ def _run(parts: Parts, shown: Shown) -> list[str]:
         forward = [f"with {', '.join(contexts)}:", *indented(forward)]
     lines = [*parts.set_up, *forward]
     if place is None or place.after_backward:
+        leaves = shown.case.judge.roots_without_history
         lines += [line.format(parts.spell(name, False)) for line, name in call.use.actions]
         roots, cotangents = [parts.spell(name, False) for name in parts.cotangents], list(parts.cotangents.values())
+        roots = [
+            f"{root}.clone()" if name in leaves else root for root, name in zip(roots, parts.cotangents, strict=True)
+        ]
         if len(roots) == 1:
             lines.append(f"{roots[0]}.backward({cotangents[0]})")
         elif roots:
