@@ -9,6 +9,8 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch._C._autograd
+import torch._C._functorch
 import torch._dynamo.compiled_autograd
 import torch._dynamo.eval_frame
 import torch._dynamo.output_graph

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.fx.graph
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 
 from ....strategies.ir.text import function, indented, numbering, tupled
 from .. import internals
@@ -37,7 +37,7 @@ class Translator:
         """Adds its ops, and returns what it does, with a `Source` for each value."""
         values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
-            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)  # pyright: ignore[reportGeneralTypeIssues]
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
                 return args[0]
             if node.op == "get_attr":
