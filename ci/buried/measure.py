@@ -7,7 +7,6 @@ cost: time and memory, against the script alone for three steps.
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time

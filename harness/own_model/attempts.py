@@ -75,6 +75,8 @@ def attempt(case: Case, with_history: bool = False, judged: bool = True) -> Atte
 def _failed(case: Case, exception: Exception) -> Attempt:
     error = describe(exception, "forward")
     message = error["message"]
+    if OVERWRITTEN in message and case.judge.reference.overwrites:
+        return Attempt(graphs=1)
     may_refuse = [*CONSTRUCTS["create_graph"].may_refuse, *([OVERWRITTEN] if case.call.use.actions else [])]
     if limit := stated_limit(message) or next((each for each in may_refuse if each in message), None):
         line = next(line for line in message.splitlines() if limit in line)

@@ -54,11 +54,14 @@ class Checker:
                 f"an error of over {DOUBT:.0%}, and neither a wider dtype nor nearby numbers settle it"
             )
 
+    def graph_breaks(self) -> list[str]:
+        return [text for text, count in internals.graph_breaks().items() if count > self._graph_breaks.get(text, 0)]
+
     def why_no_graph(self) -> str:
         """Empty if one has run."""
         if self.graphs:
             return ""
-        breaks = [text for text, count in internals.graph_breaks().items() if count > self._graph_breaks.get(text, 0)]
+        breaks = self.graph_breaks()
         why = " ".join(" ".join(breaks[0].splitlines()[:2]).split()) if breaks else internals.why_dynamo_is_off()
         return f"Dynamo compiled no graph of the model, so there is nothing to check: {why}"
 
@@ -73,7 +76,7 @@ class Checker:
         doubts: dict[str, Doubt] = {}
         settings = settings.with_config(reference.config_for(settings.top))
         for backward in self._backwards(reference):
-            case = Case(Judge(call, reference, backward), settings, tuple(self.history))
+            case = Case(Judge(reference, backward), settings, tuple(self.history))
             for name, doubt in self._doubts(case).items():
                 doubts[name] = max(doubt, doubts.get(name, doubt))
         return Passed(call, reference.survey.precision, dict(sorted(doubts.items(), key=lambda each: each[1])))

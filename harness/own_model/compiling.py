@@ -12,10 +12,8 @@ import torch
 from ..run.pipelines import BackendConfig, Pipeline, bisection_order
 from ..under_test import cures, torch_internals
 from . import internals
+from .internals import compile_for_real
 from .running import Compiler
-
-# Taken before a script's `torch.compile` is replaced.
-compile_for_real = torch.compile
 
 _BUILT_IN = ("eager", "aot_eager", "aot_eager_decomp_partition", "inductor")
 _OF_INDUCTOR = ("mode", "options")

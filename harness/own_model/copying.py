@@ -57,8 +57,9 @@ class Copies:
         if id(tensor) not in self.by_id:
             self.by_id[id(tensor)] = copy = self._new(tensor, self._names.get(id(tensor), name))
             if is_plain(tensor):
-                # Such as the marks of `mark_dynamic`.
-                vars(copy).update(vars(tensor))
+                # Such as the marks of `mark_dynamic`, or a weight's running average.
+                for key, value in vars(tensor).items():
+                    vars(copy)[key] = self._copied(value, "") if id(value) in self._names else value
             if tensor.is_leaf and tensor.requires_grad:
                 self._copy_leaf_state(tensor, copy)
         return self.by_id[id(tensor)]

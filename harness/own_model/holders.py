@@ -102,6 +102,20 @@ class Globals(Holder):
                 self._scope[name] = value
 
 
+class Values(Holder):
+    """Those of a scripted module's parameters or buffers, whose keys are fixed."""
+
+    def __init__(self, table: Any) -> None:
+        self._table = table
+
+    def read(self) -> Contents:
+        return tuple(value for _, value in self._table.items())
+
+    def _replace(self, contents: Contents) -> None:
+        for (key, _), value in zip(self._table.items(), contents, strict=True):
+            self._table[key] = value
+
+
 def _changed(names: Sequence[str], present: Contents, wanted: Contents) -> Iterator[tuple[str, Any]]:
     return ((name, new) for name, old, new in zip(names, present, wanted, strict=True) if old is not new)
 

@@ -1,7 +1,7 @@
 """`check_model`: the user's calls without and with compiled autograd, and with several backward passes each."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,8 +81,12 @@ def check(request: Request) -> None:
             notes |= _check_calls(request, calls, settings.with_top(compiled_autograd=True)).notes
     finally:
         torch.compiler.reset()
+    _warn(notes)
+
+
+def _warn(notes: Iterable[str]) -> None:
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
 
 
 def _check_calls(request: Request, calls: Sequence[Call], settings: Settings) -> Checker:
@@ -96,11 +100,17 @@ def _check_calls(request: Request, calls: Sequence[Call], settings: Settings) ->
             if entry := _stops_control_flow(found):
                 checker.notes[f"it was checked only without compiled autograd, for a known bug: {entry.title}"] = None
                 return checker
+            _warn(checker.notes)
             occasion = f"call {number}" if len(calls) > 1 else "the call"
             diagnosing = Diagnosing(found, name_of(call.snapshot.model), occasion, request.max_time, lambda *_: None)
             raise _failure(diagnosing.run(), request.out) from None
-    if reason := checker.why_no_graph():
+    if not (reason := checker.why_no_graph()):
+        return checker
+    if "_local_scalar_dense" not in "".join(checker.graph_breaks()) or internals.CAPTURE_SCALARS in settings.config:
         raise CannotTell(reason)
+    # The backward of a `while_loop` reads how often it ran.
+    checker = _check_calls(request, calls, settings.with_config({internals.CAPTURE_SCALARS: True}))
+    checker.notes["Dynamo leaves the model to eager, so it was checked with capture_scalar_outputs"] = None
     return checker
 
 

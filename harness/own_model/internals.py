@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
@@ -17,12 +18,17 @@ import torch._dynamo.output_graph
 import torch._library.custom_ops
 import torch.fx.node
 import torch.utils._python_dispatch
+import torch.utils._pytree
 from torch._dynamo.utils import counters
+from torch._subclasses.fake_tensor import FakeTensor
 
 Hooks = list[Callable[..., Any]]
 Edge = tuple[Any, int]
 # By the path of a setting below `torch`, such as `_inductor.config.max_fusion_size`.
 Config = Mapping[str, Any]
+
+# Taken before a script's `torch.compile` is replaced.
+compile_for_real = torch.compile
 
 _CONFIGS = ("_dynamo.config", "_functorch.config", "_inductor.config")
 NO_CACHES = {"_inductor.config.fx_graph_cache": False, "_functorch.config.enable_autograd_cache": False}
@@ -32,6 +38,7 @@ SUPPRESS_ERRORS = "_dynamo.config.suppress_errors"
 EAGER_RANDOM = "_inductor.config.fallback_random"
 EAGER_CASTS = "_inductor.config.emulate_precision_casts"
 PATTERN_MATCHER = "_inductor.config.pattern_matcher"
+CAPTURE_SCALARS = "_dynamo.config.capture_scalar_outputs"
 COMPILE_THREADS = "_inductor.config.compile_threads"
 
 
@@ -111,6 +118,46 @@ def uncompiled(model: Any) -> Any:
     return torch._dynamo.eval_frame.innermost_fn(model) if hasattr(model, "get_compiler_config") else model
 
 
+def forget_compile(module: torch.nn.Module) -> None:
+    """Undoes `Module.compile`."""
+    if hasattr(module._compiled_call_impl, "get_compiler_config"):
+        module._compiled_call_impl = None
+
+
+@contextlib.contextmanager
+def all_in_eager() -> Iterator[None]:
+    """What the user has compiled already runs eagerly. `cond` and its kin must still compile themselves."""
+    frames, compile_as_before = torch._dynamo.eval_frame, torch.compile
+
+    def with_stance(stance: str) -> contextlib.AbstractContextManager[Any]:
+        return mock.patch.object(frames, "_stance", frames.DynamoStance(stance))
+
+    def compile(*args: Any, **options: Any) -> Any:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(("torch._", "torch.nn.attention")):
+            return compile_as_before(*args, **options)
+        compiled = compile_for_real(*args, **options)
+
+        def run(*operands: Any, **keywords: Any) -> Any:
+            with with_stance("default"):
+                return compiled(*operands, **keywords)
+
+        return run
+
+    with with_stance("force_eager"), mock.patch.object(torch, "compile", compile):
+        yield
+
+
+def never_a_frame_to_compile(function: Callable[..., Any]) -> None:
+    """Dynamo may still inline it."""
+    torch._dynamo.eval_frame.skip_code(function.__code__)
+
+
+def is_tracing(operands: Any) -> bool:
+    """As an eager higher-order op does, to make the backward of its body."""
+    in_fake_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return in_fake_mode or any(isinstance(each, FakeTensor) for each in torch.utils._pytree.tree_leaves(operands))
+
+
 def has_saved_tensor_hooks() -> bool:
     """As inside a checkpoint."""
     return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
@@ -126,13 +173,13 @@ def compiled_autograd(compiler: Callable[..., Any] | None) -> contextlib.Abstrac
 
 
 def around_backward(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
-    """`wrapper` is handed what runs the pass, its roots, the tensors that it is limited to, and `create_graph`."""
+    """`wrapper` is handed what runs the pass, its roots, its `inputs`, `retain_graph` and `create_graph`."""
     engine = vars(torch.autograd)["_engine_run_backward"]
 
     @torch.compiler.disable
     def run(roots: Any, gradients: Any, keep: bool, create_graph: bool, inputs: Any, *rest: Any, **more: Any) -> Any:
         backward = functools.partial(engine, roots, gradients, keep, create_graph, inputs, *rest, **more)
-        return wrapper(backward, roots, inputs, create_graph)
+        return wrapper(backward, roots, inputs, keep, create_graph)
 
     return mock.patch.object(torch.autograd, "_engine_run_backward", run)
 
@@ -165,7 +212,7 @@ def counting_graphs_run() -> contextlib.AbstractContextManager[Any]:
 
 
 def graph_breaks() -> dict[str, int]:
-    return {**counters["unimplemented"], **counters["graph_break"]}
+    return {**counters["graph_break"], **counters["unimplemented"]}
 
 
 def qualified_name(function: Callable[..., Any]) -> str:

@@ -27,7 +27,7 @@ from ...oracles.judge.doubt import Doubt, doubt_of
 from ...oracles.judge.precision import is_coarse
 from ...oracles.judge.verdict import Failure, Kind, Observed, Symptom
 from ..report.issue import shown
-from .calls import Backward, Call
+from .calls import Backward
 from .modes import Noise
 from .reference import Reference
 from .running import AFTER_BACKWARD, AFTER_CALL, Place, Run, Seen, observe
@@ -74,8 +74,8 @@ class Judgement:
 
 
 class Judge:
-    def __init__(self, call: Call, reference: Reference, backward: Backward) -> None:
-        self.call, self.reference, self.backward = call, reference, backward
+    def __init__(self, reference: Reference, backward: Backward) -> None:
+        self.call, self.reference, self.backward = reference.to_compile, reference, backward
         self.precision = reference.survey.precision
         self._baseline_call = reference.call.in_dtype(torch.float64) if reference.widens else reference.call
         eager = observe(reference.call, backward)
@@ -87,7 +87,7 @@ class Judge:
         self._moves: list[dict[str, float]] = []
 
     def _differing_by_design(self) -> Iterator[str]:
-        if self.reference.call.use is not self.call.use:
+        if self.reference.overwrites:
             yield from (name for name in self._eager if name.endswith(AFTER_BACKWARD))
         if not self.reference.survey.recomputes:
             return

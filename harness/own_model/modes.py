@@ -8,6 +8,7 @@ import torch
 from ...oracles.judge.compare import TOLERANCE
 from ..under_test import torch_internals
 from ..under_test.noise import RoundingNoise
+from . import internals
 
 _LARGE = 2**18
 
@@ -46,6 +47,8 @@ class Survey(_AlsoHigherOrder, torch_internals.DispatchMode):
         self._narrowed: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if internals.is_tracing(args):
+            return op(*args, **(kwargs or {}))
         in_backward = torch_internals.in_backward()
         self.differentiates |= in_backward
         self.has_higher_order_ops |= _is_higher_order(op)
@@ -79,6 +82,8 @@ def _digest(drawn: torch.Tensor) -> float:
 
 class Noise(_AlsoHigherOrder, RoundingNoise):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if internals.is_tracing(args):
+            return op(*args, **(kwargs or {}))
         if _is_higher_order(op):
             return torch_internals.map_tensors(self._nudged, op(*args, **(kwargs or {})))
         return super().__torch_dispatch__(op, types, args, kwargs)

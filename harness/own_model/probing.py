@@ -46,7 +46,7 @@ class Probe:
         try:
             # A crash needs no survey, and one that comes of AOTAutograd's dispatch modes may come of that one too.
             reference = Reference(call, Survey(), []) if self.symptom.kind == "crash" else reference_of(call)
-            return Case(Judge(call, reference, Backward()), settings)
+            return Case(Judge(reference, Backward()), settings)
         except Exception:
             return None
 

@@ -1,8 +1,10 @@
 """Walks all that a call can reach: arguments, attributes, closures and the globals that the user's code names."""
 
 import collections
+import dis
 import functools
 import inspect
+import itertools
 import sys
 import sysconfig
 import types
@@ -10,11 +12,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import CannotTell
 from . import internals
-from .holders import MISSING, Attributes, Elements, Globals, Holder, Items, hidden_state
+from .copying import is_plain
+from .holders import MISSING, Attributes, Elements, Globals, Holder, Items, Values, hidden_state
 
 MAX_OBJECTS = 1_000_000
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
@@ -30,6 +34,7 @@ _CLOSED_PACKAGES = tuple(
         *("torch._dynamo", "torch._inductor", "torch._ops", "torch._library", "torch.fx", "torch.utils.data"),
     )
 )
+_COPIABLE_ITERATORS = (itertools.count, type(iter(range(0))), type(iter([])), type(iter(())))
 _MODULE_DICTS = ("_parameters", "_buffers", "_modules")
 
 
@@ -49,9 +54,13 @@ def is_users(value: Any) -> bool:
     return isinstance(path := vars(module).get("__file__"), str) and not is_library(path)
 
 
-def names_in(code: types.CodeType) -> list[str]:
-    inner = (name for each in code.co_consts if isinstance(each, types.CodeType) for name in names_in(each))
-    return list(dict.fromkeys([*code.co_names, *inner]))
+@functools.cache
+def names_in(code: types.CodeType, attributes: bool = False) -> tuple[str, ...]:
+    """The globals that it uses, or else the attributes."""
+    kinds = ("_ATTR", "_METHOD") if attributes else ("_GLOBAL", "_NAME")
+    own = (each.argval for each in dis.get_instructions(code) if each.opname.endswith(kinds))
+    nested = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return tuple(dict.fromkeys([*own, *(name for each in nested for name in names_in(each, attributes))]))
 
 
 def _attribute(owner: str, name: str) -> str:
@@ -65,6 +74,7 @@ class Reach:
         self.holders: list[Holder] = []
         self.tensors: dict[str, torch.Tensor] = {}
         self.modules: dict[str, torch.nn.Module] = {}
+        self.iterators: list[Iterator[Any]] = []
         # Those that are variables of the user's code, to which a side effect may append.
         self.lists: dict[str, list[Any]] = {}
         # With the object, so that no other takes its id.
@@ -81,7 +91,7 @@ class Reach:
                 continue
             if len(self._named) >= MAX_OBJECTS:
                 raise CannotTell(f"it can reach over {MAX_OBJECTS:,} Python objects, such as {name}")
-            if isinstance(value, torch.Tensor):
+            if isinstance(value, torch.Tensor) and not value.is_meta:
                 # Two closures may give one name to different things.
                 name = next(each for each in _numbered(name or "tensor") if each not in self.tensors)
                 self.tensors[name] = value
@@ -95,14 +105,19 @@ class Reach:
     def _visit_module(self, name: str, module: torch.nn.Module) -> None:
         self.modules[next(each for each in _numbered(name) if each not in self.modules)] = module
         for kind in _MODULE_DICTS:
-            # Those of a scripted module are not dicts.
-            if isinstance(held := vars(module).get(kind), dict):
-                self._add_all((_attribute(name, key), value) for key, value in held.items())
+            held = getattr(module, kind)
+            if isinstance(module, torch.jit.ScriptModule) and kind != "_modules":
+                self.holders.append(Values(held))
+            self._add_all((_attribute(name, key), value) for key, value in held.items())
         self._queue.append((name, module))
 
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, torch.Tensor):
             self._add_all(("", hook) for hooks in internals.hooks_of(value) for hook in hooks)
+            # A subclass copies its own.
+            self._add_all((_attribute(name, key), each) for key, each in vars(value).items() if is_plain(value))
+        elif type(value) in _COPIABLE_ITERATORS:
+            self.iterators.append(value)
         elif state := hidden_state(value):
             self.holders.append(state)
         elif isinstance(value, types.FunctionType):
@@ -132,6 +147,8 @@ class Reach:
             self._add_all((f"{name}[{i}]", item) for i, item in enumerate(tuple(value)) if type(item) not in _PLAIN)
 
     def _key(self, key: Any) -> str:
+        if type(key) is int and key in self._named:
+            return f"id({self._named[key][0]})"
         return self._named[id(key)][0] if id(key) in self._named and not isinstance(key, tuple) else repr(key)
 
     def _visit_attributes(self, name: str, value: Any) -> None:
@@ -173,7 +190,7 @@ class Reach:
             self._visit_globals(function, function.__globals__, "")
 
     def _visit_globals(self, function: types.FunctionType, scope: dict[str, Any], owner: str) -> None:
-        names = [name for name in names_in(function.__code__) if not name.startswith("__")]
+        names = [name for name in names_in(function.__code__, attributes=bool(owner)) if not name.startswith("__")]
         self.holders.append(holder := Globals(scope, names))
         variables = list(zip((_attribute(owner, name) for name in names), holder.read(), strict=True))
         self._add_variables(function, variables)
@@ -209,10 +226,12 @@ def results_in(name: str, value: Any, outer: tuple[int, ...] = ()) -> dict[str, 
     """The tensors and numbers in what a call returns, each by an expression for it."""
     if isinstance(value, torch.Tensor | int | float):
         return {name: value}
+    if isinstance(value, np.ndarray | np.generic):
+        return {name: torch.from_numpy(np.array(value))} if value.dtype.kind in "iufc" else {}
     if type(value) in _PLAIN or callable(value) or _is_closed(value) or id(value) in outer:
         return {}
     if isinstance(value, Mapping):
-        parts = [(f"{name}[{key!r}]", item) for key, item in value.items() if type(key) in _PLAIN]
+        parts = [(f"{name}[{key!r}]", item) for key, item in value.items()]
     elif isinstance(value, list | tuple | collections.deque):
         parts = [(f"{name}[{index}]", item) for index, item in enumerate(value)]
     else:

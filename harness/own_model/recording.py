@@ -120,51 +120,60 @@ class Recorder(Generic[Tag]):
         """`run` makes the call. Raises CannotTell before it does, if its state cannot be copied."""
         use = Use(checkpointed=internals.has_saved_tensor_hooks() and torch.is_grad_enabled())
         call = Call(Snapshot(model, args, kwargs), Contexts.now(), use)
-        inputs = Reach({MODEL: model, "args": args, "kwargs": kwargs}).tensors
+        roots = {MODEL: model, "args": args, "kwargs": kwargs}
+        inputs = Reach(roots).tensors
         histories = {name: tensor.grad_fn for name, tensor in inputs.items()}
         record = Record(tag, call, internals.has_compiled_autograd())
         with internals.compiled_autograd(None):
             result = run()
-        written = {name: tensor for name, tensor in inputs.items() if tensor.grad_fn is not histories[name]}
+        # Such as a second loss that the model keeps, or an input that it has written.
+        stored = {name: t for name, t in Reach(roots).tensors.items() if t.grad_fn is not histories.get(name)}
         for other in self._open:
             if other.record.call.use.later is None and self._is_same_code(other.record.tag, tag):
                 _update(other.record, later=call)
-        opened = _Open(record, inputs, tensors_in("output", result) | written)
+        opened = _Open(record, inputs, tensors_in("output", result) | stored)
         (self._open if opened.awaits_backward else self._ended).append(opened)
         return result
 
     def hand_over(self, also_open: bool = False) -> None:
         """A call that has had no backward pass gets made-up cotangents."""
         for each in self._open if also_open else ():
-            _update(each.record, later=None, actions=tuple(a for a in each.actions(()) if a.tensor in each.results))
+            if not each.cotangents:
+                actions = tuple(action for action in each.actions(()) if action.tensor.startswith("output"))
+                _update(each.record, later=None, actions=actions)
             self._ended.append(each)
         self._open = [] if also_open else self._open
         while self._ended and (also_open or not self._depth):
             self._on_record(self._ended.pop(0).record)
 
+    def forget(self) -> None:
+        self._open, self._ended = [], []
+
     def watching_backward(self) -> contextlib.AbstractContextManager[Any]:
         return internals.around_backward(self._backward)
 
     def _backward(
-        self, run: Callable[[], Any], roots: Sequence[Any], asked_for: Sequence[Any], create_graph: bool
+        self, run: Callable[[], Any], roots: Sequence[Any], asked_for: Sequence[Any], keeps: bool, create_graph: bool
     ) -> Any:
+        """Passes that keep the graph are recorded as one with the next."""
         edges = [internals.edge_of(root) for root in roots]
         reached = [(each, found) for each in self._open if (found := each.reached_from(edges))]
         self._depth += 1
         try:
             with contextlib.ExitStack() as stack:
                 for each, found in reached:
-                    each.cotangents = dict.fromkeys([*found, *each.without_history])
+                    if not each.cotangents:
+                        _update(each.record, actions=tuple(each.actions(asked_for or ())), create_graph=create_graph)
+                    each.cotangents = dict.fromkeys([*found, *each.without_history]) | each.cotangents
                     each.record.compiled_autograd |= internals.has_compiled_autograd()
-                    actions = tuple(each.actions(asked_for or ()))
-                    _update(each.record, cotangents=each.cotangents, actions=actions, create_graph=create_graph)
+                    _update(each.record, cotangents=each.cotangents)
                     for name, (node, position) in found.items():
                         stack.callback(node.register_prehook(functools.partial(each.note, name, position)).remove)
                 stack.enter_context(internals.compiled_autograd(None))
                 return run()
         finally:
             self._depth -= 1
-            ended = [each for each, _ in reached if each in self._open]
+            ended = [each for each, _ in reached if each in self._open and not keeps]
             self._open = [each for each in self._open if each not in ended]
             self._ended += ended
             self.hand_over()

@@ -8,7 +8,7 @@ import torch
 from ..errors import CannotTell
 from ..run.pipelines import BackendConfig
 from . import internals
-from .calls import Backward, Call
+from .calls import Action, Backward, Call
 from .modes import Survey
 from .running import observe
 
@@ -24,6 +24,12 @@ class Reference:
     roots: list[str]
     # Why eager is its own baseline, though it is not in float64.
     why_not_wider: str = ""
+    # All that the caller does, if eager refuses it.
+    overwrites: tuple[Action, ...] = ()
+
+    @property
+    def to_compile(self) -> Call:
+        return replace(self.call, use=replace(self.call.use, actions=self.overwrites or self.call.use.actions))
 
     @property
     def widens(self) -> bool:
@@ -41,7 +47,12 @@ def reference_of(call: Call) -> Reference:
         roots = observe(call, Backward(), mode=survey).roots
     except Exception as error:
         if call.use.overwrites_inputs() and OVERWRITTEN in str(error):
-            return reference_of(replace(call, use=call.use.without_overwrites()))
+            return replace(reference_of(replace(call, use=call.use.without_overwrites())), overwrites=call.use.actions)
+        if call.use.cotangents is None and survey.differentiates:
+            # A train step may return its loss with a graph that it has used up.
+            step = reference_of(replace(call, use=replace(call.use, cotangents={})))
+            if step.survey.differentiates:
+                return step
         raise
     return Reference(call, survey, roots, "" if survey.precision == "float64" else _why_not_wider(call, survey))
 

@@ -56,7 +56,10 @@ class Run:
 
 def observe(call: Call, backward: Backward, compiler: Compiler | None = None, mode: Any = None) -> Run:
     contexts = call.contexts.of(call.variant)
-    with contexts.in_both_passes(), without_tf32(), call.snapshot.restored(call.variant) as live:
+    stance = contextlib.nullcontext() if compiler else internals.all_in_eager()
+    with contexts.in_both_passes(), without_tf32(), stance, call.snapshot.restored(call.variant) as live:
+        for module in call.snapshot.modules.values():
+            internals.forget_compile(module)
         observer = _Observer(call, live, mode or contextlib.nullcontext())
         if compiler is None:
             observer.note_order()
@@ -135,11 +138,15 @@ class _Observer:
         self._see_layout(outputs)
 
     def _roots(self, result: Any, outputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """The caller goes on to use an input that the model gave a new history."""
+        """The caller goes on to use what the model has stored, such as a second loss, or given a new history."""
         if caller := self._live.roots.get("caller"):
             roots = tensors_in("loss", caller(result))
         else:
-            roots = outputs | {n: t for n, t in self._live.tensors.items() if t.grad_fn is not self._histories[n]}
+            returned = {id(tensor) for tensor in outputs.values()}
+            held = (
+                (n, t) for n, t in self._live.tensors_now().items() if id(t) not in returned or n in self._histories
+            )
+            roots = outputs | {name: t for name, t in held if t.grad_fn is not self._histories.get(name)}
         given = self._call.use.cotangents
         return {name: root for name, root in roots.items() if root.requires_grad and (given is None or name in given)}
 
@@ -249,7 +256,9 @@ def _strides(tensor: torch.Tensor | None) -> list[int] | None:
 
 
 def _cotangent(result: torch.Tensor, given: torch.Tensor | None, position: int, transposed: bool) -> torch.Tensor:
-    if given is not None and is_plain(given) and is_plain(result) and given.shape == result.shape:
+    fits = given is not None and is_plain(given) and is_plain(result) and given.shape == result.shape
+    # The first steps under a GradScaler overflow by design.
+    if given is not None and fits and given.isfinite().all():
         # A copy with the same strides, even if they are those of an expanded tensor.
         flat = given.new_empty(0).set_(given.untyped_storage()).to(result.dtype, copy=True)
         return flat.as_strided(given.shape, given.stride(), given.storage_offset())

@@ -5,6 +5,7 @@ swapped, and swapped back afterwards. The user's own tensors are never part of a
 """
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -45,9 +46,11 @@ class Snapshot:
         reach = Reach(roots)
         frozen = Copies(reach.tensors, Variant())
         self.model, self.modules, self.lists, self.tensors = model, reach.modules, reach.lists, frozen.tensors
-        self._roots = {name: _substituted(value, frozen.by_id) for name, value in roots.items()}
+        iterators = _copied(reach.iterators)
+        self._iterators, stand_ins = list(iterators.values()), frozen.by_id | iterators
+        self._roots = {name: _substituted(value, stand_ins) for name, value in roots.items()}
         self._holders = [*reach.holders, *global_generators()]
-        self._contents = [_substituted(holder.read(), frozen.by_id) for holder in self._holders]
+        self._contents = [_substituted(holder.read(), stand_ins) for holder in self._holders]
         self._outside: dict[int, tuple[str, torch.Tensor]] = {}
 
     @property
@@ -61,21 +64,29 @@ class Snapshot:
     @contextlib.contextmanager
     def restored(self, variant: Variant) -> Iterator[Live]:
         copies = Copies(self.tensors, variant)
+        stand_ins = copies.by_id | _copied(self._iterators)
         present = [holder.read() for holder in self._holders]
         try:
             for holder, contents in zip(self._holders, self._contents, strict=True):
-                holder.write(_substituted(contents, copies.by_id))
-            roots = {name: _substituted(value, copies.by_id) for name, value in self._roots.items()}
+                holder.write(_substituted(contents, stand_ins))
+            roots = {name: _substituted(value, stand_ins) for name, value in self._roots.items()}
             yield Live(roots, copies.tensors, copies.leaves)
         finally:
             for holder, contents in zip(self._holders, present, strict=True):
                 holder.write(contents)
 
 
-def _substituted(value: Any, copies: dict[int, torch.Tensor]) -> Any:
-    """What cannot be changed is rebuilt, if it holds a tensor."""
-    if isinstance(value, torch.Tensor):
-        return copies.get(id(value), value)
+def _copied(iterators: list[Iterator[Any]]) -> dict[int, Any]:
+    return {id(each): copy.copy(each) for each in iterators}
+
+
+def _substituted(value: Any, copies: dict[int, Any]) -> Any:
+    """What cannot be changed is rebuilt, if it holds something that is copied."""
+    if id(value) in copies:
+        return copies[id(value)]
+    if type(value) is int and value in copies:
+        # A key such as `id(weight)`.
+        return id(copies[value])
     if isinstance(value, functools.partial):
         parts = (value.func, value.args, *value.keywords.values())
         if (changed := _substituted(parts, copies)) is parts:

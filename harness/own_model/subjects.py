@@ -19,6 +19,8 @@ def _behind(model: Any) -> Any:
 
 def name_of(model: Any) -> str:
     model = _behind(model)
+    if inspect.isbuiltin(model):
+        return model.__name__
     name = model.__qualname__ if inspect.isroutine(model) else type(model).__name__
     return name.rpartition("<locals>.")[2]
 

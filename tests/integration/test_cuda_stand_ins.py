@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import subprocess
 import sys
 from contextlib import closing
@@ -183,16 +184,17 @@ def test_tf32_is_off_in_the_process_under_test_and_in_a_repro_for_a_gpu(planted)
 
 
 def test_check_model_has_tf32_off_and_leaves_it_and_a_pending_cuda_seed_alone():
-    seen = []
+    # A check would put a list back as it was.
+    seen = queue.SimpleQueue()
 
     @torch.compiler.disable
     def look():
-        seen.append(torch.backends.cudnn.allow_tf32)
+        seen.put(torch.backends.cudnn.allow_tf32)
 
     torch.cuda.manual_seed_all(7)
     pending = torch.cuda._lazy_seed_tracker.get_calls()[:]
     check_model(lambda x: (look(), x.sin())[1], torch.ones(2, requires_grad=True), pipeline="aot")
-    assert seen and not any(seen) and torch.backends.cudnn.allow_tf32
+    assert {seen.get() for _ in range(seen.qsize())} == {False} and torch.backends.cudnn.allow_tf32
     assert torch.cuda._lazy_seed_tracker.get_calls() == pending
 
 

@@ -1,6 +1,11 @@
 """`check_model`, against mistakes planted in real PyTorch and on models that must not alarm it."""
 
+import copy
+import dataclasses
 import functools
+import itertools
+import random
+import weakref
 
 import pytest
 import torch
@@ -9,10 +14,11 @@ from functorch.compile import make_boxed_func
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._higher_order_ops import scan, while_loop
 from torch.utils.checkpoint import checkpoint
 
 from gradsift.harness import ModelMismatch, check_model
-from gradsift.harness.own_model.copying import Copy, Variant
+from gradsift.harness.store.folder import Folder
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +32,8 @@ def register_wrong_cos(name, factor):
         graph.recompile()
         return make_boxed_func(graph)
 
-    torch._dynamo.register_backend(aot_autograd(fw_compiler=rewrite), name)
+    how = {"partition_fn": min_cut_rematerialization_partition, "keep_inference_input_mutations": True}
+    torch._dynamo.register_backend(aot_autograd(fw_compiler=rewrite, **how), name)
 
 
 register_wrong_cos("slightly_wrong_cos", lambda _: 1.001)
@@ -35,24 +42,12 @@ register_wrong_cos("wrong_cos_in_bfloat16", lambda dtype: 1.15 if dtype == torch
 
 def mismatch(model, *args, **how):
     with pytest.raises(ModelMismatch) as caught:
-        check_model(model, *args, pipeline="aot", **how)
+        check_model(model, *args, **{"pipeline": "aot", "max_time": 0, **how})
     return caught.value
 
 
 def some(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
-
-
-def test_a_copy_keeps_strides_aliases_views_and_history():
-    whole = some(3, 4).clone()
-    tied = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
-    tied[1].weight = tied[0].weight
-    copy = Copy(tied, (whole, whole[1:, ::2], whole.detach()), {}, Variant(torch.float64))
-    base, view, detached = copy.args
-    assert (view._base is base, view.stride(), view.storage_offset()) == (True, (4, 2), 4)
-    assert base.dtype == torch.float64 and base.equal(whole.double()) and not base.is_leaf
-    assert detached.data_ptr() == base.data_ptr() != whole.data_ptr()
-    assert copy.model[0].weight is copy.model[1].weight is not tied[0].weight
 
 
 def test_a_small_error_in_a_backward_is_blamed_on_its_backend():
@@ -85,8 +80,7 @@ def test_real_models_raise_no_alarm_and_are_left_untouched():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     outside, state = nn.Linear(8, 8), torch.get_rng_state()
     check_model(layer, some(2, 3, 8), kwargs={"src_mask": torch.zeros(3, 3)}, pipeline="aot", compiled_autograd=False)
-    with pytest.warns(UserWarning, match="does not run in float64"):
-        check_model(lambda x: {"y": outside(x).relu()}, some(2, 8), pipeline="aot")
+    check_model(lambda x: {"y": outside(x).relu()}, some(2, 8), pipeline="aot")
     assert layer.linear1.weight.grad is outside.weight.grad is None and torch.get_rng_state().equal(state)
 
 
@@ -100,20 +94,34 @@ def test_a_checkpoint_that_updates_statistics_raises_no_alarm(reentrant):
 
 
 def test_a_model_that_cannot_be_judged_says_why():
-    total = torch.zeros(())
-    with pytest.raises(ValueError, match="two eager runs differ"):
-        check_model(lambda x: x + total.add_(1), some(2).double(), pipeline="aot")
-    with pytest.raises(ValueError, match="requires a gradient"):
-        check_model(torch.sin, torch.ones(2), pipeline="aot")
+    counter = torch.compiler.disable(functools.partial(next, (number for number in itertools.count())))
+    with pytest.raises(ValueError, match="two eager runs differ in output"):
+        check_model(lambda x: x * counter(), some(2).double(), pipeline="aot")
     hidden = torch.compiler.disable(lambda x: x.sin())
     with pytest.raises(ValueError, match="compiled no graph"):
         check_model(lambda x: hidden(x), some(2), pipeline="aot", compiled_autograd=False)
+    with pytest.raises(ValueError, match=r"one graph.*disable"):
+        check_model(lambda x: hidden(x.cos()), some(2), pipeline="aot", fullgraph=True)
+    with pytest.raises(ValueError, match="is for Inductor"):
+        check_model(torch.sin, some(2), pipeline="aot", mode="max-autotune")
+    with pytest.raises(ValueError, match="refuses these options"):
+        check_model(torch.sin, some(2), mode="fastest")
+
+
+def test_a_stated_limit_is_a_refusal_and_no_mismatch():
+    def penalty(x):
+        y = x.sin().sum()
+        torch._dynamo.graph_break()
+        return torch.autograd.grad(y, x, create_graph=True)[0].square()
+
+    with pytest.raises(ValueError, match=r"does not support this.*(double backward|donated buffers)"):
+        check_model(penalty, some(2), pipeline="aot")
 
 
 def test_what_a_callable_holds_is_compared_even_when_it_is_small():
     weight = nn.Parameter(torch.ones(3))
     model = functools.partial(lambda w, x: (w * x).sin() * 1e-3, weight)
-    assert "outside leaf" in str(mismatch(model, torch.ones(3), backend="slightly_wrong_cos"))
+    assert "gradient of partial.args[0]" in str(mismatch(model, torch.ones(3), backend="slightly_wrong_cos"))
 
 
 @torch._dynamo.register_backend
@@ -212,3 +220,107 @@ def test_a_mistake_that_every_dispatch_mode_shares_is_not_taken_for_noise():
             return grad * (1.01 if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() else 1)
 
     assert mismatch(lambda x: TwoFormulas.apply(x), some(3).detach().double().requires_grad_()).kind == "gradient"
+
+
+def test_a_leaf_that_only_autograd_leads_to_is_compared_and_left_alone():
+    weight = some(3)
+    hidden = weakref.ref(weight)
+    with pytest.warns(UserWarning, match="does not run in float64"):
+        found = mismatch(lambda x: (x @ hidden()).sin(), torch.ones(3), backend="slightly_wrong_cos")
+    assert "outside leaf 1" in str(found) and weight.grad is None
+
+
+Result = dataclasses.make_dataclass("Result", ["loss"])
+STORED = {}
+SHAPES_OF_CODE = {
+    "cond": lambda x: torch.cond(x.sum() > -9, lambda y: y.sin(), lambda y: y * 2, (x,)).sin(),
+    "scan": lambda x: scan(lambda c, y: (c + y, c * y), torch.ones(()), x)[1].sin(),
+    "while_loop": lambda x: while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * 2), (torch.tensor(0), x))[1].sin(),
+    "forward mode": lambda x: torch.func.jvp(torch.sin, (x.detach(),), (torch.ones(3),))[1],
+    "no gradient": lambda x: x.detach().cos(),
+    "dataclass": lambda x: Result(x.sin().sum()),
+    "number": lambda x: x.detach().cos().sum().item(),
+    "odd keys and arrays": lambda x: {("a", 0): x.detach().cos().numpy(), "b": x * 2},
+    "stored loss": lambda x: (STORED.update(loss=x.sin()), x * 2)[1],
+    "dropout": lambda x: nn.functional.dropout(x.repeat(4)).sin(),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SHAPES_OF_CODE)
+def test_each_kind_of_code_passes_and_a_fault_in_it_does_not(name):
+    torch.manual_seed(0)
+    check_model(SHAPES_OF_CODE[name], some(3), pipeline="aot", compiled_autograd=name == "cond")
+    assert mismatch(SHAPES_OF_CODE[name], some(3), backend="slightly_wrong_cos").stage == "backend"
+
+
+def test_only_a_known_error_of_compiled_autograd_excuses_control_flow(monkeypatch):
+    with pytest.warns(UserWarning, match="only without compiled autograd"):
+        check_model(SHAPES_OF_CODE["cond"], some(3), pipeline="aot")
+
+    def fail(*_):
+        raise RuntimeError("a second fault")
+
+    monkeypatch.setattr("torch._dynamo.compiled_autograd.AutogradCompilerInstance.end_capture", fail)
+    assert mismatch(SHAPES_OF_CODE["cond"], some(3)).stage == "compiled_autograd"
+
+
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_a_train_step_is_compared_in_its_weights_and_state_and_leaves_them_alone(recomputes, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9), []
+    before = copy.deepcopy(model.state_dict()), torch.get_rng_state(), random.getstate()
+
+    def step(x):
+        optimizer.zero_grad()
+        loss = (checkpoint(model, x, use_reentrant=False) if recomputes else model(x)).sin().sum()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.detach())
+        return loss
+
+    check_model(step, some(5, 4).detach(), pipeline="aot", compiled_autograd=False)
+    mismatch(step, some(5, 4).detach(), backend="slightly_wrong_cos", out=tmp_path)
+    (finding,) = Folder(tmp_path).findings.values()
+    wrong = ["gradient of model.1.weight", "model.1.weight", "optimizer.state[model.1.weight]['momentum_buffer']"]
+    assert {f"{name} after the call" for name in wrong} <= finding.errors.keys(), finding.values
+    assert all(value.equal(before[0][name]) for name, value in model.state_dict().items())
+    assert not (optimizer.state or losses) and model[0].weight.grad is None
+    assert torch.get_rng_state().equal(before[1]) and random.getstate() == before[2]
+
+
+def test_later_batches_run_on_what_the_earlier_ones_compiled():
+    @torch._dynamo.register_backend
+    def wrong_when_dynamic(module, inputs):
+        is_dynamic = any(isinstance(each, torch.SymInt) for each in inputs)
+        return lambda *args: [result * (2 if is_dynamic else 1) for result in module(*args)]
+
+    how = {"pipeline": "aot", "backend": "wrong_when_dynamic", "compiled_autograd": False}
+    check_model(lambda x: x.sin(), some(2), batches=[some(3)], dynamic=False, **how)
+    assert "in call 3" in str(mismatch(lambda x: x.sin(), some(2), batches=[some(2), (some(3),)], **how))
+    assert "in the call" in str(mismatch(lambda x: x.sin(), some(2), dynamic=True, **how))
+
+
+def test_a_difference_that_does_not_show_again_is_neither_a_pass_nor_a_mismatch():
+    factors = [2]
+
+    @torch._dynamo.register_backend
+    def wrong_once(module, inputs):
+        factor = factors.pop() if factors else 1
+        return lambda *args: [result * factor for result in module(*args)]
+
+    with pytest.raises(ValueError, match="did not show again"):
+        check_model(lambda x: x.sin(), some(2), pipeline="aot", backend="wrong_once", max_time=0)
+
+
+def test_parts_that_are_compiled_already_run_eagerly_in_the_reference():
+    class Sine(nn.Module):
+        def forward(self, x):
+            return x.sin()
+
+    first, second = Sine(), torch.compile(Sine(), backend="slightly_wrong_cos")
+    first.compile(backend="slightly_wrong_cos")
+    for model in (first, nn.Sequential(second)):
+        assert mismatch(model, some(2), backend="slightly_wrong_cos").kind == "gradient"
+    check_model(first, some(2), pipeline="aot", compiled_autograd=False)

@@ -40,6 +40,10 @@ class Channel:
         with self._in_process, _locked(self._sending):
             self._connection.send(message)
 
+    def next_number(self) -> int:
+        """Of a check, among those of all processes. Only the one that is checking may ask."""
+        return os.pwrite(self._checking.fileno(), b".", size := os.fstat(self._checking.fileno()).st_size) + size
+
     def closes_within(self, seconds: float) -> bool:
         """The command sends nothing after its request."""
         return self._connection.poll(seconds)

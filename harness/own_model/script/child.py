@@ -8,6 +8,7 @@ import threading
 import traceback
 import types
 from pathlib import Path
+from typing import NoReturn
 
 from ...under_test import torch_internals
 from .channel import Channel
@@ -33,12 +34,30 @@ class _Child:
         torch_internals.link_faster()
         signal.signal(_WAKE, lambda *_: self._watcher.stop_if_out_of_patience())
         threading.Thread(target=self._keep_time, daemon=True).start()
+        os.register_at_fork(after_in_child=self._in_fork)
         self._watcher.start()
         how, failed = _run_script(self._channel.request)
+        for thread in threading.enumerate():
+            # Python would wait for these, and tell a pool's idle ones to end.
+            if not (thread.daemon or thread is threading.current_thread() or _is_of_pool(thread)):
+                thread.join()
         if os.getpid() == self._pid:
             self._end(how, failed)
         self._watcher.finish()
         sys.exit(failed)
+
+    def _in_fork(self) -> None:
+        """One that `multiprocessing` starts ends with `os._exit`."""
+        self._watcher.forget_open_calls()
+        exit_at_once = os._exit
+
+        def check_and_exit(status: int) -> NoReturn:
+            try:
+                self._watcher.finish()
+            finally:
+                exit_at_once(status)
+
+        os._exit = check_and_exit
 
     def _keep_time(self) -> None:
         while not self._channel.closes_within(1):
@@ -63,6 +82,11 @@ class _Child:
                 self._channel.send(message)
             # The command ends this process, with all that it has started.
             threading.Event().wait()
+
+
+def _is_of_pool(thread: threading.Thread) -> bool:
+    owners = type(thread), getattr(thread, "_target", None)
+    return any(str(getattr(each, "__module__", "")).startswith("concurrent.") for each in owners)
 
 
 def _run_script(request: Request) -> tuple[str, bool]:

@@ -1,5 +1,6 @@
 """The command's own process, which shows progress, stores findings, and gives the verdict."""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -100,9 +101,7 @@ class _Command:
                         if is_final:
                             self._store(number)
                     case Result():
-                        # The script's process knows nothing of the calls that a fork has checked.
-                        if message.agreeing or message.differs or message.doubt or message.subject not in self._results:
-                            self._results[message.subject] = message
+                        self._results[message.subject] = _joined(message, self._results.get(message.subject, message))
                     case Ended():
                         return message
         raise CannotRun("the script's process said nothing of its end")
@@ -146,6 +145,15 @@ class _Command:
         return 0
 
 
+def _joined(new: Result, old: Result) -> Result:
+    """The script's process knows nothing of the calls that a fork has checked."""
+    doubt = new.doubt or (old.doubt if old.pid != new.pid else "")
+    pid = new.pid if doubt == new.doubt else old.pid
+    return replace(
+        new, agreeing=max(new.agreeing, old.agreeing), differs=new.differs or old.differs, doubt=doubt, pid=pid
+    )
+
+
 def _outcome(result: Result) -> str:
     if result.differs or result.doubt:
         return "differs from eager" if result.differs else f"could not tell: {result.doubt}"
@@ -156,7 +164,9 @@ def _outcome(result: Result) -> str:
 
 def _as_death(diagnosis: Diagnosis, death: Died) -> Diagnosis:
     kind = "hang" if death.is_hang else "crash"
-    failure = Failure(kind, "forward", death.how, "", death.log)
+    # Python prints the newest thread first, and its innermost frame first.
+    stack = re.search(r"^(Fatal Python error|Thread 0x|Current thread)(.*\n){,59}", death.log, re.MULTILINE)
+    failure = Failure(kind, "forward", death.how, "", stack[0] if stack else death.log)
     return replace(diagnosis, difference=Difference("the run", Symptom(kind), {"compiled": death.how}, failure=failure))
 
 

@@ -63,6 +63,7 @@ class Result:
     # Why it can be called neither right nor wrong.
     doubt: str
     notes: list[str]
+    pid: int
 
 
 @dataclass(frozen=True)

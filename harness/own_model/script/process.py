@@ -19,7 +19,7 @@ from .messages import Checking, Compiled, Ended, Message, Request, Result
 
 # It imports nothing from the working directory, as `python SCRIPT` would not.
 _COMMAND = ["-P", "-c", f"from {__package__}.child import main; main()"]
-_LOG_TAIL = 2**14
+_LOG_TAIL = 2**16
 # A process that uses no CPU is given this share of the time that a busy one is.
 _IDLE_SHARE = 1 / 3
 

@@ -41,7 +41,7 @@ class Subject:
 
     def result(self) -> Result:
         doubt = self.doubt or (self.checker.why_no_graph() if self.agreeing and not self.differs else "")
-        return Result(self.name, self.agreeing, self.differs, doubt, [*self.notes, *self.checker.notes])
+        return Result(self.name, self.agreeing, self.differs, doubt, [*self.notes, *self.checker.notes], os.getpid())
 
 
 class Verdicts:
@@ -56,7 +56,7 @@ class Verdicts:
             self._send(subject.result())
 
     def _check(self, subject: Subject, number: int, call: Call, settings: Settings) -> None:
-        self._number += 1
+        self._number = self._channel.next_number()
         self._send(Checking(self._number, os.getpid()))
         self._send(Status(f"checking call {number} of {subject.name}"))
         # What the model prints, it has printed already.

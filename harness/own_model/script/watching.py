@@ -1,6 +1,7 @@
 """Stands in for `torch.compile` in a script. The script's own calls run eagerly, and are recorded for the check."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import sys
@@ -10,16 +11,20 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
 from ...errors import CannotTell
 from ...under_test.torch_internals import in_backward
 from .. import internals
-from ..compiling import Settings, compile_for_real
+from ..calls import Contexts
+from ..compiling import Settings
+from ..internals import compile_for_real
 from ..reach import TORCH_FOLDER, is_library, tensors_in
 from ..recording import Record, Recorder, calling_line
 from ..subjects import code_of, name_of
+from .compile_sites import sites_not_reached
 from .messages import Request
 from .verdicts import Subject, Verdicts
 
@@ -61,15 +66,22 @@ class Watcher:
         self._recorder = Recorder[_Tag](self._check, lambda first, second: first.subject is second.subject)
         self._subjects: dict[object, Subject] = {}
         self._targets: dict[object, _Target] = {}
+        # Where `torch.compile` has been called.
+        self._places: set[str] = set()
         self._patches = contextlib.ExitStack()
         self._lock = threading.RLock()
         # Inside a call or a check, where what is compiled is part of that.
         self.is_busy = False
+        self._is_checking = False
         self._last_news = time.monotonic()
 
     def start(self) -> None:
         torch.compile = self._as_compile()
         self._patches.enter_context(self._recorder.watching_backward())
+
+    def forget_open_calls(self) -> None:
+        """In a fork: they are the parent's to check."""
+        self._recorder.forget()
 
     def finish(self) -> list[Subject]:
         """Checks the calls that are left."""
@@ -85,6 +97,9 @@ class Watcher:
         users = (target for target in self._targets.values() if not is_library(target.place.rpartition(":")[0]))
         return {target.subject: target.place for target in users if target.subject not in called}
 
+    def _may_compile_more(self) -> list[str]:
+        return sites_not_reached(self._places)
+
     @property
     def is_out_of_patience(self) -> bool:
         has_begun = any(subject.recorded for subject in list(self._subjects.values()))
@@ -92,12 +107,16 @@ class Watcher:
 
     def stop_if_out_of_patience(self) -> None:
         if self.is_out_of_patience and not self.is_busy and not in_backward():
-            self._stop(f"the script was stopped after {self._request.patience:g} seconds with nothing new to check")
+            how = f"the script was stopped after {self._request.patience:g} seconds with nothing new to check"
+            self._stop(
+                how + "".join(f"; it had not reached the compile at {each}" for each in self._may_compile_more())
+            )
 
     def _as_compile(self) -> Callable[..., Any]:
         @functools.wraps(compile_for_real)
         def compile(model: Any = None, **options: Any) -> Any:
             caller = sys._getframe(1).f_code
+            self._places.add(calling_line())
             # Such as eager `cond`, which compiles itself.
             is_torchs_own = caller.co_filename.startswith(TORCH_FOLDER) and caller.co_name != "compile"
             if is_torchs_own or options.get("disable"):
@@ -112,18 +131,26 @@ class Watcher:
         if inspect.isclass(model):
             self._subject(model, options).doubt = "torch.compile of a class is not checked; compile its instance"
             return compiled
+        if not isinstance(model, torch.nn.Module):
+            return functools.wraps(model)(self._stand_in(model, compiled, options))
+        attributes = vars(compiled)
+        attributes["forward"] = self._stand_in(model, attributes["forward"], options)
+        attributes["forward"].__wrapped__ = model
+        # Such as a running average of the model, which is compiled too.
+        attributes["__deepcopy__"] = lambda memo: self._watched(copy.deepcopy(model, memo), options)
+        return compiled
+
+    def _stand_in(self, model: Any, compiled: Callable[..., Any], options: dict[str, Any]) -> Any:
         target = self._target(model, options)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return model(*args, **kwargs)
-            return self._call(target, model, args, kwargs)
+            # Inside a compiled call that Dynamo could not trace this far, it is compiled with its own options.
+            return compiled(*args, **kwargs) if self._is_checking else self._call(target, model, args, kwargs)
 
-        if isinstance(model, torch.nn.Module):
-            watched.__wrapped__ = model  # pyright: ignore[reportFunctionMemberAccess]
-            compiled.forward = watched  # pyright: ignore[reportFunctionMemberAccess]
-            return compiled
-        return functools.wraps(model)(watched)
+        internals.never_a_frame_to_compile(watched)
+        return watched
 
     def _subject(self, model: Any, options: dict[str, Any]) -> Subject:
         key = code_of(model), repr(sorted(options.items()))
@@ -144,9 +171,12 @@ class Watcher:
     def _call(self, target: _Target, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         target.was_called = True
         is_recomputed = in_backward() and internals.has_saved_tensor_hooks()
-        if self.is_busy or is_recomputed or not self._lock.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
+            target.refusal = "it was called only while another thread was in a compiled call"
             return model(*args, **kwargs)
         try:
+            if self.is_busy or is_recomputed:
+                return model(*args, **kwargs)
             result = self._outermost_call(target, functools.partial(model, *args, **kwargs), args, kwargs)
             self._recorder.hand_over()
             return result
@@ -157,7 +187,7 @@ class Watcher:
         subject, form = target.subject, _form(target.model, args, kwargs)
         if not self._is_wanted(target, form):
             target.since_news += 1
-            if target.since_news >= _CALLS_WITHOUT_NEWS and not self.awaited():
+            if target.since_news >= _CALLS_WITHOUT_NEWS and not (self.awaited() or self._may_compile_more()):
                 self._stop(f"the script was stopped after {_CALLS_WITHOUT_NEWS} more calls with nothing new to check")
             self.stop_if_out_of_patience()
             with self._being_busy():
@@ -209,7 +239,7 @@ class Watcher:
         # Dynamo would meet the recorder in a train step's backward pass.
         self._patches.close()
         # A new thread is outside all the contexts that the script is in.
-        with self._being_busy(), ThreadPoolExecutor(1) as thread:
+        with self._being_busy(), mock.patch.object(self, "_is_checking", True), ThreadPoolExecutor(1) as thread:
             thread.submit(check).result()
         self._patches.enter_context(self._recorder.watching_backward())
         self._note_news()
@@ -219,4 +249,8 @@ def _form(model: Any, args: Any, kwargs: Any) -> object:
     """What most often makes Dynamo compile again."""
     tensors = tensors_in("", (args, kwargs)).items()
     forms = tuple((name, t.dtype, t.requires_grad, None if t.is_nested else t.shape) for name, t in tensors)
-    return forms, torch.is_grad_enabled(), getattr(getattr(model, "__self__", model), "training", None)
+    switches = tuple(each for each in (*args, *kwargs.values()) if type(each) in (bool, str, type(None)))
+    owner = getattr(model, "__self__", model)
+    modules = owner.modules() if isinstance(owner, torch.nn.Module) else ()
+    modes = tuple((m.training, *(each.requires_grad for each in m.parameters(recurse=False))) for m in modules)
+    return forms, switches, tuple(kwargs), Contexts.now(), modes
