@@ -17,7 +17,7 @@ DEVICES = {"cpp": "cpu", "triton_cpu": "cpu", "cudagraphs": "cuda"}
 
 @dataclass(frozen=True)
 class SetUp:
-    """Writes the source that compiles a model. The process under test, `check_model` and a repro all run this text."""
+    """Writes the source that compiles a model. The process under test and a repro both run this text."""
 
     backend: str | None
     # The backend of the model, if any. The graph that compiled autograd captures always gets `backend`.
