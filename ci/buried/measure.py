@@ -74,7 +74,7 @@ def minifier(name: str, folder: Path) -> Row:
     """It is given the limit at each of its two levels, and the first that notices the bug counts."""
     for level in ("aot", "dynamo"):
         settings = {"TORCHDYNAMO_REPRO_AFTER": level, "TORCHDYNAMO_REPRO_LEVEL": "4"}
-        first = run([*arguments_of(name), "--steps", "1"], folder, CPU_LIMIT, **settings)
+        first = run([*arguments_of(name), "--steps", "1", "--fallback-random"], folder, CPU_LIMIT, **settings)
         if not (launchers := sorted(folder.glob("torch_compile_debug/*/minifier/minifier_launcher.py"))):
             if first.code:
                 return [name, level, "it failed", first.output.strip().splitlines()[-1][:120], first.cpu_seconds]

@@ -5,6 +5,7 @@ put in place of one layer, that PyTorch 2.14.1 compiles wrongly.
 """
 
 import argparse
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -56,7 +57,9 @@ def main() -> None:
     parser.add_argument("--precision", choices=["float32", "bfloat16", "autocast"], default="float32")
     parser.add_argument("--depth", type=int, default=2)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--fallback-random", action="store_true", help="Inductor then draws eager's numbers.")
     chosen = parser.parse_args()
+    importlib.import_module("torch._inductor.config").fallback_random = chosen.fallback_random
     torch.manual_seed(0)
     model, batch = HOSTS[chosen.host](chosen.host, chosen.depth)
     if bug := BUGS.get(chosen.bug):

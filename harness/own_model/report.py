@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from ..report.issue import fenced, summary_of
+from ..report.issue import fenced
+from ..report.titles import summary_of
 from ..run.failures import storable
 from ..store.finding import Finding, FindingFiles
 from ..store.folder import locked, now, store

@@ -41,6 +41,7 @@ def finding_block(finding: Finding, place: Path) -> str:
     where = [f"on {finding.ran_on}"] if finding.ran_on else []
     parties = ("jax", "plain", "eager") if finding.wrong_party != "compiled" else ("eager", "compiled")
     values = [f"{who + ':':<10}{finding.values[who][:160]}" for who in parties if who in finding.values]
+    values += [f"{'error:':<10}{finding.error_size}"] if finding.error_size else []
     return "\n  ".join(
         [f"{label} {finding.id}: {finding.title}", ", ".join(facts), *where, *values, str(place / "repro.py")]
     )

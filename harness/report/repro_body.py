@@ -1,6 +1,7 @@
 """The part of a repro that runs the model and decides: one form for each sort of symptom."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -71,6 +72,11 @@ class Body:
     needs: Needs = field(default_factory=Needs, init=False)
 
     def source(self) -> str:
+        definitions, ending = self.parts()
+        return blocks(*definitions, [*ending, *self._proof()])
+
+    def parts(self) -> tuple[list[str | Sequence[str]], Sequence[str]]:
+        """The definitions, and the lines that run them and decide."""
         failure, observation = self.mismatch.failure, self.mismatch.observation
         if failure:
             ending = self._error(failure) if failure.kind == "error" else self._death(failure)
@@ -82,7 +88,7 @@ class Body:
             against = self._against_jax if "jax" in self.mismatch.values else self._against_no_checkpoints
             parts = against(observation)
         *definitions, ending = parts
-        return blocks(model_source(self.case.program), *self._earlier_trials(), *definitions, [*ending, *self._proof()])
+        return [model_source(self.case.program), *self._earlier_trials(), *definitions], ending
 
     def _proof(self) -> list[str]:
         """Runs if the bug has not shown. It cannot come first: Dynamo has bugs in models of which it makes no graph."""
@@ -256,7 +262,12 @@ class Body:
             lines += ['print("correct:", correct)']
             agreement += f" or {self._agreement(observation, widen, 'correct')}"
         agreement = agreement if isinstance(ast.parse(agreement, mode="eval").body, ast.Call) else f"({agreement})"
-        return [*lines, f"if not {agreement}:", "    sys.exit(1)"]
+        # Printed, two tensors may look the same.
+        has_size = not self.mismatch.symptom.detail and all(
+            isinstance(v, Tensor) for v in self.mismatch.values.values()
+        )
+        size = ['    print("largest difference:", (actual - expected).abs().max().item())'] if has_size else []
+        return [*lines, f"if not {agreement}:", *size, "    sys.exit(1)"]
 
     def _agreement(self, observation: Observation, widen: str, right: str = "expected") -> str:
         """An expression that holds when `actual` is right."""

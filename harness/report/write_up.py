@@ -27,14 +27,14 @@ from ..triage.known_bugs import Shown
 from ..triage.runner import Probe
 from ..triage.shrinking import Shrunk
 from ..triage.triage import Sighting
-from . import issue
+from . import context, issue, regression_test, titles
 from .repro import Repro, first_that_shows, repro_of, variants
 
 
 def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFiles:
     """Runs it at every stage, and as a script of its own."""
     case, bug, launcher = result.shrunk.case, result.bug, checker.launcher
-    title = issue.title(msgspec.structs.replace(bug, stage=result.stage), case.program)
+    title = titles.title(msgspec.structs.replace(bug, stage=result.stage), case.program)
     top = pipeline_config(pipeline, launcher.target.backend)
     probe = FreshProbe(checker, result.history) if bug.unsteady else checker
     with checker.impatient_if(bug.symptom):
@@ -46,7 +46,12 @@ def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFil
     finding = _finding(launcher, result, result.bug, repro, pipeline)
     needs_triton = repro.body.case.config.uses_triton
     finding = msgspec.structs.replace(finding, stages=stages, errors=errors, needs_triton=needs_triton)
-    return _files(launcher, finding, result.mismatch, repro, graphs)
+    if result.bug.unsteady or bug.symptom.kind in ("crash", "hang") or bug.symptom.unsettled:
+        return _files(launcher, finding, result.mismatch, repro, graphs)
+    by_default = context.shows_by_default(checker, case, bug.symptom, top)
+    finding = msgspec.structs.replace(finding, shows_by_default=by_default)
+    twin = context.passing_twin(checker, case, bug.symptom, graphs)
+    return _files(launcher, finding, result.mismatch, repro, graphs, twin)
 
 
 def write_up_known(checker: Checker, entry: Entry, shown: Shown) -> FindingFiles:
@@ -56,7 +61,7 @@ def write_up_known(checker: Checker, entry: Entry, shown: Shown) -> FindingFiles
     bug = msgspec.structs.replace(entry.bug, symptom=mismatch.symptom, **where)
     top = pipeline_config(pipeline, launcher.target.backend)
     result = _also_compiled(checker, Result(Shrunk(case, mismatch.symptom), "known", mismatch), top)
-    repro = _plain_repro(launcher, entry.title or issue.title(bug, case.program), case, result)
+    repro = _plain_repro(launcher, entry.title or titles.title(bug, case.program), case, result)
     finding = _finding(launcher, result, bug, repro, pipeline)
     finding = msgspec.structs.replace(finding, known_as=entry.name, upstream=entry.upstream or None)
     return _files(launcher, finding, result.mismatch, repro, _graphs(checker, result))
@@ -145,6 +150,8 @@ def _finding(launcher: Launcher, result: Result, bug: Bug, repro: Repro, pipelin
         patterns=bug.patterns,
         observed=mismatch.observation and mismatch.observation.name,
         values=issue.values(mismatch),
+        error_size=context.size_of_error(mismatch),
+        settings=context.settings_of(repro.body.case),
         stages={case.config.label: "shows it"},
         reruns=result.reruns,
         history=tuple(Earlier(*earlier) for earlier in result.history),
@@ -157,10 +164,16 @@ def _finding(launcher: Launcher, result: Result, bug: Bug, repro: Repro, pipelin
 
 
 def _files(
-    launcher: Launcher, finding: Finding, mismatch: Mismatch, repro: Repro, graphs: list[tuple[str, str]]
+    launcher: Launcher,
+    finding: Finding,
+    mismatch: Mismatch,
+    repro: Repro,
+    graphs: list[tuple[str, str]],
+    twin: context.Twin | None = None,
 ) -> FindingFiles:
-    report = issue.report(finding, repro, mismatch.failure and mismatch.failure.traceback)
-    texts = {**repro.files(), "report.md": report}
+    test = None if finding.status == "pending" else regression_test.regression_test(repro)
+    report = issue.report(finding, repro, mismatch.failure and mismatch.failure.traceback, twin, test)
+    texts = {**repro.files(), "report.md": report, **({regression_test.FILE: test} if test else {})}
     texts |= {f"graphs/{number:02}_{name}.py": graph for number, (name, graph) in enumerate(graphs, 1)}
     preloads = enumerate(map(Path, launcher.target.here(finding.preloads)), 1)
     files = {f"preloads/{number}_{path.name}": path.read_bytes() for number, path in preloads}

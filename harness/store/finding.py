@@ -61,6 +61,12 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     needs_triton: bool = False
     observed: str | None = None
     values: dict[str, str] = {}
+    # In words, with the element that differs most.
+    error_size: str = ""
+    # What it needs that is not PyTorch's default.
+    settings: tuple[str, ...] = ()
+    # On the pipeline's backend, in float32 and with no setting. None if that was not tried.
+    shows_by_default: bool | None = None
     # The relative error of each observation that is wrong, if that is the same in every run.
     errors: dict[str, float] = {}
     stages: dict[str, str] = {}

@@ -58,6 +58,10 @@ class Entry(Reproducer, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1)]
     # PyTorch says that it does not support this, so it is listed but not counted as a bug.
     stated_limit: bool = False
+    # Why it ranks low in the list of bugs, if it does.
+    minor: Literal["", "a lost safety check", "intended", "only the debug backend", "a rounded constant"] = ""
+    # Numbers of upstream reports that are not of this very bug.
+    related: tuple[int, ...] = ()
     # The only device on which it can show, if there is one.
     device: Literal["cpu", "cuda"] | None = None
     # Python source that mends PyTorch, for `under_test.cures`.

@@ -159,6 +159,8 @@ class _Trial:
         # The names of the values in which eager is wrong, and of those in which that could not be decided.
         self.wrong_in_eager: set[str] = set()
         self.disputed: set[str] = set()
+        # The open question, once a gradient has been None on one side and zeros on the other.
+        self.none_against_zero = ""
         # An infinity can spoil finite values too: compiled code may multiply it by a zero where eager skips it.
         self.overflows = not (self._has_finite_results(self.eager) and self._has_finite_results(self.float64))
         self.noisy = functools.cache(functools.partial(evidence.noisy, trial))
@@ -312,6 +314,11 @@ class _Trial:
                 self.verdict.checked |= bool(numbers(self.float64[name]).any())
         if symptom and symptom.detail == NONE_NESS and self.evidence.program.schedule.unused:
             symptom = msgspec.structs.replace(symptom, unsettled=UNUSED_OUTPUT)
+        if symptom and symptom.detail == NONE_NESS:
+            self.none_against_zero = symptom.unsettled
+        elif symptom and observation.follows_gradients and self.none_against_zero:
+            # An optimizer skips a weight that has no gradient, and decays one whose gradient is zero.
+            symptom = msgspec.structs.replace(symptom, unsettled=self.none_against_zero)
         if symptom:
             self._report(observation, symptom, "compiled", tolerance)
 

@@ -28,6 +28,8 @@ class Observation:
     quality: str = ""
     # The open question that a difference here is a case of.
     unsettled: str = ""
+    # The caller computes it from the gradients, as an optimizer does.
+    follows_gradients: bool = False
 
 
 def observations(program: Program, facts: Facts) -> list[Observation]:
@@ -92,7 +94,7 @@ def _of_the_earlier_call(program: Program) -> Iterator[Observation]:
 def _of_constructs(caller: Caller) -> Iterator[Observation]:
     for construct in caller.constructs:
         for name, text in construct.observed(caller) if construct.observed else ():
-            yield Observation(name, "state", "backward", text, None)
+            yield Observation(name, "state", "backward", text, None, follows_gradients=True)
 
 
 def _recomputed(inside: Inside) -> bool:

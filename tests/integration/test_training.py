@@ -128,3 +128,25 @@ def test_a_fault_in_a_compiled_optimizer_is_found_minimized_and_reproduced(plant
     assert (finding.status, finding.kind, finding.stage) == ("new", "state", "dynamo")
     assert finding.program.schedule.optimizer == Optimizer("AdamW") and "optimizer" in finding.title
     assert b"compiler=compiler" in files.files["repro.py"]
+
+
+def test_zeros_for_an_unused_output_unsettle_the_optimizer_and_excuse_no_wrong_gradient(checker):
+    used = program(call("t1 = sin x1"), call("t2 = sin x2"), outputs="t1 t2", inputs=("x1", "x2"))
+    decaying = Optimizer("SGD", {"weight_decay": 0.25})
+    model = acting(used, optimizer=decaying, unused=("t2",))
+    verdict = checker.check(Case(model, AOT))
+    assert verdict.unsettled and not verdict.mismatches
+    checker.cures = {"fault": SCALES_COTANGENTS}
+    try:
+        assert checker.check(Case(model, AOT)).mismatches[0].symptom.kind == "gradient"
+    finally:
+        checker.cures = {}
+
+
+SCALES_COTANGENTS = """
+import torch
+
+@wrap(torch.autograd, "_engine_run_backward")
+def run_backward(original, outputs, cotangents, *args, **kwargs):
+    return original(outputs, tuple(0.75 * each for each in cotangents), *args, **kwargs)
+"""

@@ -59,7 +59,7 @@ def _transform(name: str, doc: str, derivatives: Any = (), **more: Any) -> Highe
     return HigherOrder(
         name,
         doc,
-        phrase=name,
+        phrase="forward_ad" if name == "dual" else f"torch.func.{name.removeprefix('inner_')}",
         variant_of="transform",
         conflicts=conflicts,
         not_inside=_NOT_INSIDE,
