@@ -4,6 +4,7 @@ A bug with no script in docs/repros gets one, which has been seen to show it on 
 A program with no `errors` gets them, if they are the same on every release that shows it.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,32 +15,56 @@ from msgspec.structs import replace
 
 from gradsift.harness.campaign.options import Launchers, make_options
 from gradsift.harness.campaign.worker import Worker
+from gradsift.harness.report.context import settings_of
 from gradsift.harness.report.repro import first_that_shows, repro_of, variants
 from gradsift.harness.run import emulation
+from gradsift.harness.run.checker import Case, Checker
+from gradsift.harness.run.pipelines import PIPELINES
 from gradsift.harness.run.processes import Launcher
 from gradsift.harness.store import known_file
 from gradsift.harness.triage.evidence import errors_of
 from gradsift.harness.triage.known import ACTIVE, Entry
 from gradsift.harness.triage.known_bugs import Shown
+from gradsift.strategies.constructs.construct import Subclass
+from gradsift.strategies.constructs.registry import actions
 
 DOCS = Path(__file__).parents[1] / "docs"
 ENTRIES = [each.entry for each in known_file.load(None) if each.entry.device != "cuda"]
-SECTIONS = ("Wrong gradients", "Other silent differences", "Errors", "Limits that PyTorch states")
+SECTIONS = (
+    "Wrong gradients under default settings",
+    "Other silent differences under default settings",
+    "Wrong gradients that need a setting",
+    "Other silent differences that need a setting",
+    "Errors",
+    "Minor: TorchScript, the debug backend, rounded constants and lost safety checks",
+    "Limits that PyTorch states or intends",
+)
+REGRESSION = " **A regression.**"
+_FORWARDS = {"eager_forward": "not compiled", "traced_forward": "only traced"}
+# ci/serious.py writes what lies between these.
+SERIOUS = re.compile(r"<!-- ci/serious.py begins -->\n.*<!-- ci/serious.py ends -->\n", re.DOTALL)
 
-_INTRODUCTION = """\
+_OPENING = """\
 # Bugs found
 
-`python ci/bugs.py PYTHON...` writes this page from the shipped [known findings](known-findings.md): bugs of unmodified
-PyTorch that show without a GPU. Each row is one cause, and links to a script that needs only torch, and for GPU code
-[the emulation](repros/gpu_emulation.py) beside it. Of torch {tried}, a release is listed if
-one of the row's programs shows the same symptom there.
+Bugs of unmodified PyTorch that show without a GPU: first the ten most serious, and then [all of them](#all-causes).
+To see whether one touches your own training, run [`gradsift check`](check.md) on it.
+
+"""
+_INTRODUCTION = """
+## All causes
+
+`python ci/bugs.py PYTHON...` writes these tables from the shipped [known findings](known-findings.md), the most harmful first. Each row is one
+cause, and links to a script that needs only torch, and for GPU code [the emulation](repros/gpu_emulation.py) beside it.
+Of torch {tried}, a release is listed if one of the row's programs shows the same symptom there. A regression is one whose
+programs all pass on the oldest. "Needs" has the settings of the program that needs the fewest, beyond the backend of its stage.
 
 A cure is a short patch that makes those programs pass on the releases that its column lists. It names the faulty
-function, and confirms that the programs have one cause. PyTorch's own tests were not run on the cures. The grouping of
-the other rows and the match with an upstream report are model-labelled, from PyTorch's source and a search or two in a
+function. It confirms that the programs have one cause, and a test holds that no other row's cure mends them. PyTorch's own tests were not run on the
+cures. The grouping of the other rows, what is minor, and the match with an upstream report are model-labelled, from PyTorch's source and a search or two in a
 stored copy of its tracker. Search again before you file one.
 
-| Causes | In all | With a cure | On {newest} | Of those, no report found |
+| Causes | In all | Confirmed by a cure | On {newest} | Of those, no report found |
 |---|---|---|---|---|
 """
 
@@ -50,6 +75,8 @@ class Release:
     # The names of the entries that show on it, and of those whose cures are active.
     showing: set[str] = field(default_factory=set)
     cured: set[str] = field(default_factory=set)
+    # Those whose programs all compile and agree with eager on it.
+    passing: set[str] = field(default_factory=set)
     # By the stored form of each program that shows.
     errors: dict[str, dict[str, float]] = field(default_factory=dict)
 
@@ -58,11 +85,40 @@ def repro_path(entry: Entry) -> Path:
     return DOCS / "repros" / f"{entry.name}.py"
 
 
+def cases_of(entry: Entry) -> list[Case]:
+    configs = ((each, next(filter(None, map(each.config_in, PIPELINES.values())))) for each in entry.reproducers)
+    return [Case(each.program, config) for each, config in configs]
+
+
+def needs_of(entry: Entry) -> tuple[str, ...]:
+    """What only makes eager and Inductor comparable, and the cache, which is on by default, are no needs."""
+
+    def needs(case: Case) -> tuple[str, ...]:
+        chosen = (each for each in settings_of(case) if not re.search("fallback_random|cache|limit|float16", each))
+        subclasses = ["a tensor subclass"] if actions(case.program, Subclass) else []
+        forwards = [
+            f"a forward that is {how}" for flag, how in _FORWARDS.items() if flag in case.program.settings.flags
+        ]
+        return (
+            *(each.rpartition("config.")[2].replace(" ", "") if "=" in each else each for each in chosen),
+            *subclasses,
+            *forwards,
+        )
+
+    return min(map(needs, cases_of(entry)), key=len)
+
+
 def section_of(entry: Entry) -> str:
-    gradients, silent, errors, limits = SECTIONS
-    if entry.stated_limit:
+    gradients, silent, gradients_if_set, silent_if_set, errors, minor, limits = SECTIONS
+    if entry.stated_limit or entry.minor == "intended":
         return limits
-    return errors if entry.bug.symptom.is_failure else gradients if entry.kind == "gradient" else silent
+    if entry.minor or entry.stage == "torchscript":
+        return minor
+    if entry.bug.symptom.is_failure:
+        return errors
+    if needs_of(entry):
+        return gradients_if_set if entry.kind == "gradient" else silent_if_set
+    return gradients if entry.kind == "gradient" else silent
 
 
 def write_script(launcher: Launcher, entry: Entry, shown: Shown) -> None:
@@ -78,7 +134,8 @@ def as_listed(release: str, entries: list[Entry]) -> Release:
     rows = (line.split(" | ") for line in (DOCS / "bugs.md").read_text(encoding="utf-8").splitlines())
     cells = {row[0].split("`")[1]: row for row in rows if row[0].startswith("| [`")}
     showing, cured = ({e.name for e in entries if release in cells[e.name][column]} for column in (-3, -2))
-    return Release(release, showing, cured)
+    passing = {e.name for e in entries if REGRESSION in cells[e.name][1]} - showing
+    return Release(release, showing, cured, passing)
 
 
 def tried_on(python: str, only: tuple[str, ...]) -> Release:
@@ -87,9 +144,12 @@ def tried_on(python: str, only: tuple[str, ...]) -> Release:
     options = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "torchscript"])
     with closing(Launchers(options)) as launchers:
         release = as_listed(launchers.ready().torch.partition("+")[0], [e for e in ENTRIES if e not in tried])
-        known = Worker(options, launchers).known_bugs
+        known, checker = Worker(options, launchers).known_bugs, Checker(launchers.main)
         for entry in tried:
             if not (shown := known.shown(entry)):
+                verdicts = (checker.check(case, with_jax=entry.stage == "eager") for case in cases_of(entry))
+                if all(each.checked and not each.mismatches for each in verdicts):
+                    release.passing.add(entry.name)
                 continue
             release.showing.add(entry.name)
             release.cured |= {entry.name} if known.standing(entry).cure == ACTIVE else set()
@@ -111,29 +171,34 @@ def record_errors(entry: Entry, releases: list[Release]) -> None:
 
 
 def row(entry: Entry, releases: list[Release]) -> str:
-    with_autograd = entry.needs_compiled_autograd and entry.stage != "compiled_autograd"
     cured = ", ".join(release.name for release in releases if entry.name in release.cured)
+    reports = [f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "no report found"]
+    reports += [f"related: [{each}](https://github.com/pytorch/pytorch/issues/{each})" for each in entry.related]
+    remarks = (f" ({entry.minor})" if entry.minor else "") + ("." + REGRESSION) * (entry.name in releases[0].passing)
     cells = [
         f"[`{entry.name}`](repros/{entry.name}.py)",
-        entry.title.replace("*", "\\*"),
-        f"{entry.stage} + compiled_autograd" if with_autograd else entry.stage,
+        entry.title.replace("*", "\\*") + remarks,
+        entry.stage,
+        ", ".join(needs_of(entry)),
         ", ".join(release.name for release in releases if entry.name in release.showing),
         f"[{cured}](../harness/store/known/{entry.name}.toml)" if cured else "",
-        f"[{entry.upstream.rpartition('/')[2]}]({entry.upstream})" if entry.upstream else "no report found",
+        "; ".join(reports),
     ]
     return f"| {' | '.join(cells)} |\n"
 
 
 def page(releases: list[Release]) -> Iterator[str]:
-    newest = releases[-1]
-    sections = {name: [entry for entry in ENTRIES if section_of(entry) == name] for name in SECTIONS}
+    newest, section = releases[-1], {entry.name: section_of(entry) for entry in ENTRIES}
+    sections = {name: [entry for entry in ENTRIES if section[entry.name] == name] for name in SECTIONS}
+    yield _OPENING + "".join(SERIOUS.findall((DOCS / "bugs.md").read_text(encoding="utf-8")))
     yield _INTRODUCTION.format(newest=newest.name, tried=", ".join(release.name for release in releases))
     for name, entries in sections.items():
         cured, live = [entry for entry in entries if entry.cure], [e for e in entries if e.name in newest.showing]
         yield f"| {name} | {len(entries)} | {len(cured)} | {len(live)} | {sum(not e.upstream for e in live)} |\n"
     for name, entries in sections.items():
-        yield f"\n## {name}\n\n| Repro | What goes wrong | Stage | Releases | Cure | Upstream |\n{'|---' * 6}|\n"
-        yield from (row(entry, releases) for entry in sorted(entries, key=lambda e: e.name not in newest.showing))
+        yield f"\n### {name}\n\n| Repro | What goes wrong | Stage | Needs | Releases | Cure | Upstream |\n{'|---' * 7}|\n"
+        ranked = sorted(entries, key=lambda e: (e.name not in newest.showing, len(needs_of(e))))
+        yield from (row(entry, releases) for entry in ranked)
 
 
 @click.command(help=__doc__)

@@ -36,7 +36,7 @@ class Zoom(Around):
 
 class SoftmaxOverHeads(Around):
     def forward(self, x: Tensor, **_: Any) -> Tensor:
-        q, k, v = self.inner.qkv(x).unflatten(-1, (3, 2, 16)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.inner.qkv(x).unflatten(-1, (3, 2, 16)).permute(2, 0, 3, 1, 4).contiguous()
         mixed = (q @ k.transpose(-2, -1) / 4.0).softmax(1) @ v
         return self.inner.proj(mixed.transpose(1, 2).flatten(2))
 
