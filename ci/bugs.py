@@ -54,15 +54,17 @@ To see whether one touches your own training, run [`gradsift check`](check.md) o
 _INTRODUCTION = """
 ## All causes
 
-`python ci/bugs.py PYTHON...` writes these tables from the shipped [known findings](known-findings.md), the most harmful first. Each row is one
-cause, and links to a script that needs only torch, and for GPU code [the emulation](repros/gpu_emulation.py) beside it.
-Of torch {tried}, a release is listed if one of the row's programs shows the same symptom there. A regression is one whose
-programs all pass on the oldest. "Needs" has the settings of the program that needs the fewest, beyond the backend of its stage.
+`python ci/bugs.py PYTHON...` writes these tables from the shipped [known findings](known-findings.md), the most
+harmful first. Each row is one cause, and links to a script that needs only torch, and for GPU code [the
+emulation](repros/gpu_emulation.py) beside it. Of torch {tried}, a release is listed if one of the row's programs
+shows the same symptom there. A regression is one whose programs all pass on the oldest. "Needs" has the settings of
+the program that needs the fewest, beyond the backend of its stage.
 
 A cure is a short patch that makes those programs pass on the releases that its column lists. It names the faulty
-function. It confirms that the programs have one cause, and a test holds that no other row's cure mends them. PyTorch's own tests were not run on the
-cures. The grouping of the other rows, what is minor, and the match with an upstream report are model-labelled, from PyTorch's source and a search or two in a
-stored copy of its tracker. Search again before you file one.
+function. It confirms that the programs have one cause, and a test holds that no other row's cure mends them.
+PyTorch's own tests were not run on the cures. The grouping of the other rows, what is minor, and the match with an
+upstream report are model-labelled, from PyTorch's source and a search or two in a stored copy of its tracker. Search
+again before you file one.
 
 | Causes | In all | Confirmed by a cure | On {newest} | Of those, no report found |
 |---|---|---|---|---|
@@ -196,7 +198,8 @@ def page(releases: list[Release]) -> Iterator[str]:
         cured, live = [entry for entry in entries if entry.cure], [e for e in entries if e.name in newest.showing]
         yield f"| {name} | {len(entries)} | {len(cured)} | {len(live)} | {sum(not e.upstream for e in live)} |\n"
     for name, entries in sections.items():
-        yield f"\n### {name}\n\n| Repro | What goes wrong | Stage | Needs | Releases | Cure | Upstream |\n{'|---' * 7}|\n"
+        yield f"\n### {name}\n\n"
+        yield f"| Repro | What goes wrong | Stage | Needs | Releases | Cure | Upstream |\n{'|---' * 7}|\n"
         ranked = sorted(entries, key=lambda e: (e.name not in newest.showing, len(needs_of(e))))
         yield from (row(entry, releases) for entry in ranked)
 

@@ -37,7 +37,7 @@ class Example(NamedTuple):
 EXAMPLES = [
     Example(
         "view-of-function-skips-backward",
-        "Gradient reversal, gradient scaling, or any Function that passes its input through, at the start of compiled code",
+        "Gradient reversal, or any Function that passes its input through, at the start of compiled code",
         """
 class Reverse(torch.autograd.Function):
     @staticmethod

@@ -24,4 +24,5 @@ actual = run(model)
 print("expected (JAX):", expected)
 print("actual (eager):", actual)
 if not torch.allclose(actual, expected, rtol=1e-09, atol=5e-10):
+    print("largest difference:", (actual - expected).abs().max().item())
     sys.exit(1)

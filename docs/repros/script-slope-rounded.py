@@ -27,6 +27,7 @@ for _ in range(4):
 print("expected (eager):", expected)
 print("actual (compiled):", actual)
 if not torch.allclose(actual, expected, rtol=1e-09, atol=8e-10):
+    print("largest difference:", (actual - expected).abs().max().item())
     sys.exit(1)
 if not torch._C._get_graph_executor_optimize():
     raise RuntimeError("nothing was compiled, so the bug may still be there")
