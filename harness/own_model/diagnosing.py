@@ -165,9 +165,9 @@ class Diagnosing:
         with contextlib.suppress(TimeoutError):
             self._next("trying the cures of known bugs", 1)
             entry = causes.known_cause(probe, small.case)
-            if not entry and part is not small.case and part.settings.top.backend != "inductor":
-                # A cut may have given the graph a second bug.
-                entry = causes.known_cause(probe, part)
+            # A cut may have led to a second bug.
+            if not entry and part is not small.case and (entry := causes.known_cause(probe, part)):
+                diagnosis.notes.append("That cure does not mend the shrunk repro, which may show a second bug.")
             if entry:
                 self._name_known_bug(entry, cheap)
             self._next("trying ways round it", 1)

@@ -212,10 +212,15 @@ def _kept(value: Any, earlier: torch.Tensor | None = None) -> torch.Tensor:
     """A copy, or else the earlier tensor that has the same numbers."""
     if not isinstance(value, torch.Tensor):
         return torch.as_tensor(value, dtype=torch.float64)
-    comparable = earlier is not None and is_plain(value) and is_plain(earlier) and earlier.device == value.device
-    if earlier is not None and comparable and earlier.dtype.itemsize <= value.dtype.itemsize and value.equal(earlier):
-        return earlier
-    return value.detach().clone()
+    return earlier if earlier is not None and _is_unchanged(value, earlier) else value.detach().clone()
+
+
+def _is_unchanged(value: torch.Tensor, earlier: torch.Tensor) -> bool:
+    is_alike = is_plain(value) and is_plain(earlier) and (earlier.device, earlier.shape) == (value.device, value.shape)
+    if not is_alike or earlier.dtype.itemsize > value.dtype.itemsize:
+        return False
+    # A step that overflowed leaves NaN in the gradients that the next call finds.
+    return value.equal(earlier) or bool(((value == earlier) | (value.isnan() & earlier.isnan())).all())
 
 
 def _backward(roots: list[Any], cotangents: list[torch.Tensor], leaves: list[torch.Tensor], create_graph: bool) -> None:

@@ -10,7 +10,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 HEAD = """
-import copy, os, sys, time
+import copy, multiprocessing, os, sys, time
 import torch
 from functorch.compile import make_boxed_func
 from torch import nn
@@ -110,6 +110,12 @@ class Averaged(nn.Module):
     def forward(self, x, late=False):
         return x.sin() if late else x * 2
 
+def forked(x):
+    return x.sin()
+
+fork = multiprocessing.get_context("fork").Process(target=lambda: torch.compile(forked, backend=faulty)(some()))
+fork.start()
+fork.join()
 average = copy.deepcopy(torch.compile(Averaged(), backend=faulty))
 for step in range(5):
     average(some(), late=step == 4).sum().backward()
@@ -132,7 +138,7 @@ def test_each_compiled_thing_is_judged_by_what_its_caller_really_did(check, tmp_
     assert (
         result.returncode == 1 and "right: 3 calls agree" in result.stdout and "unused: 1 call agrees" in result.stdout
     )
-    assert result.findings.keys() == {"Averaged", "outer", "twice", "later", "hooked"}
+    assert result.findings.keys() == {"forked", "Averaged", "outer", "twice", "later", "hooked"}
     assert (result.findings["later"]["stage"], result.findings["hooked"]["stage"]) == ("backend", "aot")
     later = result.findings["later"]
     assert later["errors"] == {"gradient of args[0]": 0.01} and not later["standalone"]

@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from unittest import mock
@@ -236,12 +235,16 @@ class Watcher:
             with torch.cuda.device(gpu), internals.compiled_autograd(None):
                 self._verdicts.check(subject, number, record.call, settings)
 
+        agreeing = subject.agreeing
         # Dynamo would meet the recorder in a train step's backward pass.
         self._patches.close()
         # A new thread is outside all the contexts that the script is in.
-        with self._being_busy(), mock.patch.object(self, "_is_checking", True), ThreadPoolExecutor(1) as thread:
-            thread.submit(check).result()
+        with self._being_busy(), mock.patch.object(self, "_is_checking", True):
+            (thread := threading.Thread(target=check)).start()
+            thread.join()
         self._patches.enter_context(self._recorder.watching_backward())
+        if not subject.is_decided and subject.agreeing == agreeing:
+            subject.doubt = f"the check of call {number} ended in an error, which script.log has"
         self._note_news()
 
 

@@ -21,11 +21,12 @@ def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
     def new(name: str) -> str:
         return names.get(name, name)
 
+    computed = {name for op in graph.steps for name in op.results}
     return replace(
         graph,
         ops=tuple(replace(op, code=NAME.sub(lambda match: new(match[0]), op.code)) for op in graph.ops),
         outputs=tuple(filter(NAME.fullmatch, map(new, graph.outputs))),
-        cotangents={new(root): name for root, name in graph.cotangents.items()},
+        cotangents={new(root): name for root, name in graph.cotangents.items() if new(root) in (root, *computed)},
         actions=tuple(action._replace(tensor=new(action.tensor)) for action in graph.actions),
     )
 
