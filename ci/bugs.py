@@ -66,6 +66,9 @@ PyTorch's own tests were not run on the cures. The grouping of the other rows, w
 upstream report are model-labelled, from PyTorch's source and a search or two in a stored copy of its tracker. Search
 again before you file one.
 
+The tables lack the bugs that only Inductor's C++ kernels have, since a shipped finding must show on Triton code. One is
+the gradient of `F.gelu(x).amax(-1, keepdim=True)` for a float32 `x` of shape `(4, 2, 3)`, on 2.14.1 and 2.16.0.
+
 | Causes | In all | Confirmed by a cure | On {newest} | Of those, no report found |
 |---|---|---|---|---|
 """

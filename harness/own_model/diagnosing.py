@@ -3,6 +3,7 @@
 import contextlib
 import linecache
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -63,6 +64,11 @@ class Diagnosing:
             self._confirm()
             if self._seconds and self.diagnosis.is_confirmed:
                 self._explain(cheap.case, part.case)
+        except Exception as error:
+            # The difference stands, whatever went wrong in explaining it.
+            traceback.print_exc()
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            self.diagnosis.notes.append(f"The diagnosis stopped early, on {cause}")
         finally:
             torch.compiler.reset()
         self.diagnosis.cpu_seconds = cpu_seconds() - self._cpu_at_start
@@ -143,14 +149,17 @@ class Diagnosing:
                 diagnosis.notes.append(f"The bug needs some of your own numbers, which the repro holds {where}.")
 
     def _take_own_code(self, part: Shown) -> None:
-        written = of_own_code(part, title_of(self.diagnosis))
-        if written and repro.shows_it(written[0]):
-            self.diagnosis.files, packages = written
-            needs = f" It also needs {', '.join(sorted(packages))}." if packages else ""
-            self.diagnosis.notes.append(
-                "No captured graph shows it alone, so the repro holds your own definitions, "
-                f"and your own objects and numbers in {repro.DATA} beside it.{needs}"
-            )
+        # With the definitions that it needs of other libraries, or else with imports of them.
+        for copies_libraries in (True, False):
+            written = of_own_code(part, title_of(self.diagnosis), copies_libraries)
+            if written and (copies_libraries or written[1]) and repro.shows_it(written[0]):
+                self.diagnosis.files, packages = written
+                needs = f" It also needs {', '.join(sorted(packages))}." if packages else ""
+                self.diagnosis.notes.append(
+                    "No captured graph shows it alone, so the repro holds your own definitions, "
+                    f"and your own objects and numbers in {repro.DATA} beside it.{needs}"
+                )
+                return
 
     def _confirm(self) -> None:
         """What has shown only once may have come of something else."""

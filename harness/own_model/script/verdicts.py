@@ -90,13 +90,7 @@ class Verdicts:
             self._send(Found(diagnosis, False, self._number))
             self._send(Status(f"{subject.name} differs; {doing}"))
 
-        diagnosing = Diagnosing(found, subject.name, f"call {number}", self._request.max_time, tell)
-        try:
-            diagnosis = diagnosing.run()
-        except Exception as error:
-            traceback.print_exc()
-            note = f"The diagnosis stopped early, on {type(error).__name__}: {' '.join(str(error).split())[:200]}"
-            diagnosis = replace(diagnosing.diagnosis, notes=[*diagnosing.diagnosis.notes, note])
+        diagnosis = Diagnosing(found, subject.name, f"call {number}", self._request.max_time, tell).run()
         subject.differs = diagnosis.is_confirmed
         subject.doubt = "" if subject.differs else f"call {number} differed once, and not again"
         self._send(Found(diagnosis, True, self._number))

@@ -27,7 +27,8 @@ _MOST_CALLS = 2
 def graphs_of(case: Case) -> Iterator[Graph]:
     """Those that can be written as source, longest first."""
     for record in sorted(_recorded(case), key=lambda each: -len(each.tag.graph.nodes)):
-        with contextlib.suppress(NoLiteral):
+        # A graph that a bug of Dynamo's has made may be malformed.
+        with contextlib.suppress(NoLiteral, LookupError, ValueError):
             yield _graph(record.tag, record.call)
 
 

@@ -20,11 +20,15 @@ from .executing import SEED
 from .graph import NoLiteral, literal
 from .repro import DATA, DATA_PATH, Parts, files_of
 
+_MOST_DEFINITIONS = 20
+_NEVER_CALLED = ("__init__", "__repr__", "extra_repr", "reset_parameters")
+
 
 class _Definitions:
     """Source for each function and class of the user's that is pickled, and for all that they name."""
 
-    def __init__(self) -> None:
+    def __init__(self, copies_libraries: bool) -> None:
+        self._copies_libraries = copies_libraries
         self.imports: list[str] = []
         self.sources: list[list[str]] = []
         # The globals and closure variables that are pickled too.
@@ -33,11 +37,20 @@ class _Definitions:
         self._names: dict[int, str] = {}
         self._bound: set[str] = set()
 
+    def definition(self, value: Any) -> Any:
+        """The function or class to copy, if it is one."""
+        value = _unwrapped(value)
+        if not isinstance(value, type | types.FunctionType):
+            return None
+        return value if is_users(value) or (self._copies_libraries and _is_foreign(value.__module__)) else None
+
     def name_of(self, definition: Any) -> str:
         if id(definition) not in self._names:
+            if self._copies_libraries and len(self._names) >= _MOST_DEFINITIONS:
+                raise NoLiteral("it leads through too much of a library")
             is_lambda = definition.__name__ == "<lambda>"
             self._names[id(definition)] = name = f"function{len(self._names) + 1}" if is_lambda else definition.__name__
-            source = f"{name} = {_lambda_source(definition)}" if is_lambda else _without_compile(definition)
+            source = f"{name} = {_lambda_source(definition)}" if is_lambda else _bare_source(definition)
             scope = _scope_of(definition)
             for used in dict.fromkeys(node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)):
                 if used in scope and used != name:
@@ -52,7 +65,7 @@ class _Definitions:
         if isinstance(value, types.ModuleType):
             self._note_package(value.__name__)
             self.imports.append(f"import {value.__name__}" + (f" as {name}" if name != value.__name__ else ""))
-        elif definition := _users_definition(value):
+        elif definition := self.definition(value):
             if (defined_as := self.name_of(definition)) != name:
                 self.sources.append([f"{name} = {defined_as}"])
         elif module := _module_with(value):
@@ -66,15 +79,15 @@ class _Definitions:
                 self.variables[name] = value
 
     def _note_package(self, module: str) -> None:
-        if (package := module.partition(".")[0]) not in ("torch", *sys.stdlib_module_names):
-            self.packages.add(package)
+        if _is_foreign(module):
+            self.packages.add(module.partition(".")[0])
 
     def pickled(self, value: Any) -> bytes:
         definitions = self
 
         class Pickler(pickle.Pickler):
             def reducer_override(self, obj: Any) -> Any:
-                if definition := _users_definition(obj):
+                if definition := definitions.definition(obj):
                     return pkgutil.resolve_name, (f"__main__:{definitions.name_of(definition)}",)
                 if isinstance(obj, type | types.FunctionType):
                     definitions._note_package(obj.__module__)
@@ -85,9 +98,12 @@ class _Definitions:
         return file.getvalue()
 
 
-def _users_definition(value: Any) -> Any:
-    value = inspect.unwrap(value) if isinstance(value, types.FunctionType) else value
-    return value if isinstance(value, type | types.FunctionType) and is_users(value) else None
+def _is_foreign(module: str) -> bool:
+    return module.partition(".")[0] not in ("torch", *sys.stdlib_module_names)
+
+
+def _unwrapped(value: Any) -> Any:
+    return inspect.unwrap(value) if isinstance(value, types.FunctionType) else value
 
 
 def _module_with(value: Any) -> str | None:
@@ -103,21 +119,30 @@ def _scope_of(definition: Any) -> dict[str, Any]:
         own = set(definition.__code__.co_varnames) - set(names_in(definition.__code__))
         outer = {name: value for name, value in definition.__globals__.items() if name not in own}
         return outer | {name: cell.cell_contents for name, cell in cells}
-    methods = (_users_definition(getattr(each, "__func__", each)) for each in vars(definition).values())
+    methods = (_unwrapped(getattr(each, "__func__", each)) for each in vars(definition).values())
     scopes = [_scope_of(method) for method in methods if isinstance(method, types.FunctionType)]
     return {
         name: value for scope in scopes or [vars(sys.modules[definition.__module__])] for name, value in scope.items()
     }
 
 
-def _without_compile(definition: Any) -> str:
+def _bare_source(definition: Any) -> str:
+    """Without `torch.compile`, docstrings and annotations, and what a module that is unpickled never calls."""
     node: Any = ast.parse(textwrap.dedent(inspect.getsource(definition))).body[0]
+    if isinstance(definition, type) and issubclass(definition, torch.nn.Module):
+        node.body = [each for each in node.body if getattr(each, "name", "") not in _NEVER_CALLED]
     for each in ast.walk(node):
+        if isinstance(each, ast.arg):
+            each.annotation = None
+        if isinstance(each, ast.FunctionDef):
+            each.returns = None
         if isinstance(each, ast.FunctionDef | ast.ClassDef):
-            called = (
-                (decorator, ast.unparse(getattr(decorator, "func", decorator))) for decorator in each.decorator_list
-            )
-            each.decorator_list = [decorator for decorator, name in called if name not in ("torch.compile", "compile")]
+            each.body = (each.body[1:] if ast.get_docstring(each) else each.body) or [ast.Pass()]
+            each.decorator_list = [
+                decorator
+                for decorator in each.decorator_list
+                if ast.unparse(getattr(decorator, "func", decorator)) not in ("torch.compile", "compile")
+            ]
     return "\n".join(line for line in ast.unparse(node).splitlines() if line)
 
 
@@ -136,9 +161,9 @@ def _lambda_source(function: types.FunctionType) -> str:
     return ast.unparse([node for node in lambdas if spans_it(node)][-1])
 
 
-def of_own_code(shown: Shown, title: str) -> tuple[dict[str, bytes], set[str]] | None:
+def of_own_code(shown: Shown, title: str, copies_libraries: bool) -> tuple[dict[str, bytes], set[str]] | None:
     """With the packages that it needs besides torch."""
-    call, definitions = shown.case.call, _Definitions()
+    call, definitions = shown.case.call, _Definitions(copies_libraries)
     cotangents = shown.case.judge.cotangents
     wanted = {*(shown.difference.place.tensors if shown.difference.place else ()), *cotangents}
     wanted |= {name for _, name in call.use.actions}
