@@ -266,8 +266,8 @@ class Body:
         has_size = not self.mismatch.symptom.detail and all(
             isinstance(v, Tensor) for v in self.mismatch.values.values()
         )
-        size = ['    print("largest difference:", (actual - expected).abs().max().item())'] if has_size else []
-        return [*lines, f"if not {agreement}:", *size, "    sys.exit(1)"]
+        size = ['print("largest difference:", (actual - expected).abs().max().item())'] if has_size else []
+        return [*lines, *size, f"if not {agreement}:", "    sys.exit(1)"]
 
     def _agreement(self, observation: Observation, widen: str, right: str = "expected") -> str:
         """An expression that holds when `actual` is right."""
