@@ -85,6 +85,9 @@ class FakeRunner:
             self._verdicts[key] = self._compile(case)
         return self._verdicts[key]
 
+    def check_again(self, case):
+        return self._compile(case)
+
     def _compile(self, case):
         faults = [fault for fault in self._faults if fault.shows(case, self)]
         self.history.append(case)

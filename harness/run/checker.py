@@ -92,7 +92,7 @@ def _once(answers: dict[bytes, Any], question: bytes, answer: Callable[[], Any])
 
 
 class Checker:
-    """One process under test at a time. It never compiles a case twice, until `restart`."""
+    """One process under test at a time. Only `check_again` and `restart` make it compile a case twice."""
 
     def __init__(self, launcher: Launcher, noise: dict[bytes, Any] | None = None) -> None:
         """`noise` holds the runs that measure rounding, which are slow and seeded, for checkers that share them."""
@@ -148,6 +148,15 @@ class Checker:
         if key not in self._verdicts:
             self._verdicts[key] = self._judge(case, with_jax)
         return self._verdicts[key]
+
+    def check_again(self, case: Case) -> Verdict:
+        """From a new compile in the same process, without JAX. What `check` says of the case stays as it was."""
+        key = self._key(case)
+        earlier = self._compiled.pop(key, None)
+        verdict = self._judge(case, with_jax=False)
+        if earlier:
+            self._compiled[key] = earlier
+        return verdict
 
     def parts(self, case: Case) -> list[str]:
         """The passes, decompositions and lowerings that the case goes through."""

@@ -12,7 +12,7 @@ from .evidence import is_mended
 from .known import Entry, Reproducer
 from .known_bugs import KnownBugs
 from .precedents import Precedent
-from .runner import Runners
+from .runner import Runner, Runners
 
 _GUESSES = 3
 # How many of the cures that mended alike mismatches are tried before those.
@@ -81,7 +81,7 @@ class Curing:
         return entries
 
     def of_any(self, case: Case, mismatch: Mismatch) -> list[Entry]:
-        """The fewest entries whose active cures mend it. It must have shown in a rerun, or chance would mend it too."""
+        """The fewest entries whose active cures mend it."""
 
         def mends(entries: list[Entry]) -> bool:
             return is_mended(self._check(case, entries), mismatch)
@@ -90,8 +90,15 @@ class Curing:
             needed = _fewest(mends, ranked)
             # One that turns out not to be active is left out of the next round.
             if all(map(self.known.has_active_cure, needed)):
-                return self._remembered(case, mismatch.symptom, needed)
+                is_proven = needed and self._mend_again(case, mismatch, needed)
+                return self._remembered(case, mismatch.symptom, needed) if is_proven else []
         return []
+
+    def _mend_again(self, case: Case, mismatch: Mismatch, entries: list[Entry]) -> bool:
+        """A fault that shows only sometimes, such as a read of unwritten memory, seems mended by whatever is on."""
+        if not is_mended(self._runner(entries).check_again(case), mismatch):
+            return False
+        return bool(self._runner([]).check_again(case).showing(mismatch.symptom))
 
     def to_shrink_with(self, case: Case, symptom: Symptom) -> list[str]:
         """All that there are, so that a shrink cannot slide to a known bug, unless they hide the symptom."""
@@ -118,8 +125,10 @@ class Curing:
         return entries
 
     def _check(self, case: Case, entries: list[Entry]) -> Verdict:
-        cures = self.known.cures([*self.applied, *(entry.name for entry in entries)])
-        return self.runners.with_cures(cures).warm.check(case, with_jax=False)
+        return self._runner(entries).check(case, with_jax=False)
+
+    def _runner(self, entries: list[Entry]) -> Runner:
+        return self.runners.with_cures(self.known.cures([*self.applied, *(entry.name for entry in entries)])).warm
 
     def _has_moved_on(self, entry: Entry, verdict: Verdict, symptom: Symptom) -> bool:
         """Another failure may be the cure's doing, so the first must be just what the entry's programs raise."""

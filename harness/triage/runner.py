@@ -20,6 +20,8 @@ class Runner(Probe, Protocol):
 
     def check(self, case: Case, with_jax: bool = True) -> Verdict: ...
 
+    def check_again(self, case: Case) -> Verdict: ...
+
     def parts(self, case: Case) -> list[str]: ...
 
     def restart(self, history: Sequence[Case] = ()) -> None: ...
@@ -60,6 +62,10 @@ class _WithCures:
     def check(self, case: Case, with_jax: bool = True) -> Verdict:
         with self._cured() as runner:
             return runner.check(case, with_jax)
+
+    def check_again(self, case: Case) -> Verdict:
+        with self._cured() as runner:
+            return runner.check_again(case)
 
     def parts(self, case: Case) -> list[str]:
         with self._cured() as runner:

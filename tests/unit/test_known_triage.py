@@ -23,6 +23,7 @@ from gradsift.harness.run.checker import Case
 from gradsift.harness.run.pipelines import BackendConfig
 from gradsift.harness.run.widening import Check
 from gradsift.harness.triage.bug import Bug
+from gradsift.harness.triage.curing import Curing
 from gradsift.harness.triage.known import ACTIVE, Entry, Standing
 from gradsift.harness.triage.known_bugs import KnownBugs
 from gradsift.harness.triage.minimizing import Masked
@@ -104,6 +105,24 @@ def test_a_shrink_with_the_cures_on_does_not_slide_to_the_known_bug():
 def test_a_cure_that_is_not_active_excuses_nothing():
     (result,) = explain([Fault("tanh", cure="c")], case("tanh"), entries=[entry("erf", cure="c")])
     assert (result.status, minimal(result)) == ("new", ["tanh"])
+
+
+@pytest.mark.parametrize(
+    "shows",
+    [
+        lambda case, runner: not runner.cures or case in runner.history,
+        lambda case, runner: not runner.cures and case not in runner.history,
+    ],
+    ids=["back with the cure on", "gone without the cure too"],
+)
+def test_a_fault_that_hides_by_chance_is_not_put_down_to_the_cure_that_was_on(shows):
+    tools, start, known = (
+        runners(Fault("erf", cure="c"), Fault("tanh", when=shows)),
+        case("tanh"),
+        entry("erf", cure="c"),
+    )
+    (mismatch,) = tools.warm.check(start).mismatches
+    assert Curing(tools, KnownBugs([known], tools, {"cpp": TOP}), []).of_any(start, mismatch) == []
 
 
 def test_a_cure_that_breaks_the_compile_excuses_nothing():
