@@ -66,9 +66,6 @@ PyTorch's own tests were not run on the cures. The grouping of the other rows, w
 upstream report are model-labelled, from PyTorch's source and a search or two in a stored copy of its tracker. Search
 again before you file one.
 
-The tables lack the bugs that only Inductor's C++ kernels have, since a shipped finding must show on Triton code. One is
-the gradient of `F.gelu(x).amax(-1, keepdim=True)` for a float32 `x` of shape `(4, 2, 3)`, on 2.14.1 and 2.16.0.
-
 | Causes | In all | Confirmed by a cure | On {newest} | Of those, no report found |
 |---|---|---|---|---|
 """
@@ -146,7 +143,7 @@ def as_listed(release: str, entries: list[Entry]) -> Release:
 def tried_on(python: str, only: tuple[str, ...]) -> Release:
     """Also writes the missing scripts."""
     tried = [entry for entry in ENTRIES if entry.name in only or not only]
-    options = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "torchscript"])
+    options = make_options(python=python, device="cpu", pipelines=["triton", "triton_cpu", "cpp", "torchscript"])
     with closing(Launchers(options)) as launchers:
         release = as_listed(launchers.ready().torch.partition("+")[0], [e for e in ENTRIES if e not in tried])
         known, checker = Worker(options, launchers).known_bugs, Checker(launchers.main)

@@ -19,7 +19,7 @@ from gradsift.harness.triage.uncured import Uncured
 pytestmark = pytest.mark.slow
 
 ENTRIES = {known.entry.name: known.entry for known in known_file.load(None) if known.entry.device != "cuda"}
-TOPS = {name: PIPELINES[name] for name in ("triton", "triton_cpu", "torchscript")}
+TOPS = {name: PIPELINES[name] for name in ("triton", "triton_cpu", "cpp", "torchscript")}
 # The release on which every cure is held to work. On others, those that do not fit drop out.
 PINNED = "2.14."
 
