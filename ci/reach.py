@@ -120,8 +120,8 @@ def run_everything(mode: Decomposing) -> None:
     # These compile, or define what a process may have only once.
     without = ("opinfo", "cond", "custom_op", "effect", "dtensor", "jagged", "two_tensor")
     without += ("collective", "ddp", "fsdp", "flex_attention", "allow_in_graph")
-    # Transforms are left to the compiled programs, whose crashes do not end this process.
-    without += ("transform",)
+    # These can crash under a dispatch mode, and are left to the compiled programs, which have a process of their own.
+    without += ("transform", "hook")
     mix = Mix(0, Selection(exclude=without))
     for program in filter(None, (mix.at(index).program for index in range(PROGRAMS))):
         run(lambda program=program: exec(to_python(program), {}))
