@@ -132,7 +132,12 @@ class Pool:
         return dtype
 
     def new_input(
-        self, shape: Shape, role: Role | None = None, dtype: DType | None = None, values: tuple[float, ...] = ()
+        self,
+        shape: Shape,
+        role: Role | None = None,
+        dtype: DType | None = None,
+        values: tuple[float, ...] = (),
+        dense: bool = False,
     ) -> str:
         for name in constructs_in(shape):
             if not self.swarm.allows(name):
@@ -142,7 +147,7 @@ class Pool:
         spec = Input(
             f"x{self.serial()}", shape, role, seed=self._data_seed + len(self.inputs), dtype=dtype, values=values
         )
-        spec = self._laid_out(spec) if spec.is_operand else spec
+        spec = self._laid_out(spec) if spec.is_operand and not dense else spec
         self.tracer.add_input(spec)
         self.inputs.append(spec)
         self.callers.append(spec.name)

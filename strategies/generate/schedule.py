@@ -30,9 +30,13 @@ def entries_in_turn(seed: int, turn: int, tables_of: str) -> tuple[str, ...]:
     """Of PyTorch's tables. The attention patterns are few and in most models, so they have turns of their own."""
     keys = _entry_cycle(seed, tables_of)
     due = [keys[(turn * _ENTRIES_EACH + place) % len(keys)] for place in range(_ENTRIES_EACH)]
-    patterns = [key for key in dict.fromkeys(keys) if key.endswith(" attention")]
+    patterns = list(filter(is_attention_pattern, dict.fromkeys(keys)))
     cycle, place = divmod(turn, _PATTERN_EVERY)
     return (*due, patterns[cycle % len(patterns)]) if patterns and not place else tuple(due)
+
+
+def is_attention_pattern(key: str) -> bool:
+    return key.endswith(" attention")
 
 
 @functools.lru_cache(maxsize=4)

@@ -61,7 +61,8 @@ def _placed(builder: Builder, call: Adapted) -> Iterator[Step]:
     pool, invocation = builder.pool, call.invocation
     args: list[str] = []
     for position, each in enumerate(call.operands):
-        is_fed = not each.values and (position == 0 or (position < 3 and builder.choices.chance(40)))
+        is_free = not (each.values or invocation.pattern)
+        is_fed = is_free and (position == 0 or (position < 3 and builder.choices.chance(40)))
         steps, name = _fed(builder, each, args) if is_fed else ([], _new_input(builder, call, position))
         yield from steps
         args.append(name)
@@ -92,7 +93,8 @@ def _new_input(builder: Builder, call: Adapted, position: int) -> str:
     shape, values = call.operands[position]
     is_constant = position in call.invocation.constants or "backward" in builder.tracer.inside
     role = "constant" if is_constant else builder.choices.one_of(_ROLES)
-    return builder.pool.new_input(shape, role, values=values)
+    # Another layout puts a copy into the graph, and Inductor's pattern then no longer matches.
+    return builder.pool.new_input(shape, role, values=values, dense=bool(call.invocation.pattern))
 
 
 def _fed(builder: Builder, wanted: Operand, taken: Sequence[str]) -> tuple[list[Step], str]:

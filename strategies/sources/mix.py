@@ -8,7 +8,14 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from ..constructs.registry import features
-from ..generate.schedule import are_compatible, constructs_in_turn, entries_in_turn, ops_in_turn, pair_in_turn
+from ..generate.schedule import (
+    are_compatible,
+    constructs_in_turn,
+    entries_in_turn,
+    is_attention_pattern,
+    ops_in_turn,
+    pair_in_turn,
+)
 from ..generate.seeded import generated_from, seeded_program
 from ..generate.swarm import Selection
 from ..generate.whole_program import generate_program
@@ -86,6 +93,9 @@ class Mix:
         pair = pair_in_turn(self._seed, -1 - turn, selection.exclude)
         around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",), ("transform",)][turn % 5]
         entries = entries_in_turn(self._seed, turn, selection.tables_of)
+        if any(map(is_attention_pattern, entries)):
+            # Inductor matches none in float64.
+            around = ("float32", *around)
         due = replace(selection, scheduled_constructs=around, scheduled_entries=entries)
         return self._short(due, f"tables {turn}", max_steps=8)
 

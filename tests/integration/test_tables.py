@@ -196,6 +196,15 @@ def test_jax_agrees_with_eager_around_them(checker, generated):
 
 
 @pytest.mark.slow
+def test_inductor_rewrites_attention_patterns_in_their_turns(checker):
+    mix = Mix(0, Selection(exclude=("build_kernels",)))
+    drawn = (each.program for each in map(mix.at, range(400)) if each.source == "tables")
+    models = (model for model in drawn if "attention_pattern" in features(model, trace(model)))
+    verdicts = (checker.check(Case(model, PIPELINES["triton"]), with_jax=False) for model in itertools.islice(models, 6))
+    assert any(verdict.fused_attention for verdict in verdicts)
+
+
+@pytest.mark.slow
 def test_every_entry_gets_a_turn():
     turns = {key for turn in range(1200) for key in entries_in_turn(0, turn, sys.executable)}
     assert turns == {key for key, entry in catalog(sys.executable).items() if entry.has_samples}
