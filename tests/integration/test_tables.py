@@ -1,5 +1,6 @@
 """Calls from PyTorch's OpInfo and ModuleInfo tables, inside programs."""
 
+import itertools
 import json
 import sys
 from collections import Counter
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from gradsift.harness.aim.candidates import selections_for
 from gradsift.harness.run.checker import Case, Checker
-from gradsift.harness.run.pipelines import EAGER, BackendConfig
+from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
 from gradsift.oracles import to_python
 from gradsift.strategies import Program
 from gradsift.strategies.constructs.declared.opinfo import TableCall, table_calls
@@ -22,7 +23,7 @@ from gradsift.strategies.ir.expression import RESULT, called, operand
 from gradsift.strategies.ir.facts import InvalidProgram
 from gradsift.strategies.ir.program import Input
 from gradsift.strategies.ir.steps import Block, walk
-from gradsift.strategies.sources.mix import Mix
+from gradsift.strategies.sources.mix import Mix, source_of
 from gradsift.strategies.tables.adapting import Manner, adapted
 from gradsift.strategies.tables.catalog import TablesUnreadable, catalog
 from gradsift.strategies.tables.invocation import Invocation
@@ -198,9 +199,11 @@ def test_jax_agrees_with_eager_around_them(checker, generated):
 @pytest.mark.slow
 def test_inductor_rewrites_attention_patterns_in_their_turns(checker):
     mix = Mix(0, Selection(exclude=("build_kernels",)))
-    drawn = (each.program for each in map(mix.at, range(400)) if each.source == "tables")
+    drawn = (mix.at(index).program for index in range(400) if source_of(0, index)[0] == "tables")
     models = (model for model in drawn if "attention_pattern" in features(model, trace(model)))
-    verdicts = (checker.check(Case(model, PIPELINES["triton"]), with_jax=False) for model in itertools.islice(models, 6))
+    verdicts = (
+        checker.check(Case(model, PIPELINES["triton"]), with_jax=False) for model in itertools.islice(models, 6)
+    )
     assert any(verdict.fused_attention for verdict in verdicts)
 
 
