@@ -94,7 +94,7 @@ class Mix:
         around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",), ("transform",)][turn % 5]
         entries = entries_in_turn(self._seed, turn, selection.tables_of)
         if any(map(is_attention_pattern, entries)):
-            # Inductor matches none in float64.
+            # A program in 16 bits would mostly go without it, and lose the pattern its turn.
             around = ("float32", *around)
         due = replace(selection, scheduled_constructs=around, scheduled_entries=entries)
         return self._short(due, f"tables {turn}", max_steps=8)
