@@ -116,11 +116,8 @@ def test_a_cure_that_is_not_active_excuses_nothing():
     ids=["back with the cure on", "gone without the cure too"],
 )
 def test_a_fault_that_hides_by_chance_is_not_put_down_to_the_cure_that_was_on(shows):
-    tools, start, known = (
-        runners(Fault("erf", cure="c"), Fault("tanh", when=shows)),
-        case("tanh"),
-        entry("erf", cure="c"),
-    )
+    tools = runners(Fault("erf", cure="c"), Fault("tanh", when=shows))
+    start, known = case("tanh"), entry("erf", cure="c")
     (mismatch,) = tools.warm.check(start).mismatches
     assert Curing(tools, KnownBugs([known], tools, {"cpp": TOP}), []).of_any(start, mismatch) == []
 
