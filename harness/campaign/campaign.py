@@ -367,7 +367,9 @@ class Campaign:
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
             self._announce_if_unreported(folder.findings[signature], cpu_before)
-            count(self._summary.hits, folder.findings[signature].id)
+            count(self._summary.hits, key := folder.findings[signature].id)
+            if outcome.source and key in self._summary.new:
+                self._summary.found_by.setdefault(key, outcome.source)
             if bug.status != "known":
                 self._bugs[signature] = replace(folder.findings[signature].bug, symptom=bug.symptom)
 

@@ -117,7 +117,7 @@ def _join(alike: Sequence[tuple[Folder, Finding]], hits: int, out: Folder) -> No
 
 
 def _with_ids(summary: Summary, ids: dict[str, str]) -> Summary:
-    by_id = ("hits", "new", "not_replayed")
+    by_id = ("hits", "new", "found_by", "not_replayed")
     counts = {name: {ids.get(k, k): v for k, v in getattr(summary, name).items()} for name in by_id}
     lists = {name: [ids.get(k, k) for k in getattr(summary, name)] for name in ("still_failing", "fixed")}
     return replace(summary, **counts, **lists)

@@ -138,6 +138,8 @@ class Summary(msgspec.Struct, kw_only=True):
     # By the id of a finding: its hits in this run, and for a new one the CPU seconds used before it first showed.
     hits: dict[str, int] = {}
     new: dict[str, float] = {}
+    # By the id of a new finding, the source of the program that first showed it.
+    found_by: dict[str, str] = {}
     # The ids of earlier runs' findings that still show, and of those that no longer do.
     still_failing: list[str] = []
     fixed: list[str] = []

@@ -75,6 +75,7 @@ def test_a_sweep_shrinks_a_fault_once_and_knows_it_in_every_larger_program(grads
     assert (result.returncode, result.stderr) == (1, "")
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     (found,) = summary["new"]
+    assert summary["found_by"] == {found: "sweep"}
     assert summary["space"]["1"]["run"] == summary["space"]["1"]["programs"] == 2
     assert summary["space"]["2"]["run"] == 6 and summary["hits"][found] >= 6
     assert exit_code(tmp_path / "out/findings" / found / "repro.py") == 1
