@@ -52,6 +52,9 @@ class Hunt:
     def started(self, build: Build, summary: Summary) -> None:
         pass
 
+    def shrinking(self, pending: Finding) -> None:
+        pass
+
     def found(self, finding: Finding, place: Path) -> None:
         from gradsift.harness.campaign.replay import replay
 

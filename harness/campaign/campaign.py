@@ -46,6 +46,8 @@ class Listener(Protocol):
 
     def progressed(self, summary: Summary, share: float) -> None: ...
 
+    def shrinking(self, pending: Finding) -> None: ...
+
     def found(self, finding: Finding, place: Path) -> None: ...
 
     def finished(self, summary: Summary, folder: Folder) -> None: ...
@@ -324,6 +326,7 @@ class Campaign:
                 self._save()
                 self._folder.add(outcome.pending)
                 pending.add(outcome.pending.finding.signature)
+                self._listener.shrinking(outcome.pending.finding)
                 # Any worker would do, but this one has compiled the program already.
                 outcome = await self._call(worker, tasks.minimize, outcome)
         except CannotRun:

@@ -92,6 +92,10 @@ class Display:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
         self._progress.update(self._task, completed=min(share, 0.99), description=description)
 
+    def shrinking(self, pending: Finding) -> None:
+        size = _plural(pending.steps, "step")
+        self._console.print(f"\nshrinking a mismatch ({pending.kind}) of a program with {size}; this can take minutes")
+
     def found(self, finding: Finding, place: Path) -> None:
         if finding.status != "known":
             self._console.print(f"\n{finding_block(finding, place)}")

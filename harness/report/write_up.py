@@ -50,7 +50,8 @@ def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFil
         return _files(launcher, finding, result.mismatch, repro, graphs)
     by_default = context.shows_by_default(checker, case, bug.symptom, top)
     finding = msgspec.structs.replace(finding, shows_by_default=by_default)
-    twin = context.passing_twin(checker, case, bug.symptom, graphs)
+    # A shrink that ran out of time has met few neighbours, and its program is slow to compile.
+    twin = context.passing_twin(checker, case, bug.symptom, graphs) if result.shrunk.finished else None
     return _files(launcher, finding, result.mismatch, repro, graphs, twin)
 
 

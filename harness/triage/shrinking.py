@@ -1,6 +1,5 @@
 """From a program that shows a symptom to the smallest one with the same bug, and what that bug is."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from .bug import Bug
 from .runner import Probe, Runner
 
 # A program that is not fully shrunk has dozens of lowerings to try, and each costs a slow compile.
-_CULPRIT_SECONDS_IF_UNSHRUNK = 60
+_FURTHER_SECONDS_FOR_CULPRIT = 60
 
 
 @dataclass(frozen=True)
@@ -62,18 +61,21 @@ class Shrinker:
     def _identify(self, small: Shrunk) -> Shrunk:
         """Adds the culprit, the plainest ops that will do, and the pattern that the bug needs."""
         runner, case, symptom = self.runner, small.case, small.symptom
-        seconds = _CULPRIT_SECONDS_IF_UNSHRUNK if time.monotonic() > self.deadline else math.inf
-        culprit = find_culprit(runner, case, symptom, seconds)
+        culprit = self._culprit(case, symptom)
         # From here on, arriving at the pattern of an earlier finding is how a duplicate is told.
         known = [bug for bug in self.others if bug.status == "known"]
         reducer = self._reducer(runner, case, symptom, known, culprit)
         plainest = Case(reducer.with_plainest_ops(case.program), case.config)
         if culprit is None and plainest != case:
-            culprit = find_culprit(runner, plainest, symptom)
+            culprit = self._culprit(plainest, symptom)
         patterns = _patterns(small, plainest.program, reducer)
         any_op = frozenset(interchangeable_ops(plainest.program, reducer.keeps_bug))
         in_aot = decompositions_are_innocent(runner, plainest, symptom, culprit)
         return Shrunk(plainest, symptom, patterns, None if in_aot else culprit, not reducer.out_of_time, any_op, in_aot)
+
+    def _culprit(self, case: Case, symptom: Symptom) -> str | None:
+        seconds_left = max(0, self.deadline - time.monotonic())
+        return find_culprit(self.runner, case, symptom, seconds_left + _FURTHER_SECONDS_FOR_CULPRIT)
 
     def _reducer(
         self, probe: Probe, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None
