@@ -162,8 +162,7 @@ class Search:
     def _drawn(self, selection: Selection, stream: random.Random, percent_more: int) -> Lead | None:
         own = self._selection
         focus, exclude = tuple(dict.fromkeys([*selection.focus, *own.focus])), (*selection.exclude, *own.exclude)
-        strategy = generate_program(
-            6, replace(selection, focus=focus, exclude=exclude, tables_of=own.tables_of), percent_more, percent_rated=0
-        )
+        both = replace(selection, focus=focus, exclude=exclude, tables_of=own.tables_of, for_gpu=own.for_gpu)
+        strategy = generate_program(6, both, percent_more, percent_rated=0)
         draws = (generated_from(strategy, self._seed, f"aim {stream.random()}") for _ in range(_DRAWS))
         return next((Lead(program, selection) for program in draws if program), None)

@@ -78,7 +78,9 @@ class Worker:
         exclude = (*chosen.exclude, *sorted(self.launchers.lacking), *beyond(pipeline))
         # C++ kernels cost seconds to build, and on short lengths have no vectors, tiles or tails.
         favoured = ("tiled",) if pipeline == "cpp" else ()
-        return replace(chosen, exclude=exclude, favoured=favoured, tables_of=self.options.target.python)
+        for_gpu = self.launchers.main.build.device == "cuda" or self.options.top(pipeline).kernels == "triton"
+        tables_of = self.options.target.python
+        return replace(chosen, exclude=exclude, favoured=favoured, tables_of=tables_of, for_gpu=for_gpu)
 
     def recheck(self, finding: Finding) -> Bug | str:
         """The finding's bug as it shows on this torch, or why it does not."""

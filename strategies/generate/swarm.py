@@ -33,6 +33,8 @@ class Selection(msgspec.Struct, frozen=True):
     favoured: tuple[str, ...] = ()
     # The Python whose PyTorch has those tables, if it is not this one.
     tables_of: str = ""
+    # The program is for a GPU. An emulated one would run calls that a real one refuses.
+    for_gpu: bool = False
 
     def contradiction(self) -> str | None:
         pairs = ((name, need) for name in self.focus for need in with_needs(name) if need in self.exclude)
@@ -70,7 +72,8 @@ class Swarm:
         # Of focused constructs that are incompatible, each gets its share of the programs.
         for name in choices.rotated(selection.focus) if selection.focus else ():
             self._favour(name)
-        self.scheduled_entries, self.tables_of = selection.scheduled_entries, selection.tables_of
+        self.scheduled_entries = selection.scheduled_entries
+        self.tables_of, self.for_gpu = selection.tables_of, selection.for_gpu
         for name in (*([OPINFO] if self.scheduled_entries else []), *selection.scheduled_constructs):
             self._favour(name)
         self.asked_for = set(self.focus)

@@ -41,6 +41,8 @@ def table_call(builder: Builder) -> list[Step]:
         keys = [key for key, each in entries.items() if each.has_samples and (each.kind in kinds or not kinds)]
         key, place = choices.one_of(keys), ""
     entry = entries[key]
+    if swarm.for_gpu and not entry.on_cuda:
+        return []
     if not (samples := entry.samples) or tracer.integers or not swarm.allows(_VARIANTS.get(entry.kind, OPINFO)):
         return []
     for _ in range(_SAMPLES_TRIED):

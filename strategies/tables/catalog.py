@@ -61,6 +61,8 @@ class Entry(msgspec.Struct, frozen=True):
     # Its operands need a structure, such as symmetry.
     structured: bool = False
     skips_gradcheck: bool = False
+    # Whether eager has a CUDA kernel for this kind of tensor.
+    on_cuda: bool = True
 
     @property
     def key(self) -> str:

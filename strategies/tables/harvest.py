@@ -234,6 +234,7 @@ def op_entries(table: Iterable[Any]) -> Iterator[dict[str, Any]]:
                 # A wrapper stands for a structure, such as symmetry, that a step in any direction would break.
                 "structured": info.gradcheck_wrapper.__code__.co_code != type(info).gradcheck_wrapper.__code__.co_code,
                 "skips_gradcheck": _skips_gradcheck(info),
+                "on_cuda": dtype in info.supported_dtypes("cuda"),
             }
             if not kinds:
                 yield {**entry, "samples": [], "reasons": ["it has no 64-bit dtype on a CPU"]}

@@ -208,6 +208,16 @@ def test_inductor_rewrites_attention_patterns_in_their_turns(checker):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("key", "for_gpu", "is_called"), [("mm integer", False, True), ("mm integer", True, False), ("mm real", True, True)]
+)
+def test_a_gpu_gets_no_call_that_cuda_lacks(key, for_gpu, is_called):
+    selection = Selection(scheduled_entries=(key,), for_gpu=for_gpu)
+    models = (seeded_program(0, index, selection, max_steps=1, schedule_ops=False) for index in range(4))
+    assert any(model and table_calls(model) for model in models) == is_called
+
+
+@pytest.mark.slow
 def test_every_entry_gets_a_turn():
     turns = {key for turn in range(1200) for key in entries_in_turn(0, turn, sys.executable)}
     assert turns == {key for key, entry in catalog(sys.executable).items() if entry.has_samples}
