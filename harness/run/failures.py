@@ -127,6 +127,8 @@ def is_refused_graph_break(error: Error, fullgraph: bool) -> bool:
     is_stated = any(limit in _telling_line(error["message"]) for limit in _LIMITS_OF_SUBGRAPHS)
     in_subgraph = error["type"] == "UncapturedHigherOrderOpError" and is_stated
     blamed = any(hint in error["message"] for hint in ("likely to be a Dynamo bug", "an error when running in eager"))
+    # Dynamo puts off the break for a module that it refuses, such as an LSTM, and then cannot tell its type.
+    blamed &= "DelayGraphBreakVariable" not in error["message"]
     # The graph that compiled autograd captures is PyTorch's own, which it must be able to trace.
     in_model = error["phase"] == "forward" and "_engine_run_backward" not in error["traceback"]
     return (under_fullgraph or in_subgraph) and in_model and not blamed

@@ -74,7 +74,8 @@ def _may_be_free(entry: Entry, sample: Sample, position: int) -> bool:
     """A function need not check what its operands must be like, so one that looks special keeps its numbers."""
     tensor = sample.tensors[position]
     if tensor.dtype == "bool":
-        return True
+        # The mask of an unsafe op says which of its indices are in range.
+        return "unsafe" not in entry.name
     # Without a gradient nothing says which operand is data, and a keyword such as `sorter` may describe the first.
     is_first = position == 0 and not holds_operand(sample.call["keywords"])
     may_be_data = entry.kind == "integer" if "int" in tensor.dtype else not entry.differentiable
@@ -111,12 +112,14 @@ def _on_real_operands(entry: Entry, sample: Sample, free: Collection[int], manne
         function = call["function"] if writes else sample.in_place
         call = {**call, "function": function, "arguments": [called("Tensor.clone", first), *others]}
     is_internal = call["function"].startswith("torch.ops") or (name.startswith(("_", "native_")) and name[:2] != "__")
+    # An LSTM whose weights have other shapes kills the process.
+    has_state = sample.module and holds_operand(call["arguments"][1])
     invocation = Invocation(
         call,
         module=sample.module,
         training=sample.training,
         constants=tuple(constants),
-        shapes=tuple(each.shape for each in operands) if is_internal or constants else (),
+        shapes=tuple(each.shape for each in operands) if is_internal or constants or has_state else (),
         is_derivative=not (entry.structured or entry.skips_gradcheck or sample.partly_defined),
         pattern=entry.name if entry.kind == "attention" else None,
     )
