@@ -36,8 +36,10 @@ def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFil
     case, bug, launcher = result.shrunk.case, result.bug, checker.launcher
     title = titles.title(msgspec.structs.replace(bug, stage=result.stage), case.program)
     top = pipeline_config(pipeline, launcher.target.backend)
-    probe = FreshProbe(checker, result.history) if bug.unsteady else checker
     with checker.impatient_if(bug.symptom):
+        # What every new process shows, one that has compiled other programs may not.
+        needs_new_processes = bug.unsteady or not checker.shows(case, bug.symptom)
+        probe = FreshProbe(checker, result.history) if needs_new_processes else checker
         stages = results_by_config(checker, probe, case, bug.symptom, top)
     errors = {} if bug.unsteady else _steady_errors(checker, result)
     result = _also_compiled(probe, result, top)

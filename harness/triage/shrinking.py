@@ -75,7 +75,9 @@ class Shrinker:
 
     def _culprit(self, case: Case, symptom: Symptom) -> str | None:
         seconds_left = max(0, self.deadline - time.monotonic())
-        return find_culprit(self.runner, case, symptom, seconds_left + _FURTHER_SECONDS_FOR_CULPRIT)
+        culprit = find_culprit(self.runner, case, symptom, seconds_left + _FURTHER_SECONDS_FOR_CULPRIT)
+        # A symptom that comes and goes seems mended by whatever was switched off.
+        return culprit if culprit and self.runner.check_again(case).showing(symptom) else None
 
     def _reducer(
         self, probe: Probe, start: Case, symptom: Symptom, bugs: Sequence[Bug], culprit: str | None = None

@@ -19,6 +19,7 @@ from gradsift.strategies.constructs.registry import features
 from gradsift.strategies.generate.schedule import entries_in_turn
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
+from gradsift.strategies.ir.edits import with_flags
 from gradsift.strategies.ir.expression import RESULT, called, operand
 from gradsift.strategies.ir.facts import InvalidProgram
 from gradsift.strategies.ir.program import Input
@@ -243,6 +244,23 @@ def test_an_operand_is_computed_only_if_any_numbers_will_do():
 
     assert is_free("fft.rfft real") and is_free("linalg.det complex")
     assert not any(map(is_free, ["linalg.cholesky real", "log real", "searchsorted real"]))
+
+
+@pytest.mark.slow
+def test_the_mask_of_an_unsafe_index_keeps_its_numbers():
+    entry = catalog(sys.executable)["_unsafe_masked_index real"]
+    assert all(1 in adapted(entry, sample, Manner()).invocation.constants for sample in entry.samples[:3])
+
+
+@pytest.mark.slow
+def test_an_lstm_keeps_the_shapes_of_its_weights_and_is_refused_under_fullgraph(checker):
+    model = holding("nn.LSTM module")
+    weights = table_calls(model)[0].args[1:]
+    smaller = tuple(replace(each, shape=(2,), values=()) if each.name in weights else each for each in model.inputs)
+    with pytest.raises(InvalidProgram, match="on these shapes"):
+        trace(replace(model, inputs=smaller))
+    verdict = checker.check(Case(with_flags(model, ["fullgraph"]), AOT), with_jax=False)
+    assert "a graph break where none may be" in verdict.unsupported and not verdict.mismatches
 
 
 @pytest.mark.slow

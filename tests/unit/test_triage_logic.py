@@ -1,5 +1,7 @@
 """Triage's decisions, on a fake compiler whose faults are predicates."""
 
+import math
+
 import pytest
 from fake_runner import (
     WRONG_OUTPUT,
@@ -18,6 +20,7 @@ from msgspec.structs import replace
 
 from gradsift.harness.triage.bug import Bug, Reruns
 from gradsift.harness.triage.investigation import Investigation, Result
+from gradsift.harness.triage.shrinking import Shrinker
 from gradsift.harness.triage.triage import Unexplained
 from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.ir.program import Schedule
@@ -200,6 +203,12 @@ def test_a_stateful_bug_keeps_only_the_earlier_program_that_it_needs():
 def test_a_culprit_is_the_one_part_without_which_the_bug_is_gone(parts, culprit):
     (result,) = explain([Fault("erf tanh", "inductor", parts=parts)], case("erf", "tanh"))
     assert result.bug.culprit == culprit
+
+
+def test_a_symptom_that_does_not_show_again_has_no_culprit():
+    runner, start = FakeRunner([Fault("erf", "inductor", when=lambda _, runner: not runner.history)]), case("erf")
+    assert runner.shows(start, WRONG_OUTPUT)
+    assert Shrinker(runner, [], math.inf).shrink(start, WRONG_OUTPUT).culprit is None
 
 
 def test_a_part_whose_absence_breaks_the_compiler_is_no_culprit():
