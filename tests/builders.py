@@ -86,6 +86,14 @@ LAYERED = program(
 FORWARD_MODE = program(
     applied("jvp", "x1 x2", "t1", [call("t2 = sin t1")], "t2", "t3 t4"), outputs="t4", inputs=("x1", "x2")
 )
+# Applied as a cure is, so only to compiled runs.
+SLIGHTLY_WRONG_GRADIENT = """
+import torch
+
+@wrap(torch.autograd, "_engine_run_backward")
+def run_backward(original, outputs, cotangents, *args, **kwargs):
+    return original(outputs, tuple(1.001 * each for each in cotangents), *args, **kwargs)
+"""
 FLEX = program(
     applied("flex_attention", "x1 x2 x3", "t1", [call("t2 = tanh t1")], "t2", "t3", mask="causal"),
     outputs="t3",

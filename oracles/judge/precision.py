@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from ...strategies.constructs.construct import features_of_steps
 from ...strategies.constructs.declared.dtypes import DTYPES
 from ...strategies.constructs.declared.opinfo import table_calls
-from ...strategies.constructs.registry import held_by
+from ...strategies.constructs.registry import having, held_by
 from ...strategies.ir.edits import with_flags
 from ...strategies.ir.program import DType, Program, dtypes
 from ...strategies.ir.steps import Call
@@ -18,7 +19,9 @@ from .compare import TOLERANCE
 
 def precision(program: Program) -> DType:
     """The coarsest dtype that it rounds to."""
-    inside: list[DType] = ["float32" for step in table_calls(program) if step.invocation.narrows]
+    accumulates = not features_of_steps(program.steps).isdisjoint(having("accumulates_in_float32"))
+    narrows = accumulates or any(step.invocation.narrows for step in table_calls(program))
+    inside: list[DType] = ["float32"] if narrows else []
     return "bfloat16" if "autocast" in program.settings.flags else _coarsest([*dtypes(program), *inside])
 
 

@@ -33,6 +33,8 @@ Property = Literal[
     "rounds",
     # What it has `observed` rounds to float32 in a program of any dtype.
     "rounds_to_float32",
+    # Its kernel accumulates in float32 in a program of any dtype.
+    "accumulates_in_float32",
     # It changes what some op means in a way that JAX is not told.
     "beyond_jax",
     # A compile that fails may leave PyTorch's global state changed, so the process is replaced.

@@ -14,7 +14,6 @@ from typing import Any
 Expression = Any
 
 RESULT: Expression = {"name": "result"}
-MODULE: Expression = {"name": "module"}
 FUNCTIONAL_CALL = "torch.func.functional_call"
 
 _PATH = re.compile(

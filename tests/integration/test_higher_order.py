@@ -3,11 +3,24 @@
 import json
 
 import pytest
-from builders import FAULTS, FLEX, FORWARD_MODE, LAYERED, SCANNED, WRONG_IN_EAGER, applied, call, function, program
+from builders import (
+    FAULTS,
+    FLEX,
+    FORWARD_MODE,
+    LAYERED,
+    SCANNED,
+    SLIGHTLY_WRONG_GRADIENT,
+    WRONG_IN_EAGER,
+    applied,
+    call,
+    function,
+    program,
+)
+from msgspec.structs import replace
 
 from gradsift.harness.minimize.patterns import pattern_of
 from gradsift.harness.minimize.reducer import Reducer
-from gradsift.harness.run.checker import Case
+from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
 from gradsift.strategies.constructs.application import Application, HigherOrder
 from gradsift.strategies.constructs.construct import features_of_steps
@@ -24,6 +37,8 @@ from gradsift.strategies.sweep.assembly import Apply, assembled
 from gradsift.strategies.tracing.validate import trace
 
 AOT = BackendConfig("aot_eager")
+# Its kernel rounds to float32 all the same.
+FLEX_IN_FLOAT64 = replace(FLEX, dtype="float64")
 SINE = [call("t2 = sin t1")]
 WITH_ZERO_TANGENT = program(
     applied("dual", "x1", "t1", [call("t2 = addcmul t1 t1 x1", value=2)], "t2", "t3 t4"), outputs="t4"
@@ -44,10 +59,17 @@ def test_each_is_compiled_and_agrees_with_eager_and_jax(checker, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [FLEX, WITH_ZERO_TANGENT], ids=["flex_attention", "zero tangent"])
+@pytest.mark.parametrize("model", [FLEX_IN_FLOAT64, WITH_ZERO_TANGENT], ids=["flex_attention", "zero tangent"])
 def test_the_backward_runs_as_gpu_kernels(checker, model):
     verdict = checker.check(Case(model, BackendConfig("inductor", kernels="triton")))
     assert verdict.checked and verdict.gpu_kernels and not verdict.mismatches
+
+
+@pytest.mark.slow
+def test_a_small_fault_gets_through_the_tolerance_of_flex_attention(launcher):
+    checker = Checker(launcher)
+    checker.cures = {"fault": SLIGHTLY_WRONG_GRADIENT}
+    assert checker.check(Case(FLEX_IN_FLOAT64, AOT), with_jax=False).mismatches
 
 
 @pytest.mark.slow

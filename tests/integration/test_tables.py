@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
-from builders import call, program
+from builders import SLIGHTLY_WRONG_GRADIENT, call, program
 from msgspec.structs import replace
 
 from gradsift.harness.aim.candidates import selections_for
@@ -31,14 +31,6 @@ from gradsift.strategies.tables.invocation import Invocation
 from gradsift.strategies.tracing.validate import trace
 
 AOT = BackendConfig("aot_eager")
-# Applied as a cure is, so only to compiled runs.
-SLIGHTLY_WRONG_GRADIENT = """
-import torch
-
-@wrap(torch.autograd, "_engine_run_backward")
-def run_backward(original, outputs, cotangents, *args, **kwargs):
-    return original(outputs, tuple(1.001 * each for each in cotangents), *args, **kwargs)
-"""
 
 
 def alone(expression, inputs=("x1",), **fields):

@@ -1,7 +1,7 @@
 """What a training loop does around the model: several calls, an optimizer, and `fullgraph`."""
 
 import pytest
-from builders import FAULTS, LAYERED, WEIGHTED, acting, call, chain, program
+from builders import FAULTS, LAYERED, SLIGHTLY_WRONG_GRADIENT, WEIGHTED, acting, call, chain, program
 
 from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import BackendConfig
@@ -22,13 +22,6 @@ def compile_model(original, self, function):
     compiled = original(self, function)
     is_model = getattr(function, "__name__", "") == "model"
     return (lambda *args: compiled(*args) * (1 if torch.is_grad_enabled() else 1.001)) if is_model else compiled
-"""
-SLIGHTLY_WRONG_GRADIENT = """
-import torch
-
-@wrap(torch.autograd, "_engine_run_backward")
-def run_backward(original, outputs, cotangents, *args, **kwargs):
-    return original(outputs, tuple(1.001 * each for each in cotangents), *args, **kwargs)
 """
 BREAKS_AT_SINE = """
 import torch

@@ -85,7 +85,7 @@ CONSTRUCTS = [
         "flex_attention",
         "With a generated score function, a mask function, a learned bias, positional slopes and grouped heads",
         phrase="flex_attention",
-        properties=["inexact", "slow"],
+        properties=["inexact", "slow", "accumulates_in_float32"],
         rate=1,
         needs=["float32"],
         companions=["no_compiled_autograd"],
