@@ -1,6 +1,5 @@
 """A bug as triage knows it: enough to recognise it in another program, and to remove it from one."""
 
-import re
 from collections.abc import Set
 from typing import Literal
 
@@ -41,10 +40,7 @@ class Bug(msgspec.Struct, frozen=True):
 
     def is_reworded(self, other: "Bug") -> bool:
         """Whether they raise one error in one place, and only its explanation differs, as it does between programs."""
-        mine, theirs = (
-            (bug.symptom.kind, bug.stage, bug.culprit, re.sub(r"\. .*( in .+)$", r"\1", bug.symptom.detail))
-            for bug in (self, other)
-        )
+        mine, theirs = ((bug.symptom.kind, bug.stage, bug.culprit, bug.symptom.first_sentence) for bug in (self, other))
         return self.status == other.status and self.symptom.is_failure and mine == theirs
 
     def is_at(self, config: BackendConfig) -> bool:

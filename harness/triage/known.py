@@ -47,7 +47,8 @@ class Reproducer(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
     def describes(self, symptom: Symptom) -> bool:
         exactly = self.kind in _NUMERIC
-        detail_fits = self.detail == symptom.detail if exactly else self.detail in symptom.detail
+        is_alike = self.detail in symptom.detail or self.symptom.first_sentence == symptom.first_sentence
+        detail_fits = self.detail == symptom.detail if exactly else is_alike
         return detail_fits and (symptom.kind, symptom.in_eager) == (self.kind, self.stage == "eager")
 
     def can_cause(self, symptom: Symptom) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -75,6 +76,11 @@ class Symptom(msgspec.Struct, frozen=True):
     @property
     def is_failure(self) -> bool:
         return self.kind in ("error", "crash", "hang")
+
+    @property
+    def first_sentence(self) -> str:
+        """And its site. The later sentences of a message vary between programs and between releases."""
+        return re.sub(r"\.(?: .*)?( in .+)$", r"\1", self.detail)
 
     def resembles(self, other: Symptom) -> bool:
         """Across builds, where the function that raises may have moved."""

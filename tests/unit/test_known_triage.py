@@ -178,6 +178,14 @@ def test_a_stale_entry_explains_nothing(symptom):
     assert outline(explain(faults, case("erf", "cos"), entries=[entry("erf", symptom)])) == [["erf", "cos"]]
 
 
+@pytest.mark.parametrize(
+    ("message", "found"), [("No size. Try this.", "erf"), ("No size.", "erf"), ("No stride. See the docs.", ["erf"])]
+)
+def test_an_entry_outlives_a_rewording_of_its_error_but_for_the_first_sentence(message, found):
+    faults, entries = [Fault("erf", symptom=error(message))], [entry("erf", error("No size. See the docs."))]
+    assert outline(explain(faults, case("erf", "cos"), entries=entries)) == [found]
+
+
 @pytest.mark.parametrize("other", [entry("erf", stage="inductor"), entry("erf", Symptom("effect"))])
 def test_an_entry_of_another_stage_or_kind_explains_nothing(other):
     assert outline(explain([Fault("erf")], case("erf", "cos"), entries=[other])) == [["erf"]]
