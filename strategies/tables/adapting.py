@@ -111,18 +111,18 @@ def _on_real_operands(entry: Entry, sample: Sample, free: Collection[int], manne
         first, *others = call["arguments"]
         function = call["function"] if writes else sample.in_place
         call = {**call, "function": function, "arguments": [called("Tensor.clone", first), *others]}
-    is_internal = call["function"].startswith("torch.ops") or (name.startswith(("_", "native_")) and name[:2] != "__")
-    # An LSTM whose weights have other shapes kills the process.
-    has_state = sample.module and holds_operand(call["arguments"][1])
     invocation = Invocation(
         call,
         module=sample.module,
         training=sample.training,
         constants=tuple(constants),
-        shapes=tuple(each.shape for each in operands) if is_internal or constants or has_state else (),
         is_derivative=not (entry.structured or entry.skips_gradcheck or sample.partly_defined),
         pattern=entry.name if entry.kind == "attention" else None,
     )
+    # An LSTM whose weights have other shapes kills the process.
+    has_state = sample.module and holds_operand(call["arguments"][1])
+    if invocation.is_internal or constants or has_state:
+        invocation = replace(invocation, shapes=tuple(each.shape for each in operands))
     return Adapted(invocation, operands)
 
 

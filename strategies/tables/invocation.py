@@ -47,6 +47,13 @@ class Invocation(Node, frozen=True):
         return self.pattern or (self.module or self.call)["function"]
 
     @property
+    def is_internal(self) -> bool:
+        """Such a function may leave it to its callers to check its operands."""
+        path = self.call["function"]
+        name = path.rpartition(".")[2]
+        return path.startswith("torch.ops") or (name.startswith(("_", "native_")) and not name.startswith("__"))
+
+    @property
     def is_complex(self) -> bool:
         return any(part in _OF_COMPLEX for part in expression.parts([self.call, list(self.results)]))
 

@@ -51,6 +51,10 @@ def _spread_out(array: np.ndarray) -> torch.Tensor:
     return torch.stack([torch.full(array.shape, torch.nan, dtype=torch.float64), torch.tensor(array)], -1)[..., 1]
 
 
+def _column_major(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.array(array, order="F"))
+
+
 def raw_result(invocation: Invocation, operands: Arrays) -> tuple[Any, bool]:
     """And whether it rounds to float32. Raises InvalidProgram if its operands' numbers alone do not settle it."""
     function, state = invocation.runnable(len(operands)), torch.get_rng_state()
@@ -68,17 +72,20 @@ def raw_result(invocation: Invocation, operands: Arrays) -> tuple[Any, bool]:
         raise InvalidProgram("it orders integers, whose ties may fall either way")
     if watched.bits < 32:
         raise InvalidProgram("it rounds to 16 bits, which a compiler may leave out")
-    if _depends_on_strides(function, operands, result) or not _BY_STORAGE.isdisjoint(invocation.name.split(".")):
+    # A public function that is wrong for a permuted operand has a bug, which is for a program to show.
+    layouts = [_spread_out, _column_major] if invocation.is_internal else [_spread_out]
+    differs = any(_differs(function, list(map(layout, operands)), result) for layout in layouts)
+    if differs or not _BY_STORAGE.isdisjoint(invocation.name.split(".")):
         raise InvalidProgram("its result depends on strides")
     return result, watched.bits == 32
 
 
-def _depends_on_strides(function: Any, operands: Arrays, result: Any) -> bool:
+def _differs(function: Any, operands: list[torch.Tensor], result: Any) -> bool:
     try:
         with refusing():
-            (other,) = function(*map(_spread_out, operands))
+            (other,) = function(*operands)
     except InvalidProgram:
-        # It says so when they do not suit it.
+        # It says so when their strides do not suit it.
         return False
     try:
         torch.testing.assert_close(result, other, equal_nan=True)

@@ -219,7 +219,13 @@ def test_every_entry_gets_a_turn():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "reason"),
-    [("bernoulli real", "random"), ("as_strided real", "strides"), ("half real", "16 bits"), ("topk integer", "ties")],
+    [
+        ("bernoulli real", "random"),
+        ("as_strided real", "strides"),
+        ("torch.ops.aten._scaled_dot_product_flash_attention_for_cpu real", "strides"),
+        ("half real", "16 bits"),
+        ("topk integer", "ties"),
+    ],
 )
 def test_a_sample_whose_result_is_not_settled_is_left_out(key, reason):
     entry = catalog(sys.executable)[key]
