@@ -9,13 +9,13 @@ from .torch_internals import DispatchMode, in_backward, is_symbolic_zero, op_nam
 
 # These round nothing, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
-_EXACT |= {"scatter_reduce", "index_reduce"}
+_EXACT |= {"abs", "scatter_reduce", "index_reduce"}
 _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
 # These write their random numbers into an operand.
 _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 # A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
 _KEEPS_ZEROS = """
-    abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
+    add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
     diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like full new_zeros triu xlogy zeros
 """.split()  # noqa: SIM905
@@ -47,6 +47,16 @@ def _magnitudes(tensor: torch.Tensor) -> torch.Tensor:
 def _scale(*values: Any) -> float:
     """The largest magnitude among them, up to 1."""
     return min(1, max((float(_magnitudes(each).max()) for each in values if _rounds(each) and each.numel()), default=0))
+
+
+def _only_selects(operands: list[Any], result: Any) -> bool:
+    """As `max()` or a norm of infinite order does, whose backward looks for the result among the elements."""
+    tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+    results = result if isinstance(result, tuple) else [result]
+    if len(tensors) != 1 or not all(map(_rounds, [*tensors, *results])):
+        return False
+    (whole,) = tensors
+    return all(each.numel() < whole.numel() and bool(torch.isin(each.abs(), whole.abs()).all()) for each in results)
 
 
 class RoundingNoise(DispatchMode):
@@ -117,6 +127,8 @@ class RoundingNoise(DispatchMode):
         except RuntimeError:
             # An operand may have to be exactly 0 or 1, or symmetric. Its result is still moved.
             result = op(*args, **kwargs)
+        if not written and _only_selects(moved, result):
+            return op(*args, **kwargs)
         if name in _SUMS or name in _SUMS_COTANGENT:
             self._accumulate(name, args[0], result)
         changed = [args[position] if position < len(args) else kwargs.get(key) for position, key in written.items()]
