@@ -72,7 +72,9 @@ class Compiled:
 
     runs: list[Run]
     reply: Reply = field(
-        default_factory=lambda: Reply(trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[])
+        default_factory=lambda: Reply(
+            trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[], changed_state=False
+        )
     )
     # Whether Triton's compiler has built the kernels that it launched.
     built: bool = False
@@ -166,7 +168,10 @@ class Checker:
 
     def graphs(self, case: Case) -> list[tuple[str, str]]:
         job = self._job(case.program, trace(case.program))
-        return self._compile(case, {**job, "graphs": True}).reply["graphs"]
+        reply = self._compile(case, {**job, "graphs": True}).reply
+        if reply["changed_state"]:
+            self._process.close()
+        return reply["graphs"]
 
     def marks(self, case: Case) -> frozenset[Mark]:
         """What the compiled run of a case reached, of all that is watched. The case must have been checked."""
@@ -226,6 +231,9 @@ class Checker:
         evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
         verdict = self._with_independent_check(evidence, facts) if with_jax else self._of_compiled(evidence, facts)
         _add_proof(verdict, compiled, case)
+        if verdict.mismatches and compiled.reply["changed_state"]:
+            # Later programs would fail for the same bug. After a pass the process stays, so that one of them shows it.
+            self._process.close()
         return verdict
 
     def _of_compiled(self, evidence: Evidence, facts: Facts) -> Verdict:
@@ -339,8 +347,7 @@ class Checker:
             )
             for trial in reply["trials"]
         ]
-        may_spoil = compiled and not features(compiled, trace(compiled)).isdisjoint(having("spoils_process"))
-        if any(run.failure and (run.failure.of_device or may_spoil) for run in runs):
+        if any(run.failure and (run.failure.of_device or reply["changed_state"]) for run in runs):
             self._process.close()
         return Compiled(runs, reply)
 

@@ -104,7 +104,8 @@ def _warmed_trial(module: Any, run: Callable[..., Any], data: TrialData, job: Jo
 
 def run_job(job: Job) -> Reply:
     module: Any = load(job)
-    reply = Reply(trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[])
+    reply = Reply(trials=[], parts=[], graphs=[], misfits={}, parts_met=[], lines_run=[], changed_state=False)
+    state = torch_internals.thread_state()
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch_internals.without_tf32())
         if job["cures"]:
@@ -132,6 +133,7 @@ def run_job(job: Job) -> Reply:
             if (error := reply["trials"][-1]["error"]) and (job["compile"] or error["broke_device"]):
                 break
     del sys.modules[module.__name__]
+    reply["changed_state"] = torch_internals.thread_state() != state
     return reply
 
 

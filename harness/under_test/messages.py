@@ -84,6 +84,8 @@ class Reply(TypedDict):
     # Of what was watched.
     parts_met: list[str]
     lines_run: list[tuple[str, int]]
+    # It left PyTorch's state changed, for the jobs after it too.
+    changed_state: bool
 
 
 class LocateJob(TypedDict):

@@ -146,6 +146,17 @@ def finished_phases() -> int:
     return sum(map(len, list(compilation_time_metrics.values()))) + counters["gradsift"]["triton_kernels"]
 
 
+def thread_state() -> tuple[object, ...]:
+    """What PyTorch's context managers set. A graph enters them by plain calls, so an error may leave one open."""
+    return (
+        torch._C._functorch.get_dynamic_layer_stack_depth(),
+        torch.autograd.forward_ad._current_level,
+        torch._C._autograd._saved_tensors_hooks_is_enabled(),
+        torch._C._is_fwd_grad_enabled(),
+        torch.is_grad_enabled(),
+    )
+
+
 def activity() -> dict[str, int]:
     return {
         "graphs": counters["stats"]["unique_graphs"] + counters["gradsift"]["differentiable_graphs"],

@@ -13,6 +13,7 @@ from builders import (
     WRONG_IN_EAGER,
     applied,
     call,
+    chain,
     function,
     program,
 )
@@ -24,6 +25,7 @@ from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
 from gradsift.strategies.constructs.application import Application, HigherOrder
 from gradsift.strategies.constructs.construct import features_of_steps
+from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 from gradsift.strategies.constructs.declared.regions.decorated import Decorated
 from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.generate.seeded import seeded_program
@@ -152,3 +154,24 @@ def test_a_fault_in_the_backward_of_scan_is_found_minimized_and_reproduced(plant
     finding = files.finding
     assert (finding.status, finding.kind, finding.wrong_party) == ("new", "gradient", "compiled")
     assert finding.steps <= 3 and "scan" in finding.title and b"_higher_order_ops.scan(" in files.files["repro.py"]
+
+
+LEAVES_HOOKS_OFF = """
+import torch
+
+@wrap(torch._dynamo.output_graph.OutputGraph, "call_user_compiler")
+def call_user_compiler(original, *args, **kwargs):
+    torch._C._autograd._saved_tensors_hooks_disable("left off")
+    return original(*args, **kwargs)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_wrong_too", [True, False])
+def test_state_that_a_program_leaves_reaches_the_next_only_if_nothing_else_has_shown_it(launcher, is_wrong_too):
+    checker = Checker(launcher)
+    checker.cures = {"leak": LEAVES_HOOKS_OFF, **({"fault": SLIGHTLY_WRONG_GRADIENT} if is_wrong_too else {})}
+    assert bool(checker.check(Case(chain("sin"), AOT), with_jax=False).mismatches) == is_wrong_too
+    checker.cures = {}
+    checkpointed = program(Checkpoint((call("t1 = sin x1"),), ("t1",)), outputs="t1")
+    assert checker.check(Case(checkpointed, AOT), with_jax=False).checked == is_wrong_too
