@@ -173,5 +173,5 @@ def test_state_that_a_program_leaves_reaches_the_next_only_if_nothing_else_has_s
     checker.cures = {"leak": LEAVES_HOOKS_OFF, **({"fault": SLIGHTLY_WRONG_GRADIENT} if is_wrong_too else {})}
     assert bool(checker.check(Case(chain("sin"), AOT), with_jax=False).mismatches) == is_wrong_too
     checker.cures = {}
-    checkpointed = program(Checkpoint((call("t1 = sin x1"),), ("t1",)), outputs="t1")
+    checkpointed = program(Checkpoint((call("t1 = sin x1"),)), outputs="t1")
     assert checker.check(Case(checkpointed, AOT), with_jax=False).checked == is_wrong_too
