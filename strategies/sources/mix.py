@@ -26,8 +26,8 @@ from ..tracing.validate import trace
 from .variation import varied
 
 Source = Literal["constructs", "ops", "tables", "sweep", "variation", "long"]
-# The programs of each source in one round. ci/time_to_detect.py shows what each is worth.
-SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "tables": 4, "sweep": 3, "variation": 1, "long": 1}
+# The programs of each source in one round. docs/measurements.md has what each has found for its time.
+SHARES: dict[Source, int] = {"constructs": 9, "ops": 4, "tables": 5, "sweep": 2, "variation": 1, "long": 1}
 _ROUND = sum(SHARES.values())
 _SAMPLED_SIZES = (2, 3, 3, 4)
 # Few candidates of the sweep are valid, and some draws are rejected.
