@@ -49,14 +49,20 @@ def _scale(*values: Any) -> float:
     return min(1, max((float(_magnitudes(each).max()) for each in values if _rounds(each) and each.numel()), default=0))
 
 
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta
+
+
 def _only_selects(operands: list[Any], result: Any) -> bool:
     """As `max()` or a norm of infinite order does, whose backward looks for the result among the elements."""
     tensors = [each for each in operands if isinstance(each, torch.Tensor)]
     results = result if isinstance(result, tuple) else [result]
-    if len(tensors) != 1 or not all(map(_rounds, [*tensors, *results])):
+    if len(tensors) != 1 or not all(_rounds(each) and _is_plain(each) for each in (*tensors, *results)):
         return False
-    (whole,) = tensors
-    return all(each.numel() < whole.numel() and bool(torch.isin(each.abs(), whole.abs()).all()) for each in results)
+    if any(each.numel() >= tensors[0].numel() for each in results):
+        return False
+    elements, *selected = (each.abs().double().flatten() for each in (*tensors, *results))
+    return all(torch.isin(each, elements).all() for each in selected)
 
 
 class RoundingNoise(DispatchMode):

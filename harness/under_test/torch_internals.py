@@ -25,6 +25,8 @@ import torch._inductor.compile_fx
 import torch._inductor.config
 import torch._inductor.cpp_builder
 import torch._inductor.cudagraph_trees
+import torch._inductor.graph
+import torch._inductor.lowering
 import torch.utils._python_dispatch
 import torch.utils._pytree
 from torch._dynamo.utils import compilation_time_metrics, counters
@@ -154,6 +156,7 @@ def thread_state() -> tuple[object, ...]:
         torch._C._autograd._saved_tensors_hooks_is_enabled(),
         torch._C._is_fwd_grad_enabled(),
         torch.is_grad_enabled(),
+        repr(torch._C._dispatch_tls_local_exclude_set()),
     )
 
 
@@ -180,9 +183,32 @@ def compiling(set_up: str, names: dict[str, Any], interpreted: bool = False) -> 
         # A cached graph would skip the compiler under test.
         torch._inductor.config.patch(fx_graph_cache=False, cpu_backend="triton" if interpreted else "cpp"),
         torch._functorch.config.patch(enable_autograd_cache=False),
+        _forgetting_implicit_fallbacks(),
         contextlib.contextmanager(scope["set_up"])() as compiler,
     ):
         yield compiler
+
+
+@contextlib.contextmanager
+def _forgetting_implicit_fallbacks() -> Iterator[None]:
+    """Inductor registers an op with no lowering when it first meets it, with the layouts that suit that one graph."""
+    lowering = torch._inductor.lowering
+    tables = [
+        lowering.lowerings,
+        lowering._maybe_layout_constraints,
+        lowering.fallbacks,
+        lowering.needs_realized_inputs,
+    ]
+    before = [(table, set(table)) for table in tables]
+    with mock.patch.object(torch._inductor.graph, "make_fallback", wraps=lowering.make_fallback) as make_fallback:
+        try:
+            yield
+        finally:
+            # Whatever else is new there comes from a late import, which will not run again.
+            ops = {call.args[0] for call in make_fallback.call_args_list}
+            for table, earlier in before:
+                for op in ops.intersection(table) - earlier:
+                    table.pop(op) if isinstance(table, dict) else table.remove(op)
 
 
 @contextlib.contextmanager

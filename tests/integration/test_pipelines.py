@@ -1,13 +1,14 @@
 import pytest
 from builders import call, chain, program
 
-from gradsift.harness.run.checker import Case
+from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.compiler_settings import beyond
 from gradsift.harness.run.pipelines import PIPELINES, BackendConfig, bisection_order, config_for
 from gradsift.harness.run.proof import gap_in
 from gradsift.strategies.generate.seeded import seeded_program
 from gradsift.strategies.generate.swarm import Selection
 from gradsift.strategies.ir.program import Input, Settings
+from gradsift.strategies.ir.steps import Call
 
 MODEL = chain("sin", "square")
 
@@ -105,3 +106,15 @@ def test_a_large_reduction_is_looped_or_split(checker, shape, sign):
     verdict = checker.check(case)
     assert verdict.checked and not verdict.mismatches
     assert sign in next(text for name, text in checker.graphs(case) if name == "kernels")
+
+
+@pytest.mark.slow
+def test_a_fallback_that_inductor_registers_for_one_program_does_not_sway_the_next(launcher):
+    # In a backward graph it gets contiguous operands, and in compiled autograd's graph it does not.
+    padded = Call("pad_replicate", ("x1",), "t1", {"pad": (0, 1, 0, 1, 1, 1)})
+    model = program(padded, outputs="t1", inputs=(Input("x1", (1, 2, 2, 2), layout="channels_last"),))
+    checker, top = Checker(launcher), PIPELINES["triton"]
+    alone = checker.check(Case(model, top), with_jax=False)
+    checker.restart([Case(model, BackendConfig("inductor", kernels="triton"))])
+    after = checker.check(Case(model, top), with_jax=False)
+    assert [each.symptom for each in after.mismatches] == [each.symptom for each in alone.mismatches]

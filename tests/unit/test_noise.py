@@ -26,3 +26,7 @@ def test_the_backward_of_an_op_that_selects_still_finds_its_element(function, gr
 
 def test_another_reduction_moves():
     assert 1e-12 < abs(with_noise(torch.sum)[0] + 0.3) < 1e-5
+
+
+def test_so_does_one_of_a_transposed_tensor():
+    assert 1e-12 < abs(with_noise(lambda x: torch.stack([x, x]).mT.sum())[0] + 0.6) < 1e-5
