@@ -151,9 +151,9 @@ def finished_phases() -> int:
 def thread_state() -> tuple[object, ...]:
     """What PyTorch's context managers set. A graph enters them by plain calls, so an error may leave one open."""
     return (
-        torch._C._functorch.get_dynamic_layer_stack_depth(),
+        torch._C._functorch.get_dynamic_layer_stack_depth(),  # pyright: ignore[reportAttributeAccessIssue]
         torch.autograd.forward_ad._current_level,
-        torch._C._autograd._saved_tensors_hooks_is_enabled(),
+        torch._C._autograd._saved_tensors_hooks_is_enabled(),  # pyright: ignore[reportAttributeAccessIssue]
         torch._C._is_fwd_grad_enabled(),
         torch.is_grad_enabled(),
         repr(torch._C._dispatch_tls_local_exclude_set()),
