@@ -1,4 +1,4 @@
-# After a graph break on quantile inside torch.func.jvp, the fallback to eager fails an internal assertion
+# A compiled torch.func.jvp of quantile fails an internal assertion
 import os, sys, traceback
 
 # Any other error means that the script cannot run here, which 125 tells `git bisect run`.
