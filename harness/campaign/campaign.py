@@ -361,7 +361,7 @@ class Campaign:
         write_atomically(log, (log.read_bytes() if log.exists() else b"") + f"{text}\n".encode(errors="replace"))
 
     def _record(self, outcome: Outcome, cpu_before: float) -> None:
-        folder = self._folder
+        folder, announced = self._folder, set(self._summary.new)
         for masked in outcome.masked:
             self._append("masked.txt", masked)
         for files in outcome.write_ups:
@@ -370,11 +370,11 @@ class Campaign:
         for signature, bug in outcome.hits.items():
             folder.hit(bug)
             self._announce_if_unreported(folder.findings[signature], cpu_before)
-            count(self._summary.hits, key := folder.findings[signature].id)
-            if outcome.source and key in self._summary.new:
-                self._summary.found_by.setdefault(key, outcome.source)
+            count(self._summary.hits, folder.findings[signature].id)
             if bug.status != "known":
                 self._bugs[signature] = replace(folder.findings[signature].bug, symptom=bug.symptom)
+        if outcome.source:
+            self._summary.found_by |= {key: outcome.source for key in self._summary.new if key not in announced}
 
     def _announce_if_unreported(self, finding: Finding, cpu_before: float) -> None:
         """The run that stored it may have been stopped before it could fail."""

@@ -45,6 +45,7 @@ _WHAT = {
     "strides": "gives an output other strides",
     "None-ness": "gives zeros where eager has None, or the reverse,",
     "saved tensor gained": "saves what a checkpoint should recompute",
+    "open transform gained": "leaves a transform of torch.func open",
     "input alias gained": "returns an alias of an input where eager returns a copy",
     "input alias lost": "returns a copy where eager returns an alias of an input",
     "output alias gained": "returns outputs that share memory where eager's do not",

@@ -48,7 +48,7 @@ def write_up(checker: Checker, result: Result, pipeline: Pipeline) -> FindingFil
     finding = _finding(launcher, result, result.bug, repro, pipeline)
     needs_triton = repro.body.case.config.uses_triton
     finding = msgspec.structs.replace(finding, stages=stages, errors=errors, needs_triton=needs_triton)
-    if result.bug.unsteady or bug.symptom.kind in ("crash", "hang") or bug.symptom.unsettled:
+    if needs_new_processes or result.bug.unsteady or bug.symptom.kind in ("crash", "hang") or bug.symptom.unsettled:
         return _files(launcher, finding, result.mismatch, repro, graphs)
     by_default = context.shows_by_default(checker, case, bug.symptom, top)
     finding = msgspec.structs.replace(finding, shows_by_default=by_default)

@@ -168,10 +168,7 @@ class Checker:
 
     def graphs(self, case: Case) -> list[tuple[str, str]]:
         job = self._job(case.program, trace(case.program))
-        reply = self._compile(case, {**job, "graphs": True}).reply
-        if reply["changed_state"]:
-            self._process.close()
-        return reply["graphs"]
+        return self._compile(case, {**job, "graphs": True}).reply["graphs"]
 
     def marks(self, case: Case) -> frozenset[Mark]:
         """What the compiled run of a case reached, of all that is watched. The case must have been checked."""
@@ -231,9 +228,6 @@ class Checker:
         evidence = replace(evidence, compiled=compiled.runs, materialized=materialized)
         verdict = self._with_independent_check(evidence, facts) if with_jax else self._of_compiled(evidence, facts)
         _add_proof(verdict, compiled, case)
-        if verdict.mismatches and compiled.reply["changed_state"]:
-            # Later programs would fail for the same bug. After a pass the process stays, so that one of them shows it.
-            self._process.close()
         return verdict
 
     def _of_compiled(self, evidence: Evidence, facts: Facts) -> Verdict:
@@ -347,7 +341,7 @@ class Checker:
             )
             for trial in reply["trials"]
         ]
-        if any(run.failure and (run.failure.of_device or reply["changed_state"]) for run in runs):
+        if reply["changed_state"] or any(run.failure and run.failure.of_device for run in runs):
             self._process.close()
         return Compiled(runs, reply)
 

@@ -58,6 +58,7 @@ def _agreeing_with_findings(total: Summary, sources: Sequence[Folder], out: Fold
     return replace(
         total,
         new={key: seconds for key, seconds in new.items() if key not in fixed},
+        found_by={key: source for key, source in total.found_by.items() if key in new and key not in fixed},
         still_failing=[key for key in total.still_failing if key not in fixed and key not in new],
         fixed=[key for key in total.fixed if key in fixed],
         not_replayed={k: why for k, why in total.not_replayed.items() if k not in (*new, *total.still_failing, *fixed)},

@@ -7,15 +7,17 @@ import torch
 
 from .torch_internals import DispatchMode, in_backward, is_symbolic_zero, op_name, written_arguments
 
-# These round nothing, and a backward may rely on finding their result among their operands.
+# These round nothing on real numbers, and a backward may rely on finding their result among their operands.
 _EXACT = {"amax", "amin", "maximum", "minimum", "clone", "copy_", "_to_copy", "where", "_unsafe_view"}
 _EXACT |= {"abs", "scatter_reduce", "index_reduce"}
 _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
+# Nor do these, if they take one element of a tensor and return no index, as a norm of infinite order does.
+_MAY_SELECT = {"max", "min", "median", "nanmedian", "aminmax", "norm", "linalg_vector_norm"}
 # These write their random numbers into an operand.
 _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
 # A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
 _KEEPS_ZEROS = """
-    add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
+    abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
     leaky_relu masked_fill max mean mm mul mv neg pow prod relu repeat roll select_scatter stack sub sum tril zero
     diagonal_scatter index_copy index_fill scatter scatter_add slice_scatter zeros_like full new_zeros triu xlogy zeros
 """.split()  # noqa: SIM905
@@ -54,7 +56,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 
 def _only_selects(operands: list[Any], result: Any) -> bool:
-    """As `max()` or a norm of infinite order does, whose backward looks for the result among the elements."""
+    """Whether each number of the result is, but for its sign, one of the operand's."""
     tensors = [each for each in operands if isinstance(each, torch.Tensor)]
     results = result if isinstance(result, tuple) else [result]
     if len(tensors) != 1 or not all(_rounds(each) and _is_plain(each) for each in (*tensors, *results)):
@@ -133,7 +135,7 @@ class RoundingNoise(DispatchMode):
         except RuntimeError:
             # An operand may have to be exactly 0 or 1, or symmetric. Its result is still moved.
             result = op(*args, **kwargs)
-        if not written and _only_selects(moved, result):
+        if name in _MAY_SELECT and _only_selects(moved, result):
             return op(*args, **kwargs)
         if name in _SUMS or name in _SUMS_COTANGENT:
             self._accumulate(name, args[0], result)

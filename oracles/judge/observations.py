@@ -46,7 +46,7 @@ def observations(program: Program, facts: Facts) -> list[Observation]:
         found = [o for o in found if o.kind == "output" or (o.phase == "backward" and o.kind != "alias")]
     if program.schedule.overwritten:
         found = [o for o in found if (o.kind, o.phase) != ("state", "backward")]
-    found += _of_constructs(Caller(program, facts, {}))
+    found += [*_of_constructs(Caller(program, facts, {})), *_open_transform(program, facts)]
     return sorted(found, key=lambda observation: PHASES.index(observation.phase))
 
 
@@ -95,6 +95,13 @@ def _of_constructs(caller: Caller) -> Iterator[Observation]:
     for construct in caller.constructs:
         for name, text in construct.observed(caller) if construct.observed else ():
             yield Observation(name, "state", "backward", text, None, follows_gradients=True)
+
+
+def _open_transform(program: Program, facts: Facts) -> Iterator[Observation]:
+    """A graph enters and leaves one by plain calls, and a backend that gives up between them falls back in silence."""
+    if "transform" in features(program, facts) or backward_pass(program).gradients == "results":
+        is_open = "torch._C._functorch.get_dynamic_layer_stack_depth() > 0"
+        yield Observation("whether a transform is left open", "state", "backward", is_open, None, "open transform")
 
 
 def _recomputed(inside: Inside) -> bool:

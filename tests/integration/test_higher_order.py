@@ -13,7 +13,6 @@ from builders import (
     WRONG_IN_EAGER,
     applied,
     call,
-    chain,
     function,
     program,
 )
@@ -23,9 +22,9 @@ from gradsift.harness.minimize.patterns import pattern_of
 from gradsift.harness.minimize.reducer import Reducer
 from gradsift.harness.run.checker import Case, Checker
 from gradsift.harness.run.pipelines import EAGER, BackendConfig
+from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.constructs.application import Application, HigherOrder
 from gradsift.strategies.constructs.construct import features_of_steps
-from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
 from gradsift.strategies.constructs.declared.regions.decorated import Decorated
 from gradsift.strategies.constructs.registry import of_kind
 from gradsift.strategies.generate.seeded import seeded_program
@@ -68,7 +67,7 @@ def test_the_backward_runs_as_gpu_kernels(checker, model):
 
 
 @pytest.mark.slow
-def test_a_small_fault_gets_through_the_tolerance_of_flex_attention(launcher):
+def test_a_small_fault_is_caught_despite_the_tolerance_of_flex_attention(launcher):
     checker = Checker(launcher)
     checker.cures = {"fault": SLIGHTLY_WRONG_GRADIENT}
     assert checker.check(Case(FLEX_IN_FLOAT64, AOT), with_jax=False).mismatches
@@ -156,22 +155,23 @@ def test_a_fault_in_the_backward_of_scan_is_found_minimized_and_reproduced(plant
     assert finding.steps <= 3 and "scan" in finding.title and b"_higher_order_ops.scan(" in files.files["repro.py"]
 
 
-LEAVES_HOOKS_OFF = """
+LEAVES_A_TRANSFORM_OPEN = """
 import torch
 
-@wrap(torch._dynamo.output_graph.OutputGraph, "call_user_compiler")
-def call_user_compiler(original, *args, **kwargs):
-    torch._C._autograd._saved_tensors_hooks_disable("left off")
-    return original(*args, **kwargs)
+@wrap(torch.autograd, "backward")
+def backward(original, *args, **kwargs):
+    original(*args, **kwargs)
+    if not torch._C._functorch.get_dynamic_layer_stack_depth():
+        torch._C._functorch._grad_increment_nesting()
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_wrong_too", [True, False])
-def test_state_that_a_program_leaves_reaches_the_next_only_if_nothing_else_has_shown_it(launcher, is_wrong_too):
+def test_a_transform_that_is_left_open_is_a_mismatch_and_does_not_reach_the_next_program(launcher):
     checker = Checker(launcher)
-    checker.cures = {"leak": LEAVES_HOOKS_OFF, **({"fault": SLIGHTLY_WRONG_GRADIENT} if is_wrong_too else {})}
-    assert bool(checker.check(Case(chain("sin"), AOT), with_jax=False).mismatches) == is_wrong_too
+    checker.cures = {"fault": LEAVES_A_TRANSFORM_OPEN}
+    mismatches = checker.check(Case(FORWARD_MODE, AOT), with_jax=False).mismatches
+    assert Symptom("state", "open transform gained") in [each.symptom for each in mismatches]
     checker.cures = {}
-    checkpointed = program(Checkpoint((call("t1 = sin x1"),)), outputs="t1")
-    assert checker.check(Case(checkpointed, AOT), with_jax=False).checked == is_wrong_too
+    verdict = checker.check(Case(FORWARD_MODE, AOT))
+    assert verdict.checked and not verdict.mismatches

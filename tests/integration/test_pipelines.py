@@ -115,6 +115,8 @@ def test_a_fallback_that_inductor_registers_for_one_program_does_not_sway_the_ne
     model = program(padded, outputs="t1", inputs=(Input("x1", (1, 2, 2, 2), layout="channels_last"),))
     checker, top = Checker(launcher), PIPELINES["triton"]
     alone = checker.check(Case(model, top), with_jax=False)
+    if not alone.mismatches:
+        pytest.skip("this torch does not have pad-backward-strides, by which the fallback's layouts show")
     checker.restart([Case(model, BackendConfig("inductor", kernels="triton"))])
     after = checker.check(Case(model, top), with_jax=False)
     assert [each.symptom for each in after.mismatches] == [each.symptom for each in alone.mismatches]

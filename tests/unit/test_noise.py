@@ -28,5 +28,6 @@ def test_another_reduction_moves():
     assert 1e-12 < abs(with_noise(torch.sum)[0] + 0.3) < 1e-5
 
 
-def test_so_does_one_of_a_transposed_tensor():
-    assert 1e-12 < abs(with_noise(lambda x: torch.stack([x, x]).mT.sum())[0] + 0.6) < 1e-5
+def test_so_does_a_norm_that_selects_nothing_of_a_transposed_tensor():
+    result, _ = with_noise(lambda x: torch.linalg.vector_norm(torch.stack([x, x]).mT, 1))
+    assert 1e-12 < abs(result - 6.2) < 1e-5
