@@ -109,7 +109,10 @@ def outcome(verdict):
 
 def with_second_fault(runners, entry, shown):
     """The first fault that changes what the program does, which is of the entry's own kind if it can be."""
-    silent = [WRONG_GRADIENT, WRONG_RESULT] if shown.mismatch.symptom.kind == "gradient" else [WRONG_RESULT]
+    # Where eager reads unwritten memory, no gradient is the right one to hold a second fault against.
+    has_reference = entry.stage != "eager" or shown.reproducer.errors
+    is_gradient = shown.mismatch.symptom.kind == "gradient"
+    silent = [WRONG_GRADIENT, WRONG_RESULT] if is_gradient and has_reference else [WRONG_RESULT]
     for fault in [OTHER_ERROR] if shown.mismatch.failure else [*silent, WRONG_GRADIENT]:
         faulty = replace(runners, warm=Planted(runners.curable, fault), curable=Planted(runners.curable, fault))
         cures = {entry.name: entry.cure} if entry.cure else {}
