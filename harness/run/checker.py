@@ -341,7 +341,8 @@ class Checker:
             )
             for trial in reply["trials"]
         ]
-        if reply["changed_state"] or any(run.failure and run.failure.of_device for run in runs):
+        may_spoil = compiled and not features(compiled, trace(compiled)).isdisjoint(having("spoils_process"))
+        if reply["changed_state"] or any(run.failure and (run.failure.of_device or may_spoil) for run in runs):
             self._process.close()
         return Compiled(runs, reply)
 

@@ -37,6 +37,8 @@ Property = Literal[
     "accumulates_in_float32",
     # It changes what some op means in a way that JAX is not told.
     "beyond_jax",
+    # A compile that fails may leave state changed that Python cannot read, so the process is replaced.
+    "spoils_process",
     # A step takes several times as long to compile.
     "slow",
     # Sizes or strides are symbolic, which is slow too.

@@ -136,7 +136,7 @@ CONSTRUCTS = [
     Construct(
         "transform",
         "Any of the following, around a generated body that may close over values and hold further transforms",
-        properties=["inexact", "slow"],
+        properties=["inexact", "slow", "spoils_process"],
         rate=4,
         weight=0,
         generate=one_of(TRANSFORMS),
