@@ -2,7 +2,7 @@
 
 import decimal
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,6 +100,15 @@ def _are_identical(*values: Observed) -> bool:
     """Finite, and the same to the last bit, as most values of a small program are."""
     first, *others = map(numbers, values)
     return all(other.tobytes() == first.tobytes() for other in others) and bool(np.isfinite(first).all())
+
+
+def in_order_of(reference: list[Any], entries: list[Any]) -> list[Any]:
+    """Each of a log's entries once, in the place of the reference's entry that it is nearest to."""
+    left, ordered = list(entries), []
+    for wanted in reference:
+        distances = [gap(entry, wanted).max(initial=0) for entry in left]
+        ordered.append(left.pop(int(np.argmin(distances))))
+    return ordered
 
 
 def share_off(value: Observed, reference: Observed) -> float:

@@ -24,6 +24,7 @@ from .verdict import Failure, JaxFailed, Mismatch, Observed, Party, Run, Symptom
 TIE = "subgradient at an exact tie"
 UNUSED_OUTPUT = "None against a zero gradient, from an unused output"
 MATERIALIZED = "zeros for a backward that asked for None"
+CALL_ORDER = "the order of the backwards of two calls"
 
 
 @dataclass(frozen=True)
@@ -358,10 +359,21 @@ class _Trial:
         excusable = not (symptom.in_eager or symptom.unsettled or observation.quality)
         if excusable and self._is_as_if_materialized(observation):
             mismatch = _as_case_of(MATERIALIZED, mismatch)
+        elif excusable and not symptom.detail and self._has_calls_in_other_order(observation):
+            mismatch = _as_case_of(CALL_ORDER, mismatch)
         if mismatch.symptom.unsettled:
             self.verdict.unsettled.setdefault(mismatch.symptom.unsettled, mismatch)
         else:
             self.verdict.mismatches.append(mismatch)
+
+    def _has_calls_in_other_order(self, observation: Observation) -> bool:
+        """Eager runs the later call's backward first. Compiled autograd walks the graph depth first."""
+        name = observation.name
+        compiled, eager = self.compiled.values[name], self.eager[name]
+        if not (observation.of_separate_calls and isinstance(compiled, list) and isinstance(eager, list)):
+            return False
+        reordered = compare.in_order_of(eager, compiled)
+        return compare.compare(reordered, self._baseline(name), observation.kind).symptom is None
 
     def _is_as_if_materialized(self, observation: Observation) -> bool:
         evidence, name = self.evidence.materialized, observation.name

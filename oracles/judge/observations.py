@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...strategies.constructs.construct import Subclass
-from ...strategies.constructs.registry import actions, backward_pass, features
+from ...strategies.constructs.registry import actions, backward_pass, features, having
 from ...strategies.ir.facts import Facts
 from ...strategies.ir.program import Program, callers_values, model_arguments
 from ...strategies.ir.steps import Call, Inside, calls, walk
@@ -30,6 +30,8 @@ class Observation:
     unsettled: str = ""
     # The caller computes it from the gradients, as an optimizer does.
     follows_gradients: bool = False
+    # It lists what the backwards of separate calls saw, and nothing says which of those runs first.
+    of_separate_calls: bool = False
 
 
 def observations(program: Program, facts: Facts) -> list[Observation]:
@@ -128,6 +130,7 @@ def _state(program: Program, facts: Facts) -> Iterator[Observation]:
 def _effects(program: Program) -> Iterator[Observation]:
     ordered: dict[Phase, list[object]] = {"forward": [], "backward": []}
     hooks = []
+    joins_calls = not having("joins_calls").isdisjoint(program.schedule.actions)
     for step, inside in walk(program.steps):
         if not isinstance(step, Call) or "tag" not in step.options:
             continue
@@ -137,7 +140,8 @@ def _effects(program: Program) -> Iterator[Observation]:
         phase: Phase = "backward" if "backward" in inside or is_hook else "forward"
         logged = f"[t for tag, t in log if tag == {tag!r}]"
         in_torch = f"[t for tag, t in watched if tag == {tag!r}]" if is_hook else logged
-        yield Observation(f"log {tag}", "effect", phase, in_torch, logged)
+        of_separate_calls = joins_calls and phase == "backward"
+        yield Observation(f"log {tag}", "effect", phase, in_torch, logged, of_separate_calls=of_separate_calls)
         if phase == "forward" and not _recomputed(inside):
             yield Observation(f"log {tag} after backward", "effect", "backward", logged, None)
         if OPS[step.op].ordered:

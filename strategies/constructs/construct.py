@@ -51,6 +51,8 @@ Property = Literal[
     "adds_observation",
     # An earlier call's gradients feed the observed call.
     "trains",
+    # One backward pass goes through two calls of the model.
+    "joins_calls",
     # Every input is a matrix of one shape.
     "one_shape",
 ]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gradsift.harness.run.checker import Case
 from gradsift.harness.run.compiler_settings import lacking
 from gradsift.harness.run.pipelines import EAGER, PIPELINES, BackendConfig
-from gradsift.oracles.judge.judge import MATERIALIZED, UNUSED_OUTPUT
+from gradsift.oracles.judge.judge import CALL_ORDER, MATERIALIZED, UNUSED_OUTPUT
 from gradsift.oracles.judge.verdict import Symptom
 from gradsift.strategies.constructs.construct import Action
 from gradsift.strategies.constructs.declared.regions.checkpoint import Checkpoint
@@ -103,6 +103,39 @@ def test_zeros_in_place_of_none_are_recognised_through_rounding(checker):
     steps = [call("t1 = scale x1", value=61), call("t2 = sin t1"), lazy, call("t7 = add t5 x2")]
     verdict = checker.check(Case(program(*steps, outputs="t7", inputs=("x1", "x2"), dtype="bfloat16"), AOT))
     assert set(verdict.unsettled) == {MATERIALIZED} and not verdict.mismatches
+
+
+LOGS_IN_TWO_CALLS = program(
+    function([call("t1 = sin x1")], "t1", "t2", [call("record g1", tag=1)], {"x1": "g1"}),
+    call("t3 = square t2"),
+    outputs="t3",
+    schedule=Schedule(actions=("two_forwards",)),
+)
+
+
+def test_the_order_of_two_calls_backwards_is_unsettled(checker):
+    verdict = checker.check(Case(LOGS_IN_TWO_CALLS, AOT))
+    assert set(verdict.unsettled) == {CALL_ORDER} and verdict.checked and not verdict.mismatches
+
+
+LOGS_WRONGLY = """
+import torch
+from torch._dynamo.compiled_autograd import AutogradCompilerInstance
+dce = AutogradCompilerInstance.dce
+def logs_wrongly(self):
+    graph = self.fx_tracer.graph
+    first, second = (node for node in graph.nodes if "demo.record" in str(node.target))
+    with graph.inserting_before(second):
+        second.update_arg(1, {})
+    dce(self)
+AutogradCompilerInstance.dce = logs_wrongly
+"""
+
+
+@pytest.mark.parametrize("logged", ["first.args[1]", "graph.call_function(torch.mul, (second.args[1], 1.001))"])
+def test_the_order_of_two_calls_excuses_no_wrong_or_repeated_entry(planted, logged):
+    verdict = planted(LOGS_WRONGLY.format(logged)).checker.check(Case(LOGS_IN_TWO_CALLS, AOT))
+    assert {mismatch.symptom for mismatch in verdict.mismatches} == {Symptom("effect")}
 
 
 def test_repros_for_a_second_call_an_open_question_and_an_eager_checkpoint(planted):

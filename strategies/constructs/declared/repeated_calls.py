@@ -67,7 +67,7 @@ CONSTRUCTS = [
         "two_forwards",
         "Both come before one backward pass, as for a pair of inputs",
         phrase="two calls before one backward",
-        properties=["rounds"],
+        properties=["rounds", "joins_calls"],
         rate=4,
         companions=["no_compiled_autograd"],
         group=WRAPPERS,
