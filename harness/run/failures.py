@@ -22,7 +22,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # A dispatcher's frame says nothing about who called it wrongly.
 _PLUMBING = {"_ops.py", "_stats.py", "_compile.py", "_pytree.py", "torch_internals.py", "gpu_codegen.py"}
 _WRAPPED = [
-    re.compile(r"fake tensors: (?s:.*?): got \w+\(['\"](.*)"),
+    re.compile(r"fake tensors: (?s:.*?): got \w+\(\\?['\"](.*)"),
     re.compile(r"captured completely with torch.compile. Got graph break/error:\s*(.*)"),
     re.compile(r"^Failed running call_(?s:.*?)\):\n(.*)"),
     re.compile(r"^RuntimeError\(.(device-side assert triggered)"),
@@ -90,7 +90,7 @@ def _telling_line(message: str) -> str:
     """Dynamo gives every op that fails on fake tensors the same first line, and TorchScript every op that fails."""
     for form in _WRAPPED:
         if inner := form.search(message):
-            return inner[1].split("\\n")[0].rstrip("'\")")
+            return inner[1].split("\\n")[0].rstrip("\\'\")")
     return message.strip().partition("\n")[0]
 
 

@@ -43,6 +43,11 @@ def test_a_kernel_that_does_not_build_hides_no_other_error(first, of_build, kept
             "ValueError: node _ has no example value in a.py:f",
             "has no example value",
         ),
+        (
+            "Observed exception\n  run FX node with fake tensors: call_method f(): got Error(\\'the tangent is wrong\\')')",
+            "ValueError: the tangent is wrong in a.py:f",
+            "the tangent is wrong",
+        ),
         ("3 != 4", "ValueError: _ != _ in a.py:f", "ValueError"),
         ("CUDA error: misaligned address when calling f", "CUDA error: misaligned address", "misaligned address"),
         ("cuDNN error: 7", "CUDA error: _", "ValueError"),
