@@ -19,6 +19,7 @@ def programs(*, max_steps: int = 40, focus: Sequence[str] = (), exclude: Sequenc
     """Valid models of 1 to about `max_steps` steps, with views, checkpoints, custom Functions and effects.
 
     `focus` and `exclude` take the names of constructs and ops, to have in nearly every program or in none.
+    Only `neg`, which joins other steps, may appear though it is excluded.
     """
     # Generation needs torch, which reading a stored Program does not.
     from .generate.swarm import named_selection

@@ -78,6 +78,8 @@ def _try(declared: Declaration) -> None:
     except (Exception, SystemExit) as error:
         what = f"on float64 CPU tensors of shape {shape}, it or its backward raised {type(error).__name__}: {error}"
         raise ValueError(what) from error
+    if result.dtype != torch.float64:
+        raise ValueError(f"on float64 tensors it must give float64, for the baseline, and not {result.dtype}")
     memory = result.untyped_storage().data_ptr()
     if any(t.untyped_storage().data_ptr() == memory or not t.equal(leaves[0]) for t in operands):
         raise ValueError("it must return a new tensor, and leave its operands as they are")

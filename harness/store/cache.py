@@ -80,7 +80,7 @@ def remembered(folder: str, key: object, make: Callable[[], dict[str, list[str]]
 
 def _store(path: Path, value: object) -> None:
     write_atomically(path, msgspec.json.encode(value))
-    for old in sorted(path.parent.glob("*.json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
+    for old in sorted(path.parent.glob("[0-9a-f]" * 32 + ".json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
         old.unlink()
 
 

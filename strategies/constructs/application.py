@@ -27,6 +27,7 @@ from ..ir.steps import (
     arguments,
     defined,
     require_declared,
+    walk,
 )
 from ..ir.text import function, tupled
 from ..ops import OPS
@@ -46,8 +47,10 @@ if TYPE_CHECKING:
 Variable = tuple[int, Sequence[int]]
 
 _DECLARED: dict[str, HigherOrder] = {}
-# Tracing runs every trip of every loop, so these also bound the time that a stored program can take.
-_MOST_DERIVATIVES = _MAX_DEPTH = 3
+# Tracing runs every trip of every loop, so this also bounds the time that a stored program can take.
+_MAX_DEPTH = 3
+# Of the transforms inside one another, in a generated or swept program.
+_MOST_DERIVATIVES = 3
 # A body runs any number of times, on tensors of any strides, and takes no Python number.
 _NEVER_INSIDE = ("hook", "module_hook", "graph_break", "disable", "saved_hooks", "metadata", "op:as_strided", "branch")
 _NEVER_INSIDE += ("unmaterialized", "reentrant", *(f"op:{op.name}" for op in OPS.values() if op.has_state or op.takes))
@@ -102,6 +105,11 @@ class HigherOrder(Region):
         """The steps work on the last variable, in the place of their operand."""
         handed = self.variables(1)
         if not body.steps or any(len(dims) > len(body.shapes[body.operand]) for _, dims in handed):
+            return None
+        within = (
+            sum(len(_DECLARED[b].derivatives) for b in inside if b in _DECLARED) for _, inside in walk(body.steps)
+        )
+        if len(self.derivatives) + max(within) > _MOST_DERIVATIVES:
             return None
         variables = tuple(body.name_like(body.operand) for _ in handed)
         inner = rename(Program(1, (), body.steps, (body.result,)), {body.operand: variables[-1]})

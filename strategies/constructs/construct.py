@@ -181,8 +181,6 @@ class Construct:
 class Region(Construct):
     """A kind of step that holds other steps. Its `generate` makes a Step, which has the rest of its meaning."""
 
-    # The names of its bodies, unless it has one of its own name.
-    bodies: Names = ()
     # For the sweep, the ways to put steps in it. Each gives None for steps that it does not take.
     forms: Sequence[Callable[[Body], Step | None]] = ()
     not_on_pipelines: Names = ("torchscript",)
@@ -267,7 +265,7 @@ class Setting(Construct):
     """A way to configure the compiler, which should change no result. Without a `present`, it is stored as a flag."""
 
     not_on_pipelines: Names = ("torchscript",)
-    # Every program with one of these has it.
+    # Generation gives it to every program with one of these. In a sweep it is a departure like any other.
     implied_by: Names = ()
 
     def __post_init__(self) -> None:

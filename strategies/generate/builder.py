@@ -186,6 +186,9 @@ class Builder:
         if feature not in self.swarm.asked_for and self.choices.is_dropped():
             return
         op = OPS.get(feature.removeprefix("op:")) if feature not in WEIGHTS else None
+        if op and not (op.fits(()) or op.fits(("backward",))):
+            # Only the caller runs it.
+            return
         parent = CONSTRUCTS[feature].variant_of
         for attempt in range(8):
             if self.holds(feature):

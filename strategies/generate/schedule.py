@@ -1,4 +1,4 @@
-"""Gives every op, every construct and every pair of constructs its turn. By chance alone some would wait for long."""
+"""Gives every op, every construct that has a rate and every pair of those its turn. By chance some would wait long."""
 
 import functools
 import math

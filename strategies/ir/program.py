@@ -16,7 +16,7 @@ CotangentLayout = Literal["contiguous", "transposed", "expanded"]
 InputLayout = Literal["dense", "strided", "offset", "channels_last", "batch_swapped"]
 Extreme = Literal["zeros", "huge", "infinities", "nans"]
 
-# No tensor of a program has more elements, unless an input has.
+# No result of one of gradsift's own ops has more elements, unless an input has.
 SMALL = 512
 
 

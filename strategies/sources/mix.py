@@ -89,7 +89,7 @@ class Mix:
         selection = self._selection
         if OPINFO in selection.exclude or not all(are_compatible(OPINFO, name) for name in selection.focus):
             return None
-        # The pairs come from the far end of their turns.
+        # The pairs are taken backwards, so as not to repeat those of the source `constructs`.
         pair = pair_in_turn(self._seed, -1 - turn, selection.exclude)
         around = [pair, ("checkpoint",), (*pair[:1], "checkpoint"), ("function",), ("transform",)][turn % 5]
         entries = entries_in_turn(self._seed, turn, selection.tables_of)

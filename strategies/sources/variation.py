@@ -1,4 +1,4 @@
-"""Programs an edit or two away from a reproducer, which find a bug's neighbours and what a fix left out."""
+"""Programs one to three edits away from a reproducer, which find a bug's neighbours and what a fix left out."""
 
 import random
 from collections.abc import Callable

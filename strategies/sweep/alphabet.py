@@ -83,6 +83,7 @@ def shape_for(name: str) -> Shape | None:
 def behaviour(name: str) -> Hashable:
     """What autograd sees of an op: what it saves, views, writes and returns. Ops that agree in this are one class."""
     op, family, shape = OPS[name], FAMILY_OF[name], shape_for(name) or ()
+    # An op that a construct needs, or that is described as a construct, is a class of its own.
     is_needed = any(f"op:{name}" in each.needs for each in CONSTRUCTS.values()) or CONSTRUCTS[f"op:{name}"].doc
     if op.only_watches or is_needed or not (placement := placed(name, shape)):
         return name
@@ -94,6 +95,7 @@ def behaviour(name: str) -> Hashable:
         # Plain arithmetic has their other behaviours.
         return ("module", op.module.buffers > 0) if op.module else None
     if family in ARITHMETIC:
+        # A family that a construct needs is one class, as the matrix products are for autocast.
         is_product = any(family in each.needs for each in CONSTRUCTS.values() if not each.variant_of)
         return is_product or op.takes or (("reshapes", bool(saves)) if result.shape != shape else (saves, bool(others)))
     overwrites = op.kind == "write" and not _gradient_of_first(first, result).any()

@@ -9,7 +9,7 @@ from ..constructs.registry import CONSTRUCTS, features
 from ..ir.edits import tidy, with_actions
 from ..ir.facts import InvalidProgram
 from ..ir.program import Input, Program, Role, count_steps
-from ..ir.steps import Block, Call, Shape, Step, calls, reads, walk
+from ..ir.steps import Block, Call, Shape, Step, arguments, calls, walk
 from ..ops import OPS
 from ..removal import pruned, visible
 from ..tracing.validate import is_valid, trace
@@ -60,7 +60,7 @@ class Draft:
             body = tuple(steps[-move.steps :])
             if [step.op if isinstance(step, Call) else None for step in body] == [FILLER]:
                 raise InvalidProgram("that is a letter")
-            steps[-move.steps :] = [self._region(move.form, body, reads(calls(body))[0])]
+            steps[-move.steps :] = [self._region(move.form, body, arguments(body[0])[0])]
             return
         letter = move.letter
         first = self._new_input(letter.shape, "activation") if move.first is None else self._value(move.first)

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..ir.program import Program
 from .space import Space
@@ -38,7 +39,9 @@ class Order:
     @property
     def fingerprint(self) -> str:
         """Where this and the seed are the same, an index means the same program."""
-        return f"{_hash([(space.describe(), space.candidates(2)) for space in self._spaces]):016x}"
+        # Any rule or draw may decide which candidates are valid.
+        source = [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+        return f"{_hash(source, [(space.describe(), space.candidates(2)) for space in self._spaces]):016x}"
 
     def _candidate(self, index: int) -> tuple[int, int, int]:
         """Its size, the position of its space, and its number there."""

@@ -105,7 +105,7 @@ def _stored(python: str) -> _File:
         harvested = _output(python, str(_HARVEST))
         with contextlib.suppress(OSError):
             path.write_bytes(harvested)
-            for old in sorted(path.parent.glob("*.json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
+            for old in sorted(path.parent.glob("[0-9a-f]" * 32 + ".json"), key=os.path.getmtime)[:-_BUILDS_KEPT]:
                 old.unlink()
         return msgspec.json.decode(harvested, type=_File)
 

@@ -26,7 +26,7 @@ _MODULES = object()
 
 
 class Tracer:
-    """A step that raises InvalidProgram leaves the state as it was, so generation can try another."""
+    """After a step raises InvalidProgram, generation can try another. The whole program is traced again at the end."""
 
     def __init__(self, integers: bool, dtype: DType) -> None:
         self.integers = integers

@@ -117,6 +117,7 @@ def test_a_mistake_in_declaring_an_op_is_named(tmp_path):
         "sys.exit(0)": "it called sys.exit",
         '{"mine": {"torch": lambda x: sys.exit(0)}}': "raised SystemExit",
         '{"mine": {"torch": torch.sin, "jax": lambda x: sys.exit(0)}}': "`jax` or its backward raised SystemExit",
+        '{"mine": {"torch": lambda x: x.float()}}': "must give float64",
         '{"mine": {"torch": torch.sin_}}': "must return a new tensor",
         '{"mine": {"torch": torch.sin, "jax": torch.sin}}': "`jax` or its backward raised",
         '{"mine": {"torch": torch.sin, "jax": lambda x: x.sum()}}': "`jax` gives shape",

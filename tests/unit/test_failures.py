@@ -44,7 +44,7 @@ def test_a_kernel_that_does_not_build_hides_no_other_error(first, of_build, kept
             "has no example value",
         ),
         (
-            "Observed exception\n  run FX node with fake tensors: call_method f(): got Error(\\'the tangent is wrong\\')')",
+            "Observed exception\n  with fake tensors: f(): got Error(\\'the tangent is wrong\\')')",
             "ValueError: the tangent is wrong in a.py:f",
             "the tangent is wrong",
         ),

@@ -101,7 +101,18 @@ def test_size_1_has_every_op_that_can_stand_alone_and_every_class_has_a_letter()
     letters = {letter.op for letter in FULL.letters}
     alone = {step.op for each in ones for step in calls(each.steps)}
     assert all(behaviour(name) in map(behaviour, filter(None, letters)) for name in set(OPS) - alone)
-    assert len(set(OPS) - alone) <= 13
+    assert len(set(OPS) - alone) <= 11 and {"reduce_scatter", "all_to_all"} <= alone
+
+
+def test_a_region_may_begin_with_a_loop_or_a_transform():
+    def nested(outer, inner):
+        letter = next(each for each in FULL.letters if each.form and each.form.name.startswith(inner) and each.op)
+        form = next(each for each in FULL.forms if each.name.startswith(outer))
+        return assembled([Apply(letter, None), Enclose(form, 1)], [])
+
+    for pair in (("jvp", "grad"), ("scan", "scan"), ("cond", "scan"), ("jvp", "hessian")):
+        assert (each := nested(*pair)) and features(each, trace(each)) >= set(pair)
+    assert not nested("hessian", "hessian")
 
 
 def test_ops_that_autograd_treats_differently_are_of_different_classes():

@@ -71,7 +71,7 @@ CONSTRUCTS = [
         rate=5,
         opening_body=_promote,
         departures=_with_one_other_dtype,
-        present=lambda program, _: len(dtypes(program) & DTYPES.keys()) > 1,
+        present=lambda program, _: len(dtypes(program)) > 1,
         conflicts={
             "it is for float32 numbers": ["autocast"],
             "it is traced as a tensor, which promotes otherwise": TAKING_SCALARS,

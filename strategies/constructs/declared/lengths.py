@@ -141,7 +141,7 @@ LENGTHS = [
 CONSTRUCTS = [
     Construct(
         "large",
-        f"An input has over {SMALL} elements, in one of the next two ways. Otherwise no tensor has",
+        f"An input has over {SMALL} elements, in one of the next two ways",
         properties=["inexact"],
         present=lambda program, _: any(spec.size > SMALL for spec in program.inputs),
         conflicts={"the order of a long sum matters too much in 16 bits": ["bfloat16", "float16", "autocast"]},

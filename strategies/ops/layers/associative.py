@@ -4,7 +4,7 @@ from ...ir.steps import Options
 from ..definitions import some
 from ..op import Draw, Op, has_short
 
-# Outside the compiler it would call it, so the eager reference is written out.
+# Run eagerly, it calls torch.compile itself, so the eager reference is written out.
 _PREFIXES = """\
 def prefixes(combine, parts, dim, reverse=False, combine_mode="generic"):
     if torch.compiler.is_compiling():

@@ -51,7 +51,7 @@ OPS = [
         lambda d: {"eps": d.one_of([0.1003, 0.0103])},
     ),
     Op("power_of", "{base} ** {0}", "{base} ** {0}", lambda d: {"base": d.one_of([2, 0.5, 1.7])}),
-    Op("rsub", "{value} - {0}", "{value} - {0}", with_scalar, exact=True),
+    Op("rsub", "torch.rsub({0}, {value})", "{value} - {0}", with_scalar, exact=True),
     Op("pow_tensor", f"({_POSITIVE}) ** {{0}}", f"({_POSITIVE}) ** {{0}}", binary),
     with_positive("atan2", "jnp.arctan2"),
     with_positive("hypot", "jnp.hypot"),

@@ -68,13 +68,18 @@ OPS = [
     collective("all_reduce", 'all_reduce({}, "sum", {})', "2 * {x}"),
     collective("all_gather", "all_gather_into_tensor({}, 2, {})", "{cat}([{x}, -{x}])", min_rank=1),
     collective(
-        "reduce_scatter", 'reduce_scatter_tensor({}, "sum", 2, {})', "{first} - {second}", accepts=_splits_evenly
+        "reduce_scatter",
+        'reduce_scatter_tensor({}, "sum", 2, {})',
+        "{first} - {second}",
+        accepts=_splits_evenly,
+        suits=(2, 3),
     ),
     collective(
         "all_to_all",
         f"all_to_all_single({{}}, {_HALVES}, {_HALVES}, {{}})",
         "{cat}([{first}, -{second}])",
         accepts=_splits_evenly,
+        suits=(2, 3),
     ),
     # Dynamo rewrites it as the functional one and a copy. Autograd does not see it.
     Op(

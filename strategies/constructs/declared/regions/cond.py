@@ -175,6 +175,5 @@ CONSTRUCTS = [
             "a subclass has no single truth value, or no rule for it": SUBCLASSES,
         },
         prelude=_COND,
-        bodies=_BRANCHES,
     )
 ]

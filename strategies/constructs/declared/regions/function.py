@@ -416,7 +416,6 @@ CONSTRUCTS = [
         generate=_generate,
         forms=[_as_forward, lambda body: _as_forward(body, saving=True), _as_backward],
         rules=_rules,
-        bodies=["forward", "backward"],
     ),
     _style("setup_context", "With that method", 20),
     Construct(

@@ -11,7 +11,7 @@ from ..families import NOT_WITH_SUBGRAPHS
 
 # A carried tensor must keep its strides, and no result may alias an input.
 _COPY = "{}.clone(memory_format=torch.contiguous_format)"
-# Outside the compiler these would call it, so the eager reference is written out.
+# Run eagerly, these call torch.compile themselves, so the eager reference is written out.
 _SCAN = """\
 def scan(step, carry, items, reverse=False):
     if torch.compiler.is_compiling():

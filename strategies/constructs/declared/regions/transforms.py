@@ -17,8 +17,9 @@ with forward_ad.dual_level():
 # These have no rule for a transform, or would not mean under one what they mean in JAX.
 _NOT_INSIDE = ("effect", "random", "custom_op", "own_op", "collective", "data_dependent", "cast", "function", "no_grad")
 _NOT_INSIDE += ("cond", "scan", "while_loop", "map", "nested_compile_region", "associative_scan", "flex_attention")
+_NOT_INSIDE += ("checkpoint", "allow_in_graph")
 # Only reverse mode leaves out the padding row of an embedding.
-_NOT_INSIDE += ("checkpoint", "allow_in_graph", "op:embedding")
+_NOT_INSIDE += ("op:embedding",)
 _SAVED_HOOKS: dict[str, Names] = {
     "torch.func refuses saved-tensor hooks": ["checkpoint", "saved_hooks", "outer_checkpoint", "outer_saved_hooks"]
 }
