@@ -1,5 +1,7 @@
 """One compiled run of a call, and what came of it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from ...oracles.judge.verdict import Symptom
@@ -38,6 +40,9 @@ class Case:
         return replace(self, settings=settings)
 
 
+Watch = Callable[[Case], AbstractContextManager[object]]
+
+
 @dataclass
 class Attempt:
     judgement: Judgement = field(default_factory=Judgement)
@@ -59,13 +64,13 @@ def replay_history(case: Case) -> None:
             observe(call, backward, compiler)
 
 
-def attempt(case: Case, with_history: bool = False, judged: bool = True) -> Attempt:
-    """On top of whatever Dynamo has compiled so far."""
+def attempt(case: Case, with_history: bool = False, judged: bool = True, watch: Watch = nullcontext) -> Attempt:
+    """On top of whatever Dynamo has compiled so far. `watch` is around the compiled run, and not the judge's own."""
     parts: list[str] = []
     try:
         if with_history:
             replay_history(case)
-        with case.settings.applied(parts) as compiler:
+        with watch(case), case.settings.applied(parts) as compiler:
             run = observe(case.call, case.judge.backward, compiler)
     except Exception as error:
         return replace(_failed(case, error), parts=parts)

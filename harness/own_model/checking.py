@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...oracles.judge.compare import DOUBT, TOLERANCE
 from ...oracles.judge.doubt import Doubt
 from ..errors import CannotTell
 from . import internals
-from .attempts import Attempt, Case, attempt
+from .attempts import Attempt, Case, Watch, attempt
 from .calls import Backward, Call
 from .compiling import Settings
 from .judging import Judge
@@ -17,8 +16,6 @@ from .reference import Reference, reference_of
 from .settling import Passed, still_in_doubt
 
 _MAX_RESULTS_ALONE = 4
-
-Watch = Callable[[Case], contextlib.AbstractContextManager[object]]
 
 
 @dataclass
@@ -83,8 +80,7 @@ class Checker:
 
     def _doubts(self, case: Case) -> dict[str, Doubt]:
         __tracebackhide__ = True
-        with self._watch(case):
-            tried = attempt(case)
+        tried = attempt(case, watch=self._watch)
         wrong, doubts = tried.judgement.wrong, tried.judgement.doubts
         if tried.refusal:
             raise CannotTell(tried.refusal)

@@ -71,7 +71,6 @@ class Diagnosing:
             self.diagnosis.notes.append(f"The diagnosis stopped early, on {cause}")
         finally:
             torch.compiler.reset()
-        self.diagnosis.cpu_seconds = cpu_seconds() - self._cpu_at_start
         return self.diagnosis
 
     def _next(self, doing: str, share: float) -> None:

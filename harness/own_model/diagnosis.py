@@ -40,7 +40,6 @@ class Diagnosis:
     steps: int = 0
     notes: list[str] = field(default_factory=list)
     fully_shrunk: bool = False
-    cpu_seconds: float = 0
     # When the repro had been run.
     cpu_seconds_to_repro: float = 0
 

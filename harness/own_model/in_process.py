@@ -75,6 +75,8 @@ def check(request: Request) -> None:
         # Compiled autograd changes how hooks are traced, and so hides some bugs.
         checker = _check_calls(request, calls, settings)
         notes = checker.notes
+        if model is not request.model:
+            notes["it is checked with the options of check_model, and not those that it was compiled with"] = None
         if not checker.differentiates:
             notes["nothing requires a gradient, so only the forward was checked"] = None
         elif request.compiled_autograd:

@@ -29,6 +29,7 @@ from ...oracles.judge.verdict import Failure, Kind, Observed, Symptom
 from ..report.issue import shown
 from .calls import Backward
 from .modes import Noise
+from .reach import is_users
 from .reference import Reference
 from .running import AFTER_BACKWARD, AFTER_CALL, Place, Run, Seen, observe
 from .values import deciding, distance, filled
@@ -133,7 +134,25 @@ class Judge:
             elif seen.kind == "alias" and all(self._is_in_both(tensor, run) for tensor in seen.place.tensors):
                 eager, ours = (seen._replace(value=name in each) for each in (self._eager, compiled))
                 self._compare(name, eager, ours, found)
+            elif seen.kind == "gradient" and name in self._eager and isinstance(seen.value, torch.Tensor):
+                self._compare(name, seen, seen._replace(value=None), found)
+            elif seen.kind == "state" and name in self._eager and self._is_not_stored(name, seen, run):
+                values = {"eager": "it is stored", "compiled": "it is not stored"}
+                found.differences.append(Difference(name, Symptom("state", "lost"), values, seen.place))
         return found
+
+    def _is_not_stored(self, name: str, eager: Seen, run: Run) -> bool:
+        """Whether eager's call leaves a tensor in a place that the compiled call leaves empty."""
+        (path,), survey = eager.place.tensors, self.reference.survey
+        if eager.place.after_backward or path in run.second_names or (survey.recomputes and not self.reference.roots):
+            return False
+        owners = [each for each in self.call.snapshot.modules if path.startswith(f"{each}.") or not each]
+        owner = self.call.snapshot.modules[max(owners, key=len)] if owners else None
+        # A library's module may ask whether it is being compiled, and then keep no cache.
+        if owner is not None and not is_users(type(owner)):
+            return False
+        # A key may be an address, which no two runs share.
+        return name in observe(self.reference.call, self.backward).seen
 
     def _is_in_both(self, tensor: str, run: Run) -> bool:
         return all(f"{tensor}.requires_grad" in each for each in (self._eager, run.seen))
@@ -143,9 +162,12 @@ class Judge:
             # Nothing has written it.
             return
         wide = self._float64.get(name, eager).value
-        value, of_eager, of_float64 = deciding(compiled.value, eager.value, wide, TOLERANCE[self.precision])
+        # An index or a token is not rounded, though noise may still change it.
+        is_integer = isinstance(t := eager.value, torch.Tensor) and not (t.is_floating_point() or t.is_complex())
+        precision = "float64" if is_integer else self.precision
+        value, of_eager, of_float64 = deciding(compiled.value, eager.value, wide, TOLERANCE[precision])
         noisy = functools.partial(self._noisy, name, value, of_float64)
-        baseline = Baseline(of_eager, of_float64, self.precision, noisy)
+        baseline = Baseline(of_eager, of_float64, precision, noisy)
         comparison = compare(value, baseline, eager.kind, eager.quality, eager.unsettled)
         if doubt := self._doubt(name, comparison, value, baseline):
             found.doubts[name] = doubt

@@ -51,7 +51,9 @@ def is_users(value: Any) -> bool:
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
     if module is None or module.__name__ == "__main__":
         return True
-    return isinstance(path := vars(module).get("__file__"), str) and not is_library(path)
+    # A package with no `__init__.py` has only its folders.
+    path = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), None)
+    return isinstance(path, str) and not is_library(path)
 
 
 @functools.cache
@@ -73,6 +75,8 @@ class Reach:
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self.holders: list[Holder] = []
         self.tensors: dict[str, torch.Tensor] = {}
+        # The other paths to those.
+        self.second_names: set[str] = set()
         self.modules: dict[str, torch.nn.Module] = {}
         self.iterators: list[Iterator[Any]] = []
         # Those that are variables of the user's code, to which a side effect may append.
@@ -87,6 +91,8 @@ class Reach:
 
     def _add_all(self, named: Iterable[tuple[str, Any]]) -> None:
         for name, value in named:
+            if isinstance(value, torch.Tensor) and id(value) in self._named:
+                self.second_names.add(name)
             if type(value) in _PLAIN or value is MISSING or id(value) in self._named:
                 continue
             if len(self._named) >= MAX_OBJECTS:
@@ -189,14 +195,17 @@ class Reach:
             self._add_all(zip((f"{function.__name__}.{each}" for each in held), holder.read(), strict=True))
             self._visit_globals(function, function.__globals__, "")
 
-    def _visit_globals(self, function: types.FunctionType, scope: dict[str, Any], owner: str) -> None:
+    def _visit_globals(
+        self, function: types.FunctionType, scope: dict[str, Any], owner: str, outer: tuple[int, ...] = ()
+    ) -> None:
+        """`outer` has the ids of the scopes that led here, since Python modules may import one another."""
         names = [name for name in names_in(function.__code__, attributes=bool(owner)) if not name.startswith("__")]
         self.holders.append(holder := Globals(scope, names))
         variables = list(zip((_attribute(owner, name) for name in names), holder.read(), strict=True))
         self._add_variables(function, variables)
-        for name, value in variables if not owner else ():
-            if isinstance(value, types.ModuleType) and is_users(value):
-                self._visit_globals(function, vars(value), name)
+        for name, value in variables:
+            if isinstance(value, types.ModuleType) and is_users(value) and id(vars(value)) not in outer:
+                self._visit_globals(function, vars(value), name, (*outer, id(vars(value))))
 
     def _add_variables(self, function: types.FunctionType, variables: list[tuple[str, Any]]) -> None:
         if is_users(function):

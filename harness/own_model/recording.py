@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from ..errors import CannotTell
 from . import internals
 from .calls import HOOK, RETAIN, WRITE, WRITE_DETACHED, Action, Call, Contexts, Use
 from .copying import memory_of
@@ -127,7 +128,7 @@ class Recorder(Generic[Tag]):
         with internals.compiled_autograd(None):
             result = run()
         # Such as a second loss that the model keeps, or an input that it has written.
-        stored = {name: t for name, t in Reach(roots).tensors.items() if t.grad_fn is not histories.get(name)}
+        stored = {name: t for name, t in _tensors_after(roots).items() if t.grad_fn is not histories.get(name)}
         for other in self._open:
             if other.record.call.use.later is None and self._is_same_code(other.record.tag, tag):
                 _update(other.record, later=call)
@@ -181,3 +182,10 @@ class Recorder(Generic[Tag]):
 
 def _update(record: Record[Any], **changes: Any) -> None:
     record.call = replace(record.call, use=replace(record.call.use, **changes))
+
+
+def _tensors_after(roots: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """The call has been made, and is not to be made again. Its check will meet the same limit, and say so."""
+    with contextlib.suppress(CannotTell):
+        return Reach(roots).tensors
+    return {}

@@ -15,7 +15,7 @@ from ..under_test.torch_internals import without_tf32
 from . import internals
 from .calls import RETAIN, Backward, Call
 from .copying import is_plain, memory_of
-from .reach import results_in, tensors_in
+from .reach import Reach, results_in, tensors_in
 from .snapshot import MODEL, Live
 
 Value = torch.Tensor | list[torch.Tensor] | list[int] | bool | None
@@ -52,6 +52,8 @@ class Run:
     cotangents: dict[str, torch.Tensor] = field(default_factory=dict)
     # How many compiled graphs the call ran.
     graphs: int = 0
+    # After the call, the further places that hold a tensor which is observed under another name.
+    second_names: set[str] = field(default_factory=set)
 
 
 def observe(call: Call, backward: Backward, compiler: Compiler | None = None, mode: Any = None) -> Run:
@@ -111,7 +113,9 @@ class _Observer:
             earlier = frozen.grad if frozen is not None and frozen.is_leaf else None
             value = None if leaf.grad is None else _kept(leaf.grad, earlier)
             self._see(f"gradient of {name}{AFTER_CALL}", "gradient", value, Place("{}.grad", (name,), False))
-        self._see_state(self._live.tensors_now(), False)
+        reach = Reach(self._live.roots)
+        self.run.second_names = reach.second_names
+        self._see_state(self._live.tensors | reach.tensors, False)
         outputs = tensors_in("output", result)
         for name, tensor in (outputs | self._live.tensors).items():
             place = Place("{}.requires_grad", (name,), False)

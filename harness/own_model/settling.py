@@ -35,7 +35,6 @@ def still_in_doubt(passed: Passed, check: CheckVariant) -> list[str]:
 
 
 def _in_wider_dtype(passed: Passed, check: CheckVariant) -> Passed | None:
-    """Float64 first, because it also ends autocast."""
     __tracebackhide__ = True
     finer = [name for name in ("float64", "float32") if TOLERANCE[name] < TOLERANCE[passed.precision]]
     for name in finer:

@@ -43,6 +43,18 @@ Sent = TypeVar("Sent")
 Received = TypeVar("Received")
 
 
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.children(recursive=True)
+    return []
+
+
+def kill_with_descendants(process: psutil.Process, *others: psutil.Process) -> None:
+    for each in (*descendants(process), *others, process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
+
+
 def cpu_seconds(pid: int | None = None) -> float:
     """Used so far by a process and all its descendants, living or waited for."""
     pid = pid or os.getpid()
@@ -287,8 +299,6 @@ class ChildProcess(Generic[Sent, Received]):
         if not self.is_running:
             return
         self.is_running = False
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for process in (*self._process.children(recursive=True), self._process):
-                process.kill()
+        kill_with_descendants(self._process)
         self._channel.close()
         self._log.close()

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import psutil
 import pytest
@@ -178,6 +179,7 @@ CANNOT_TELL = {
     "called neither torch.compile": "",
     "the script raised KeyError: 'lr'": CALL + "{}['lr']",
     "not called before the script was stopped": f"evaluate = torch.compile(abs)\n{CALL}time.sleep(1000)",
+    "torch.func transform": "f = torch.compile(torch.sin)\nwhile True: torch.vmap(f)(torch.ones(2))",
     "the compiler's stance is force_eager": f"torch.compiler.set_stance('force_eager')\n{CALL}",
 }
 
@@ -186,6 +188,54 @@ CANNOT_TELL = {
 def test_what_was_not_checked_is_no_pass(check, reason):
     result = check(CANNOT_TELL[reason], "--patience=1")
     assert (result.returncode, result.findings) == (2, {}) and reason in result.stderr
+
+
+SAVES_SLOWLY = f"""
+log = open("log", "w")
+{CALL}
+class Slow:
+    def __reduce__(self):
+        time.sleep(4)
+        return int, ()
+
+torch.save([Slow(), torch.ones(2)], "checkpoint")
+time.sleep(1000)
+"""
+
+
+def test_the_stop_waits_for_a_checkpoint_and_not_for_a_log(check, tmp_path):
+    result = check(SAVES_SLOWLY, "--patience=1")
+    assert result.returncode == 0 and "was stopped" in result.stdout
+    assert zipfile.ZipFile(tmp_path / "checkpoint").read("checkpoint/data/0")
+
+
+ENDS = f"""
+import atexit, concurrent.futures
+from torch import compile as make_fast
+
+{CALL}
+first = make_fast(torch.tanh, backend="eager")
+for _ in range(60):
+    first(torch.ones(2))
+make_fast(torch.exp, backend="eager")(torch.ones(2))
+log = open("log", "w")
+log.write("unflushed")
+atexit.register(lambda: open("handler", "w").close())
+concurrent.futures.ThreadPoolExecutor().submit(lambda: (time.sleep(3), open("pool", "w").close()))
+"""
+
+
+def test_a_script_is_followed_to_a_compile_of_another_name_and_exits_as_in_python(check, tmp_path):
+    result = check(ENDS)
+    assert result.returncode == 0 and "ran to its end" in result.stdout and "exp: 1 call agrees" in result.stdout
+    assert (tmp_path / "log").read_text() == "unflushed"
+    assert (tmp_path / "handler").exists() and (tmp_path / "pool").exists()
+
+
+def test_a_crash_that_does_not_recur_is_neither_a_pass_nor_a_bug(check):
+    result = check(DIES.format("os.path.exists('died') or (open('died', 'w'), os.abort())"))
+    assert result.returncode == 2 and "died once, and not again" in result.stderr
+    assert [finding["status"] for finding in result.findings.values()] == ["flaky"]
 
 
 def test_a_missing_script_is_refused(gradsift_here):

@@ -324,3 +324,54 @@ def test_parts_that_are_compiled_already_run_eagerly_in_the_reference():
     for model in (first, nn.Sequential(second)):
         assert mismatch(model, some(2), backend="slightly_wrong_cos").kind == "gradient"
     check_model(first, some(2), pipeline="aot", compiled_autograd=False)
+
+
+def test_a_large_index_that_is_off_by_one_is_found():
+    @torch._dynamo.register_backend
+    def next_index(module, inputs):
+        return lambda *args: [each if each.is_floating_point() else each + 1 for each in module(*args)]
+
+    def model(x, ids):
+        return x.sin(), ids * 2
+
+    check_model(model, some(2), torch.tensor([90_000]), pipeline="aot", compiled_autograd=False)
+    assert mismatch(model, some(2), torch.tensor([90_000]), backend="next_index").kind == "output"
+
+
+@torch.compiler.disable
+def new_key():
+    return object()
+
+
+class Keeps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last, self.twice, self.history, self.by_address = None, None, [], {}
+
+    def forward(self, x):
+        self.last = self.twice = x.sin()
+        self.history.append(x.detach() * 2)
+        self.by_address[new_key()] = x.detach() * 3
+        return x * 2
+
+
+def test_a_tensor_that_compiled_code_does_not_store_is_found(monkeypatch):
+    check_model(Keeps(), some(2), pipeline="aot", compiled_autograd=False)
+    monkeypatch.setattr(torch._dynamo.side_effects.SideEffects, "codegen_update_mutated", lambda *args, **kwargs: None)
+    found = mismatch(Keeps(), some(2))
+    assert (found.kind, found.stage) == ("state", "dynamo")
+
+
+def test_the_globals_of_a_submodule_are_left_untouched(tmp_path, monkeypatch):
+    (tmp_path / "own_package").mkdir()
+    (tmp_path / "own_package/state.py").write_text("import torch, own_package\ncount = torch.zeros(1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    scope = {}
+    exec("import own_package.state\ndef model(x):\n    own_package.state.count.add_(1)\n    return x.sin()", scope)
+    check_model(scope["model"], some(2), pipeline="aot", compiled_autograd=False)
+    assert scope["own_package"].state.count == 0
+
+
+def test_the_options_of_a_compiled_model_are_said_to_be_unused():
+    with pytest.warns(UserWarning, match="not those that it was compiled with"):
+        check_model(torch.compile(nn.Tanh(), backend="slightly_wrong_cos"), some(2), pipeline="aot")

@@ -1,5 +1,6 @@
 """The process that runs the user's script, as `python SCRIPT` would, and checks it."""
 
+import atexit
 import faulthandler
 import os
 import signal
@@ -13,6 +14,7 @@ from typing import NoReturn
 from ...under_test import torch_internals
 from .channel import Channel
 from .messages import Ended, Request
+from .open_files import flush_all
 from .verdicts import Verdicts
 from .watching import Watcher
 
@@ -34,6 +36,7 @@ class _Child:
         torch_internals.link_faster()
         signal.signal(_WAKE, lambda *_: self._watcher.stop_if_out_of_patience())
         threading.Thread(target=self._keep_time, daemon=True).start()
+        atexit.register(flush_all)
         os.register_at_fork(after_in_child=self._in_fork)
         self._watcher.start()
         how, failed = _run_script(self._channel.request)
@@ -44,6 +47,8 @@ class _Child:
         if os.getpid() == self._pid:
             self._end(how, failed)
         self._watcher.finish()
+        # Nobody is listening to what its pools and exit handlers go on to call.
+        self._watcher.is_busy = True
         sys.exit(failed)
 
     def _in_fork(self) -> None:
@@ -62,7 +67,7 @@ class _Child:
     def _keep_time(self) -> None:
         while not self._channel.closes_within(1):
             if self._watcher.is_out_of_patience and not (self._watcher.is_busy or self._is_ending):
-                # Only the script's own thread can stop it between two steps.
+                # In the script's own thread, so that it starts no call and opens no file meanwhile.
                 signal.pthread_kill(threading.main_thread().ident or 0, _WAKE)
         os._exit(2)
 
@@ -72,16 +77,16 @@ class _Child:
             self._end(how, False, was_stopped=True)
 
     def _end(self, how: str, failed: bool, was_stopped: bool = False) -> None:
-        """Where the script stands: its own handlers might save a checkpoint over a good one."""
         self._is_ending = True
         subjects = self._watcher.finish()
         for subject, place in self._watcher.awaited().items() if was_stopped else ():
             subject.doubt = f"it was compiled at {place}, and not called before the script was stopped; see --patience"
         with self._channel.checking():
-            for message in (*(subject.result() for subject in subjects), Ended(how, failed)):
+            for message in (*(subject.result() for subject in subjects), Ended(how, failed, not was_stopped)):
                 self._channel.send(message)
-            # The command ends this process, with all that it has started.
-            threading.Event().wait()
+            if was_stopped:
+                # The command kills it where it stands: its own handlers might save a checkpoint over a good one.
+                threading.Event().wait()
 
 
 def _is_of_pool(thread: threading.Thread) -> bool:

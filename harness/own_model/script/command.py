@@ -73,10 +73,15 @@ class _Command:
         if first.is_hang:
             return self._cut_short(first)
         self._console.print(f"The script's process died: {first.how}. The script runs again, with that call in a fork.")
+        blamed = self._found.get(number)
         try:
-            return self._follow(replace(self._request, died_in=number))
+            ended = self._follow(replace(self._request, died_in=number))
         except Died as death:
             return self._cut_short(death)
+        if blamed is None or self._found[number] is not blamed:
+            return ended
+        blamed.is_confirmed = False
+        return Ended(f"the script's process died once, and not again: {first.how}", True)
 
     def _cut_short(self, death: Died) -> Ended:
         if self._checking in self._found and self._checking not in self._stored and not self._if_it_dies:

@@ -71,6 +71,8 @@ class Ended:
     how: str
     # Whether the script ended with an error, and may have had more to compile.
     failed: bool
+    # It goes on to exit as Python would, which waits for its pools, runs its handlers and flushes its files.
+    exits: bool = False
 
 
 Message = Status | Checking | Compiled | Progress | Found | Result | Ended

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from ...run.processes import cpu_seconds
+from ...run.processes import cpu_seconds, descendants, kill_with_descendants
 from .messages import Checking, Compiled, Ended, Message, Request, Result
 
 # It imports nothing from the working directory, as `python SCRIPT` would not.
@@ -41,28 +41,20 @@ def messages(request: Request, log: Path, hang_after: float) -> Iterator[Message
         command = [sys.executable, *_COMMAND, str(theirs.fileno())]
         with theirs:
             child = psutil.Popen(command, stdout=file, stderr=file, pass_fds=[theirs.fileno()], env=environment)
-        descendants: set[psutil.Process] = set()
+        seen: set[psutil.Process] = set()
         try:
             with Connection(ours.detach()) as channel:
                 channel.send(request)
-                yield from _until_end(child, channel, log, hang_after, descendants)
+                yield from _until_end(child, channel, log, hang_after, seen)
         finally:
-            for process in (*_children(child), *descendants, child):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+            kill_with_descendants(child, *seen)
             child.wait()
 
 
-def _children(process: psutil.Process) -> list[psutil.Process]:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.children(recursive=True)
-    return []
-
-
 def _until_end(
-    child: psutil.Popen, channel: Connection, log: Path, hang_after: float, descendants: set[psutil.Process]
+    child: psutil.Popen, channel: Connection, log: Path, hang_after: float, seen: set[psutil.Process]
 ) -> Iterator[Message]:
-    """Adds to `descendants` those that would outlive the process, such as a data loader's workers."""
+    """Adds to `seen` the descendants that would outlive the process, such as a data loader's workers."""
     # The process that is checking a call, if one is.
     checking: int | None = None
     is_compiled = False
@@ -76,6 +68,10 @@ def _until_end(
             if checking and (isinstance(message, Result | Ended) or getattr(message, "pid", checking) != checking):
                 # Only one process checks at a time, so that one has gone.
                 raise Died(False, "a fork of it ended", _tail(log))
+            if isinstance(message, Ended) and message.exits:
+                seen.update(descendants(child))
+                with contextlib.suppress(psutil.TimeoutExpired):
+                    child.wait(hang_after)
             yield message
             if isinstance(message, Ended):
                 return
@@ -86,7 +82,7 @@ def _until_end(
             continue
         if child.poll() is not None:
             break
-        descendants.update(living := _children(child))
+        seen.update(living := descendants(child))
         if checking not in (None, child.pid, *(each.pid for each in living)):
             raise Died(False, "a fork of it ended", _tail(log))
         now = cpu_seconds(child.pid)

@@ -25,6 +25,7 @@ from ..recording import Record, Recorder, calling_line
 from ..subjects import code_of, name_of
 from .compile_sites import sites_not_reached
 from .messages import Request
+from .open_files import Writes
 from .verdicts import Subject, Verdicts
 
 # Past its first calls, so many more are checked if their shapes, dtypes or modes are new.
@@ -73,6 +74,7 @@ class Watcher:
         self.is_busy = False
         self._is_checking = False
         self._last_news = time.monotonic()
+        self._writes = Writes()
 
     def start(self) -> None:
         torch.compile = self._as_compile()
@@ -101,11 +103,11 @@ class Watcher:
 
     @property
     def is_out_of_patience(self) -> bool:
-        has_begun = any(subject.recorded for subject in list(self._subjects.values()))
+        has_begun = any(target.recorded or target.refusal for target in list(self._targets.values()))
         return has_begun and time.monotonic() - self._last_news > self._request.patience
 
     def stop_if_out_of_patience(self) -> None:
-        if self.is_out_of_patience and not self.is_busy and not in_backward():
+        if self.is_out_of_patience and not (self.is_busy or in_backward() or self._writes.are_under_way):
             how = f"the script was stopped after {self._request.patience:g} seconds with nothing new to check"
             self._stop(
                 how + "".join(f"; it had not reached the compile at {each}" for each in self._may_compile_more())
@@ -185,23 +187,30 @@ class Watcher:
     def _outermost_call(self, target: _Target, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         subject, form = target.subject, _form(target.model, args, kwargs)
         if not self._is_wanted(target, form):
-            target.since_news += 1
-            if target.since_news >= _CALLS_WITHOUT_NEWS and not (self.awaited() or self._may_compile_more()):
-                self._stop(f"the script was stopped after {_CALLS_WITHOUT_NEWS} more calls with nothing new to check")
-            self.stop_if_out_of_patience()
-            with self._being_busy():
-                return run()
+            return self._unchecked_call(target, run)
         tag = _Tag(subject, subject.recorded + 1, target.options, internals.changed_config())
-        with self._being_busy():
-            try:
+        try:
+            with self._being_busy():
                 result = self._recorder.record(tag, target.model, args, kwargs, run)
-            except CannotTell as reason:
-                target.refusal = str(reason)
-                return run()
+        except CannotTell as reason:
+            if not target.refusal:
+                self._note_news()
+            target.refusal = str(reason)
+            return self._unchecked_call(target, run)
         target.forms.add(form)
         target.recorded, subject.recorded = target.recorded + 1, subject.recorded + 1
         self._note_news()
         return result
+
+    def _unchecked_call(self, target: _Target, run: Callable[[], Any]) -> Any:
+        target.since_news += 1
+        if target.since_news >= _CALLS_WITHOUT_NEWS and not (
+            self.awaited() or self._may_compile_more() or self._writes.are_under_way
+        ):
+            self._stop(f"the script was stopped after {_CALLS_WITHOUT_NEWS} more calls with nothing new to check")
+        self.stop_if_out_of_patience()
+        with self._being_busy():
+            return run()
 
     def _is_wanted(self, target: _Target, form: object) -> bool:
         calls = self._request.calls
@@ -212,6 +221,7 @@ class Watcher:
 
     def _note_news(self) -> None:
         self._last_news = time.monotonic()
+        self._writes.note_lasting()
         for target in self._targets.values():
             target.since_news = 0
 

@@ -35,7 +35,7 @@ CALLER = Block("caller")
 
 @dataclass(frozen=True)
 class Op:
-    # None for a write or a hook.
+    # Empty for a write or a hook.
     results: tuple[str, ...]
     code: str
     unpacks: bool = False

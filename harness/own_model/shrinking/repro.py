@@ -125,7 +125,7 @@ def _ending(parts: Parts, shown: Shown) -> list[str]:
         ending = [f"    if {failure.fragment!r} not in traceback.format_exc():", "        raise"]
         ending += ['    sys.exit(f"expected: no error, as in eager\\nactual:   {type(error).__name__}: {error}")']
         return [eager, "try:", *indented(compiling(compiled)), "except Exception as error:", *ending, proof]
-    if shown.case.judge.reference.overwrites:
+    if shown.case.judge.reference.overwrites and (difference.place is None or difference.place.after_backward):
         refusal = ["except RuntimeError as error:", '    if "inplace operation" not in str(error):', "        raise"]
         ending = [
             'print("expected: an error about an inplace operation, as in eager\\nactual:  ", actual)',
