@@ -113,7 +113,7 @@ jobs:
           path: gradsift-nightly
           overwrite: true
       - name: Every shard finished, and checked enough
-        run: jq --exit-status '.finished and .checked > 0 and .shortfalls == []' gradsift-nightly/summary.json
+        run: jq --exit-status '(.merged | length) == 2 and .finished and .checked > 0 and .shortfalls == []' gradsift-nightly/summary.json
       - name: Nothing is new
         if: ${{ !cancelled() }}
         run: jq --exit-status '.new == {}' gradsift-nightly/summary.json

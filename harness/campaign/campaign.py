@@ -78,6 +78,8 @@ class Campaign:
         self._aim, self._leads = Aim(), list["Lead"]()
 
     def run(self, workers: int, spawn: Callable[[], Host] = LocalHost) -> Summary:
+        # If this run cannot start, a CI job is not to publish the last one's pass.
+        (self._folder.path / "junit.xml").unlink(missing_ok=True)
         with contextlib.ExitStack() as stack:
             numbers = range(min(workers, self._budget.examples or workers))
             handles = (WorkerHandle(spawn, self._options, number) for number in numbers)
@@ -204,6 +206,10 @@ class Campaign:
 
         summary.not_replayed = {}
         await self._share([f for f in folder.having("new") if f.stage == "eager" or f.config in configs], recheck)
+        # What a resumed run has found may have been accepted or fixed since.
+        still_new = {finding.id for finding in folder.having("new") if finding.state != "fixed"}
+        summary.new = {key: seconds for key, seconds in summary.new.items() if key in still_new}
+        summary.found_by = {key: source for key, source in summary.found_by.items() if key in summary.new}
 
     @property
     def _seconds_left(self) -> float:
@@ -319,6 +325,7 @@ class Campaign:
     async def _examine(self, worker: WorkerHandle, source: object, name: str, pending: set[str]) -> Outcome | None:
         """Checks a program, and minimizes each unexplained mismatch once it is stored. None after an internal error."""
         cpu_before, worker.programs = self._cpu_seconds(), worker.programs + 1
+        outcome = Outcome()
         try:
             outcome = await self._call(worker, tasks.check, source)
             while outcome.pending:
@@ -332,6 +339,8 @@ class Campaign:
         except CannotRun:
             raise
         except Exception as error:
+            # What was finished before the error stands.
+            self._record(outcome, cpu_before)
             # Left among the findings, they would bring the error back in every later run.
             self._folder.discard(pending, self._folder.run_place(self._summary) / "internal-errors")
             self._log(name, error)

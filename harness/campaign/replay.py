@@ -14,13 +14,17 @@ from ..errors import CannotRun
 from ..report.write_up import write_up
 from ..run.checker import Case, Checker
 from ..run.compiler_settings import lacking
+from ..run.pipelines import Pipeline
 from ..run.processes import Launcher
 from ..run.proof import prove
 from ..run.target import Build, Target
+from ..store import known_file
 from ..store.finding import GONE, SHOWS, Finding, FindingFiles
 from ..store.folder import Folder, store
+from ..triage.curing import Curing
 from ..triage.flakiness import FLAKY_TRIES
 from ..triage.investigation import Investigation, Result
+from ..triage.known_bugs import KnownBugs
 from ..triage.runner import Runners
 
 
@@ -83,6 +87,15 @@ def replay(findings: Sequence[Finding], target: Target) -> tuple[Build, list[str
         return build, [SHOWS if isinstance(answer, Mismatch) else answer for answer in answers]
 
 
+def _with_other_bugs_cured(checker: Checker, pipeline: Pipeline, case: Case, mismatch: Mismatch) -> Runners:
+    """Or the shrink could slide to a known bug, and store it in the place of the finding's only program."""
+    launcher = checker.launcher
+    runners = Runners(checker, Checker(launcher), Checker(launcher))
+    entries = [each.entry for each in known_file.load(None) if each.entry.device in (None, launcher.build.device)]
+    known = KnownBugs(entries, runners, {pipeline: case.config}, lacking(launcher.build))
+    return runners.with_cures(known.cures(Curing(runners, known, []).to_shrink_with(case, mismatch.symptom)))
+
+
 def shrink_further(place: Path, finding: Finding, target: Target, seconds: float) -> Finding:
     require_valid(finding)
     with closing(Launcher(replace(target, backend=finding.backend))) as launcher:
@@ -93,11 +106,10 @@ def shrink_further(place: Path, finding: Finding, target: Target, seconds: float
             raise CannotRun(f"finding {finding.id} does not show here ({mismatch}){hint}")
         checker.restart()
         case = Case(finding.require_program(), finding.config)
-        result = Investigation(
-            Runners(checker, Checker(launcher), Checker(launcher)), mismatch, _history(finding), [], seconds
-        ).run(case)
-        assert isinstance(result, Result)
         pipeline = "triton_cpu" if case.config.kernels == "triton_cpu" else finding.pipeline
+        runners = _with_other_bugs_cured(checker, pipeline, case, mismatch)
+        result = Investigation(runners, mismatch, _history(finding), [], seconds).run(case)
+        assert isinstance(result, Result)
         written = write_up(checker, result, pipeline)
     kept = {name: getattr(finding, name) for name in ("id", "first_seen", "hits", "state")}
     # A pending or flaky one may turn out new here, where no run fails for it.

@@ -75,7 +75,7 @@ class LiveSession:
             return program and self._examine(program, self.pipelines[index % len(self.pipelines)])
 
         outcomes = self._search(examine, range(self._budget.examples or _EXAMPLES))
-        if not any(tally.is_proof(outcome.counted) for outcome in outcomes):
+        if not any(tally.is_proof(outcome.tallied) for outcome in outcomes):
             reasons = sorted({reason for outcome in outcomes for _, reason in outcome.reasons})
             why = "; ".join(reasons) or "each program hit a known bug, was not compiled or had no gradient"
             pytest.fail(f"gradsift checked nothing: {why if outcomes else 'no program was generated'}", pytrace=False)
@@ -109,7 +109,7 @@ class LiveSession:
         for tried, index in enumerate(itertools.count(indices.start, indices.step), 1):
             if outcome := examine(index, deadline):
                 outcomes.append(outcome)
-                has_checked |= tally.is_proof(outcome.counted)
+                has_checked |= tally.is_proof(outcome.tallied)
             is_spent = tried >= len(indices) or time.time() > deadline
             if is_spent and (has_checked or tried >= tally.LEAST_TRIED):
                 break
@@ -125,9 +125,9 @@ class LiveSession:
 
     def _record(self, outcome: Outcome, pipeline: Pipeline) -> Outcome:
         """Fails the test if the program hit a new bug."""
-        tally.add(self.tallies, pipeline, outcome.counted)
+        tally.add(self.tallies, pipeline, outcome.tallied)
         self.exercised += [(outcome.exercised, outcome.lines)] if outcome.exercised else []
-        self._has_checked |= tally.is_proof(outcome.counted)
+        self._has_checked |= tally.is_proof(outcome.tallied)
         self._bugs |= outcome.hits
         self._known |= {signature for signature, bug in outcome.hits.items() if bug.status == "unsettled"}
         unknown = [bug for bug in outcome.hits.values() if bug.status != "known"]

@@ -32,8 +32,10 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def _needs(finding: Finding) -> list[str]:
+    # Only a shrink that has ended shows that no setting can go.
+    verb = "needs" if finding.fully_shrunk else "ran with"
     needs = [
-        f"It needs {', '.join(f'`{each}`' for each in finding.settings)}."
+        f"It {verb} {', '.join(f'`{each}`' for each in finding.settings)}."
         if finding.settings
         else "It needs no setting."
     ]

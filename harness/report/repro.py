@@ -148,7 +148,12 @@ def variants(plain: Repro) -> Iterator[Repro]:
 def first_that_shows(launcher: Launcher, repros: Iterable[Repro]) -> Repro | None:
     broken = []
     for repro in repros:
-        run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).files())
+        try:
+            run = run_script(launcher, replace(repro, preloads=launcher.target.here(repro.preloads)).files())
+        except subprocess.TimeoutExpired:
+            # It has neither shown the bug nor failed to run.
+            broken.append(False)
+            continue
         if run.returncode == 1:
             return repro
         # A script that ran to its end has not shown the bug, even if Dynamo left the whole model to eager.

@@ -40,7 +40,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     pipeline: Pipeline
     device: str
     interpreted: bool
-    # What was real and what was emulated, in words. Release e8dac07 wrote none.
+    # What was real and what was emulated, in words. The first release wrote none.
     ran_on: str = ""
     needs_compiled_autograd: bool
     wrong_party: Party

@@ -96,13 +96,20 @@ def one_finding(path: Path) -> tuple[Path, Finding]:
 
 def store(folder: Path, written: FindingFiles) -> None:
     in_use = {Path(preload).resolve() for preload in written.finding.preloads}
-    for old in (*folder.glob("graphs/[0-9]*_*"), *folder.glob("preloads/[0-9]*_*"), *folder.glob(emulation.FILE)):
+    # They belong to the repro that is replaced, and `inputs.pt` holds a user's own weights and data.
+    patterns = "graphs/[0-9]*_*", "preloads/[0-9]*_*", emulation.FILE, "inputs.pt"
+    for old in [file for pattern in patterns for file in folder.glob(pattern)]:
         if old.resolve() not in in_use:
             old.unlink()
     for name, content in written.files.items():
         write_atomically(folder / name, content)
     # Last, so that a finding is never without its repro.
     write_json(folder / "finding.json", written.finding)
+
+
+def _is_found_otherwise(finding: Finding, old: Finding) -> bool:
+    """With other preloads or on another device, one signature may be that of two bugs."""
+    return old.status == finding.status == "new" and (old.preloads, old.device) != (finding.preloads, finding.device)
 
 
 class Folder:
@@ -114,7 +121,7 @@ class Folder:
         runs = (_read(file, Summary) for file in path.glob("runs/*/summary.json"))
         self.runs = {summary.run: summary for summary in runs}
         self.latest = _read(path / "summary.json", Summary) if (path / "summary.json").exists() else None
-        # Signatures of the `new` findings first seen, or regressed, since this was opened.
+        # Signatures of the `new` findings that have been added since this was opened.
         self._fresh: list[str] = []
 
     def having(self, *statuses: Status) -> list[Finding]:
@@ -132,9 +139,11 @@ class Folder:
         """False if this adds nothing to a stored finding."""
         finding, old = written.finding, self.findings.get(written.finding.signature)
         if old:
-            settled = old.status == finding.status or old.signature in self._fresh
-            if settled and old.state != "fixed":
+            if old.state != "fixed" and self._adds_nothing(finding, old):
                 return False
+            if _is_found_otherwise(finding, old):
+                kept = self.path / "replaced" / f"{old.id}-{len(list(self.path.glob(f'replaced/{old.id}-*'))) + 1}"
+                shutil.copytree(self.place(old), kept, dirs_exist_ok=True)
             state = "regressed" if old.state == "fixed" else old.state
             finding = replace(finding, id=old.id, first_seen=old.first_seen, hits=old.hits, state=state)
         elif draft := self.findings.pop(written.supersedes, None):
@@ -148,6 +157,12 @@ class Folder:
         self.findings[finding.signature] = finding
         store(self.place(finding), FindingFiles(finding, written.files))
         return True
+
+    def _adds_nothing(self, finding: Finding, old: Finding) -> bool:
+        # What one run has shown to be a bug is not excused because another could not, or had a baseline with it.
+        is_weaker = old.status == "new" and finding.status in ("flaky", "preexisting")
+        is_same = old.status == finding.status and not _is_found_otherwise(finding, old)
+        return is_weaker or is_same or old.signature in self._fresh
 
     def hit(self, bug: Bug) -> None:
         finding = self.findings[bug.signature]

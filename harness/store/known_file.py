@@ -15,7 +15,7 @@ from .finding import Finding
 
 # One file for each bug.
 SHIPPED = Path(__file__).with_name("known")
-# Release e8dac07 wrote or read these keys. An entry's programs now say all that they said.
+# The first release wrote or read these keys. An entry's programs now say all that they said.
 _IGNORED = ("patterns", "steer", "same_cause_as")
 
 

@@ -69,6 +69,11 @@ class Outcome(msgspec.Struct):
     # Bugs that turned out flaky when their repro was run, by the signature that triage still knows them by.
     stored_as: dict[str, Bug] = {}
 
+    @property
+    def tallied(self) -> list[str]:
+        """`counted`, and whether it has hit a known finding."""
+        return [*self.counted, *{"hit_known" for bug in self.hits.values() if bug.status == "known"}]
+
     @classmethod
     def of_rejected_draw(cls) -> "Outcome":
         return cls(counted=["invalid"], reasons=[("invalid", "the draw was rejected")])
@@ -176,7 +181,8 @@ class Summary(msgspec.Struct, kw_only=True):
 
     @property
     def checked_unmodified(self) -> int:
-        return self.checked - self.checked_with_cures
+        # A summary of the first release has no tallies.
+        return sum(each.get("checked", 0) for each in self.by_pipeline.values()) if self.by_pipeline else self.checked
 
     @property
     def doubts(self) -> list[str]:
@@ -217,7 +223,7 @@ class Summary(msgspec.Struct, kw_only=True):
         return Budget(*(bound and amount + bound for amount, bound in zip(self._used, astuple(budget), strict=True)))
 
     def add(self, outcome: Outcome, pipeline: str) -> None:
-        tally.add(self.by_pipeline, pipeline, outcome.counted)
+        tally.add(self.by_pipeline, pipeline, outcome.tallied)
         exercising.add(self.exercised, self.covered, outcome.exercised, outcome.lines)
         self.programs += 1
         self.probes += outcome.probes

@@ -22,12 +22,12 @@ def of_pipeline(tallies: Tallies, pipeline: str) -> dict[str, int]:
 
 
 def is_proof(counted: Collection[str]) -> bool:
-    """A run with a cure says nothing for the torch under test."""
-    return "checked" in counted and "checked_with_cures" not in counted
+    """A run with a cure says nothing for the torch under test, and a known bug could be hiding another."""
+    return "checked" in counted and {"checked_with_cures", "hit_known"}.isdisjoint(counted)
 
 
 def add(tallies: Tallies, pipeline: str, counted: Collection[str]) -> None:
-    """`counted` holds the fields of a program's verdict that are set."""
+    """`counted` is the `tallied` of a program's outcome."""
     tally = of_pipeline(tallies, pipeline)
     tally["programs"] += 1
     tally["compiled"] += "compiled" in counted

@@ -18,6 +18,8 @@ from .flakiness import FLAKY_TRIES, FreshProbe, count_reruns, needed_history, sh
 from .runner import Runners
 from .shrinking import Shrinker, Shrunk
 
+SHRINK_SECONDS = 120
+
 
 @dataclass(frozen=True)
 class Result:
@@ -60,7 +62,7 @@ class Investigation:
     history: Sequence[Case] = ()
     others: Sequence[Bug] = ()
     # For each shrink.
-    seconds: float = 120
+    seconds: float = SHRINK_SECONDS
     # Gives the known bug that a shrunk result is, or else the result.
     compare: Callable[[Result], Result | Bug] = lambda result: result
     # A further test of each smaller program.

@@ -11,14 +11,12 @@ from ..run.checker import Case
 from .bug import Bug
 from .curing import Curing
 from .evidence import are_alike, largest_error
-from .investigation import Investigation, Result
+from .investigation import SHRINK_SECONDS, Investigation, Result
 from .known import Entry
 from .known_bugs import KnownBugs
 from .runner import Runners
 from .shrinking import Shrinker
 from .uncured import Uncured
-
-_SECONDS = 120
 
 
 class Masked(NamedTuple):
@@ -49,10 +47,12 @@ class Minimizing:
         others = [*bugs, *Uncured(cured, self._known).lookalikes(case, symptom)]
         if self._applied and not self._runners.warm.shows(case, symptom):
             with cured.impatient_if(symptom):
-                case = Shrinker(cured, others, time.monotonic() + _SECONDS).reduce(cured, case, symptom).case
+                case = Shrinker(cured, others, time.monotonic() + SHRINK_SECONDS).reduce(cured, case, symptom).case
             if not self._runners.warm.shows(case, symptom):
                 return Masked(case, symptom, self._applied)
-        investigation = Investigation(self._cured, self._mismatch, history, others, _SECONDS, self._compared_with_known)
+        investigation = Investigation(
+            self._cured, self._mismatch, history, others, SHRINK_SECONDS, self._compared_with_known
+        )
         found = investigation.run(case)
         if isinstance(found, Bug) and found.status == "known" and not (self._mending or symptom.is_failure):
             # A bug without a cure is still there to slide to, which shows as an error of another size.

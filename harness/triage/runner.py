@@ -84,7 +84,7 @@ class Runners:
     # It keeps its process and all that it has compiled, so reruns in new processes go to `fresh`.
     warm: Runner
     fresh: Runner
-    # Cures run in no other of this torch, so that nothing they leave in a cache passes for unmodified torch.
+    # Only this process runs cures, so that nothing they leave in a cache passes for unmodified torch.
     curable: Curable
     baseline: Curable | None = None
     # Those that `warm` has.

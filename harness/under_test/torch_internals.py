@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the harness uses, outside `devices`, `compiler_parts` and what repros copy."""
+"""The private names of PyTorch that the harness uses. docs/architecture.md lists the few that stand elsewhere."""
 
 import contextlib
 import functools

@@ -8,7 +8,7 @@ from .verdict import Verdict
 
 class Doubt(enum.IntEnum):
     NONE = 0
-    # It looks like what rounding left of zeros. Only a user's model may have no float64 run that says so.
+    # It looks like what rounding left of zeros. Only the check of a user's own model gives this.
     RESIDUE = 1
     # Eager is as far off, or overflows.
     COARSE = 2

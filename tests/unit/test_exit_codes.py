@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gradsift.harness.aim.sites import Aim
 from gradsift.harness.campaign import replay, tasks
 from gradsift.harness.cli import searching
+from gradsift.harness.errors import CannotRun
 from gradsift.harness.pytest_plugin.whole_run import TALLIES, WholeRun
 from gradsift.harness.run.proof import Proof
 from gradsift.harness.run.target import Build
@@ -97,7 +98,47 @@ def test_one_pipeline_does_not_vouch_for_another(fuzz, gradsift_here, tmp_path, 
     assert cause in gradsift_here("merge", "out", "healthy", "--out=all").stdout
 
 
+def test_a_bug_of_another_preload_is_new_though_an_open_finding_has_its_signature(fuzz, tmp_path):
+    first, second = (replace(FINDING, preloads=(name,)) for name in ("/a.py", "/b.py"))
+    assert fuzz("--max-examples=1", check=lambda _: hitting(first)).returncode == 1
+    assert fuzz("--max-examples=1", check=lambda _: hitting(second), recheck=lambda _: GONE).returncode == 1
+    assert one_finding(tmp_path / "out")[1].preloads == second.preloads
+    assert one_finding(tmp_path / "out/replaced")[1].preloads == first.preloads
+
+
+@pytest.mark.parametrize("status", ["preexisting", "flaky"])
+def test_a_new_finding_is_not_replaced_by_a_weaker_one(tmp_path, status):
+    for finding in (FINDING, replace(FINDING, status=status)):
+        Folder(tmp_path).add(FindingFiles(finding, {}))
+    assert one_finding(tmp_path)[1].status == "new"
+
+
+def test_a_resumed_run_does_not_fail_for_what_has_been_fixed(fuzz):
+    assert fuzz("--max-examples=2", check=lambda i: CHECKED if i else hitting(FINDING)).returncode == 1
+    assert fuzz("--resume", "--max-examples=3").returncode == 1
+    assert fuzz("--resume", "--max-examples=4", recheck=lambda _: GONE).returncode == 0
+
+
+def test_a_run_that_cannot_start_leaves_no_earlier_pass(fuzz, tmp_path):
+    def cannot(_):
+        raise CannotRun("no torch")
+
+    assert fuzz("--max-examples=1").returncode == 0 and not junit_is_red(tmp_path)
+    refused(fuzz("--max-examples=1", prove=cannot), "no torch")
+    assert not (tmp_path / "out/junit.xml").exists()
+
+
+def test_a_finished_finding_outlasts_an_internal_error_in_the_same_program(fuzz, tmp_path):
+    pending = FindingFiles(replace(FINDING, id="0123456789", signature="pending | one", status="pending"), {})
+    # The scripted worker cannot minimize.
+    result = fuzz("--max-examples=1", check=lambda i: CHECKED if i else replace(hitting(FINDING), pending=pending))
+    assert result.returncode == 1 and one_finding(tmp_path / "out")[1].signature == FINDING.signature
+
+
 def test_known_hits_are_no_proof(fuzz):
+    wrong_gradient = hitting(KNOWN, "compiled", "checked")
+    refused(fuzz("--max-examples=1", check=lambda _: wrong_gradient), "checked only 0 of 10")
+    refused(fuzz("--max-examples=1", "--focus=sin", check=lambda _: wrong_gradient), "nothing was checked")
     refused(fuzz("--max-examples=1", check=lambda _: hitting(KNOWN)), "checked only 0 of 10")
     refused(fuzz("--max-examples=1", "--focus=sin", check=lambda _: hitting(KNOWN)), "nothing was checked")
     options = {"check": lambda i: hitting(KNOWN) if i else CHECKED, "prove": lambda name: Proof(name == "aot")}
