@@ -4,11 +4,12 @@ import shutil
 import venv
 
 import pytest
-from builders import FAULTS, STORED, refused
+from builders import FAULTS, STORED, call, program, refused
 from msgspec.structs import replace
 
 from gradsift.harness.report.console import replay_table
 from gradsift.harness.store.folder import Folder, one_finding, write_json
+from gradsift.strategies.ir.program import Input
 
 QUICK = ["--pipeline=aot", "--workers=1", "--known=none", "--device=cpu"]
 
@@ -104,6 +105,32 @@ def test_shrinking_loses_neither_a_users_files_nor_a_twin(gradsift, tmp_path):
     (copied,) = twin.glob("preloads/*")
     assert gradsift("shrink", twin, f"--preload={copied}", "--device=cpu").returncode == 0
     assert len(Folder(tmp_path / "out").findings) == 2 and copied.exists()
+
+
+WRONG_IF_LONG = """
+from torch._dynamo.backends import common
+aot_module_simplified = common.aot_module_simplified
+def wrong_gradient(module, *args, **kwargs):
+    tanhs = [node for node in module.graph.nodes if "tanh" in str(node.target)]
+    for node in tanhs[:1] if len(tanhs) > 3 else ():
+        node.op, node.target = "call_function", lambda x: 2 * x.tanh() - x.tanh().detach()
+    module.recompile()
+    return aot_module_simplified(module, *args, **kwargs)
+common.aot_module_simplified = wrong_gradient
+"""
+
+
+@pytest.mark.slow
+def test_shrinking_does_not_slide_to_a_known_bug(gradsift, tmp_path):
+    (tmp_path / "fault.py").write_text(WRONG_IF_LONG)
+    known = [call("t1 = add x1 c1"), call("t2 = square t1"), call("scale_ c1", value=2)]
+    planted = [call(f"t{number + 1} = tanh {f't{number}' if number > 2 else 'x1'}") for number in range(2, 6)]
+    both = program(*planted, *known, outputs="t6 t2", inputs=(Input("x1", (2, 2)), Input("c1", (2,), "constant")))
+    how = {"kind": "gradient", "detail": "", "stage": "aot", "needs_compiled_autograd": False}
+    write_json(tmp_path / "found/finding.json", replace(one_finding(STORED)[1], program=both, **how))
+    result = gradsift("shrink", "found", "--preload=fault.py", "--device=cpu")
+    assert result.returncode == 0, result.stderr
+    assert [step.op for step in one_finding(tmp_path / "found")[1].program.steps] == ["tanh"] * 4
 
 
 @pytest.mark.slow
