@@ -15,6 +15,8 @@ _EXACT |= {"eq", "ne", "lt", "le", "gt", "ge"}
 _MAY_SELECT = {"max", "min", "median", "nanmedian", "aminmax", "norm", "linalg_vector_norm"}
 # These write their random numbers into an operand.
 _EXACT |= {"rrelu_with_noise", "bernoulli_", "empty_like"}
+# A backward may compare what these fetch from a result with an operand, to learn which element was taken.
+_EXACT_IN_BACKWARD = {"gather", "index_select"}
 # A zero from these is zero in any implementation. Another op's may be a tiny number of either sign elsewhere.
 _KEEPS_ZEROS = """
     abs add addcmul addmm bmm cat constant_pad_nd cumsum div fill flip gather index index_add index_put index_select
@@ -123,8 +125,9 @@ class RoundingNoise(DispatchMode):
         if name == "_to_copy" and args[0].dtype == torch.float64 and kwargs.get("dtype") in _NARROW:
             # Some releases and devices round to float32 on the way, which can tip a number that lies near a tie.
             return op(self._nudged(args[0], size=_FLOAT32_EPS if self._ulps else 0), **kwargs)
+        is_exact = name in _EXACT or (name in _EXACT_IN_BACKWARD and in_backward())
         # A collective's result is waited for by its memory, so no copy can stand in for it.
-        if op.is_view or name in _EXACT or "c10d" in op.namespace or torch.Tag.inplace_view in op.tags:
+        if op.is_view or is_exact or "c10d" in op.namespace or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         written, moved = written_arguments(op), list(args)
         for position, arg in enumerate(args[: _NUDGED_OPERANDS.get(name)]):

@@ -25,6 +25,8 @@ NOISE_RUNS = 13
 DOUBT = 0.02
 # A tensor with no larger number may be what cancellation left of zeros, which have no shares.
 _ZERO = 1e-9
+# Numbers of about 1 that cancel leave less than this share of the tolerance.
+_RESIDUE = 1e-3
 # A tolerance has three digits, so that a repro can print the very number.
 _THREE_DIGITS = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN)
 
@@ -90,9 +92,13 @@ def _compare_numbers(compiled: Observed, right: Observed, baseline: Baseline, ki
     if (error <= absolute + relative * size).all():
         nothing_compared = kind == "gradient" and finite.size > 0 and not finite.any()
         return Comparison(None, in_doubt=in_doubt or nothing_compared)
-    noise = 0 if baseline.exact else noise_in(baseline.noisy(), reference, finite)
-    if error.max() <= noise:
+    runs = [] if baseline.exact else baseline.noisy()
+    moves = _moves(runs, reference, finite)
+    if error.max() <= (noise := _allowed_by(moves)):
         return Comparison(None, is_noise=True, in_doubt=in_doubt)
+    if runs[1:] and not moves and max(error.max(), size.max()) < relative * _RESIDUE:
+        # No run with noise was finite, so nothing says whether this is what cancellation left.
+        return Comparison(None, is_noise=True, in_doubt=True)
     return Comparison(Symptom(kind), Tolerance(absolute, relative, noise))
 
 
@@ -125,16 +131,25 @@ def _share(error: np.ndarray, size: np.ndarray) -> float:
 def between_references(independent: Observed, exact: bool) -> Tolerance:
     """For eager in float64 against JAX, whose formulas may leave a little more of what cancels."""
     relative = 0 if exact else TOLERANCE["float64"]
-    return Tolerance(_rounded_down(relative * np.clip(gap(None, independent).max(initial=0), 1e-3, 1)), relative)
+    return Tolerance(_rounded_down(relative * np.clip(gap(None, independent).max(initial=0), _RESIDUE, 1)), relative)
 
 
 def noise_in(runs: Sequence[Observed], like: Observed, where: np.ndarray | bool = True) -> float:
-    """How far rounding may move a value from the first run. One that overflows would explain anything."""
+    """How far rounding may move a value from the first run."""
+    return _allowed_by(_moves(runs, like, where))
+
+
+def _moves(runs: Sequence[Observed], like: Observed, where: np.ndarray | bool) -> list[float]:
+    """The finite ones. A run that overflows would explain anything."""
     if not runs or difference_in_form(runs[0], like, dtypes=False):
-        return 0
+        return []
     comparable = [run for run in runs[1:] if not difference_in_form(run, like, dtypes=False)]
     moves = [np.where(where, gap(run, runs[0]), 0).max(initial=0) for run in comparable]
-    return _rounded_down(SLACK * max(filter(np.isfinite, moves), default=0))
+    return list(filter(np.isfinite, moves))
+
+
+def _allowed_by(moves: Sequence[float]) -> float:
+    return _rounded_down(SLACK * max(moves, default=0))
 
 
 def _rounded_down(number: float) -> float:

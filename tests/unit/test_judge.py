@@ -65,6 +65,25 @@ def test_nothing_excuses_an_overflow_that_only_compiled_code_has(value):
     assert compared([value], [1], noisy=[[value], [1e30]]).symptom == WRONG
 
 
+def test_without_a_finite_noise_only_a_residue_is_left_in_doubt():
+    def judged(compiled, right, moved=float("nan")):
+        return compared([compiled], [right], noisy=[[moved]], dtype="float64")
+
+    residue = judged(3e-16, 1e-15)
+    assert residue.in_doubt and not residue.symptom
+    assert judged(3e-16, 1e-15, moved=1e-15).symptom
+    assert judged(1.001e-10, 1e-10).symptom and judged(1e-10, 0).symptom
+
+
+@pytest.mark.parametrize("reduce", ["index_reduce", "scatter_reduce"])
+def test_noise_leaves_a_backward_the_element_that_was_taken(reduce):
+    x = torch.linspace(0.1, 0.6, 4, dtype=torch.float64).requires_grad_()
+    with RoundingNoise(torch.float64, 2):
+        result = getattr(x * 1, reduce)(0, torch.tensor([0, 0, 1, 1]), x * 2, "amax")
+        (gradient,) = torch.autograd.grad(result.sum(), x)
+    torch.testing.assert_close(gradient, torch.tensor([0, 2, 1, 3], dtype=torch.float64))
+
+
 def test_noise_is_run_only_for_a_difference_and_is_counted_when_it_explains_one():
     baseline = Baseline(tensor([1]), tensor([1]), "float32", lambda: pytest.fail("noise was run"))
     assert not compare(tensor([1.00001]), baseline, "gradient").is_noise
