@@ -152,6 +152,9 @@ def _with_results(draft: Adapted, manner: Manner, is_free: bool) -> Adapted:
         (typed,) = draft.invocation.runnable(len(draft.operands))(*(torch.tensor(x).to(dtype) for x in datasets[0]))
     pairs = zip(_tensors_in(raw), _tensors_in(typed), strict=False)
     found = [(path, tensor) for (path, wide), (_, tensor) in pairs if _can_be_value(wide)][:_MAX_RESULTS]
+    if "unsafe" in draft.invocation.name:
+        # Its schema hides that it returns views, so compiled code need not.
+        found = [(called("Tensor.clone", path), tensor) for path, tensor in found]
     if manner.unused is not None and len(found) > 1:
         del found[manner.unused % len(found)]
     if not found:

@@ -245,6 +245,11 @@ def test_an_operand_is_computed_only_if_any_numbers_will_do():
 
 
 @pytest.mark.slow
+def test_the_results_of_an_unsafe_split_share_no_memory():
+    (split,) = table_calls(holding("unsafe_split real"))
+    assert all("clone" in str(result) for result in split.invocation.results)
+
+
 def test_the_mask_of_an_unsafe_index_keeps_its_numbers():
     entry = catalog(sys.executable)["_unsafe_masked_index real"]
     assert all(1 in adapted(entry, sample, Manner()).invocation.constants for sample in entry.samples[:3])

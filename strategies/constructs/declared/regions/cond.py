@@ -31,7 +31,7 @@ _NOT_INSIDE = ("effect", "hook", "module_hook", "module", "graph_break", "random
 _NOT_INSIDE += ("disable", "ruled_function", "collective", "data_dependent", *TAKING_SCALARS)
 _COND = """\
 def cond(pred, true_fn, false_fn, operands):
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or torch._subclasses.fake_tensor.is_fake(pred):
         return torch.cond(pred, true_fn, false_fn, operands)
     # The same without the compiler, which torch.cond would call. Every operand gets a gradient, if only zeros.
     result = (true_fn if pred else false_fn)(*operands)

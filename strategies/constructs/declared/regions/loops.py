@@ -22,9 +22,10 @@ def scan(step, carry, items, reverse=False):
         results.append(result)
     return carry, torch.stack(results[::-1] if reverse else results)"""
 
+# After a graph break, a loop around this one still traces its body, on fake tensors.
 _WHILE = """\
 def repeat(step, carry, count):
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or torch._subclasses.fake_tensor.is_fake(count):
         start = torch.zeros_like(count), carry
         return torch.while_loop(lambda i, c: i < count, lambda i, c: (i + 1, step(c)), start)[1].clone()
     for _ in range(count):
