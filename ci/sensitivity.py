@@ -5,6 +5,7 @@ python ci/sensitivity.py [--programs N] [--pipeline NAME]     exits 1 if a progr
 
 import dataclasses
 import itertools
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -72,9 +73,9 @@ class Planting(Checker):
                     trial[name] = shape, [value * self._size for value in values]
         return job
 
-    def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None) -> Compiled:
+    def _run(self, job: Job, cpu_limit: float, compiled: Program | None = None, worth: float = math.inf) -> Compiled:
         if (key := repr(job)) not in self._replies:
-            self._replies[key] = super()._run(job, cpu_limit, compiled)
+            self._replies[key] = super()._run(job, cpu_limit, compiled, worth)
         reply = self._replies[key]
         if compiled is None or self._only_in not in (None, compiled):
             return reply
