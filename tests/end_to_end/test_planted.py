@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from builders import FAULTS
+from builders import FAULTS, ROOT
 
 from gradsift.strategies.generate.swarm import RATED
 
@@ -79,3 +79,8 @@ def test_a_sweep_shrinks_a_fault_once_and_knows_it_in_every_larger_program(grads
     assert summary["space"]["1"]["run"] == summary["space"]["1"]["programs"] == 2
     assert summary["space"]["2"]["run"] == 6 and summary["hits"][found] >= 6
     assert exit_code(tmp_path / "out/findings" / found / "repro.py") == 1
+
+
+def test_the_script_that_measures_sensitivity_runs():
+    run = subprocess.run([sys.executable, ROOT / "ci/sensitivity.py", "--programs=1"], capture_output=True, text=True)
+    assert run.returncode == 0 and "| float64 | large | 0 | 1 | 1 | 1 |" in run.stdout, run.stdout + run.stderr
