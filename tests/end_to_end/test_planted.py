@@ -81,6 +81,7 @@ def test_a_sweep_shrinks_a_fault_once_and_knows_it_in_every_larger_program(grads
     assert exit_code(tmp_path / "out/findings" / found / "repro.py") == 1
 
 
+@pytest.mark.slow
 def test_the_script_that_measures_sensitivity_runs():
     run = subprocess.run([sys.executable, ROOT / "ci/sensitivity.py", "--programs=1"], capture_output=True, text=True)
     assert run.returncode == 0 and "| float64 | large | 0 | 1 | 1 | 1 |" in run.stdout, run.stdout + run.stderr
